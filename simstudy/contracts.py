@@ -1,0 +1,159 @@
+"""The records and protocols that the parts of simstudy exchange.
+
+A study needs two callables: a generator that makes a `Dataset`, and an estimator that turns
+its ``data`` into estimates. Built-in ones and researchers' own follow the same contracts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    from numpy.typing import ArrayLike, NDArray
+
+Truth: TypeAlias = "Mapping[str, ArrayLike]"
+Estimates: TypeAlias = "Mapping[str, Estimate | ArrayLike]"
+
+
+class InputError(ValueError):
+    """A mistake in the user's input. The message names the cause and the remedy.
+
+    ``key`` is the setting or option at fault, so that the caller can say where it stands.
+    """
+
+    def __init__(self, message: str, key: str | None = None) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class Streams(Protocol):
+    """A generator's two sources of randomness."""
+
+    @property
+    def fixed(self) -> np.random.Generator:
+        """Starts in the same state in every replication and condition of a study."""
+
+    @property
+    def fresh(self) -> np.random.Generator:
+        """Differs from one replication to the next."""
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A point estimate with its standard error (or posterior SD) and interval.
+
+    An array under the name ``beta`` stands for ``beta[1]``, ``beta[2]``, and so on. Without
+    ``lower`` and ``upper``, the interval is the normal one that ``sd`` gives. ``group`` collects
+    parameters for averaging, and defaults to the name before any bracket.
+    """
+
+    value: ArrayLike
+    sd: ArrayLike | None = None
+    lower: ArrayLike | None = None
+    upper: ArrayLike | None = None
+    group: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Estimation:
+    """What an estimator returns when it has more to say than its estimates.
+
+    Attributes
+    ----------
+    estimates : by name. Parameters fixed for identification are left out. An estimate that has
+        no truth, such as a reliability, is an outcome: it is summarised by its mean.
+    converged : False marks the fit ``unconverged``.
+    diagnostics : numbers that become columns of the fits table, such as ``rhat_max``.
+    scale : names the reporting scale. Contrasts across different scales are labelled.
+    draws : posterior draws by name, each (chains, draws). Used for calibration; not stored.
+    detail : anything that the data set's ``align`` needs. Not stored.
+    """
+
+    estimates: Estimates
+    converged: bool = True
+    diagnostics: Mapping[str, float] = field(default_factory=dict)
+    scale: str | None = None
+    draws: Mapping[str, NDArray[Any]] | None = None
+    detail: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Dataset:
+    """One simulated data set. The estimator receives ``data`` and nothing else.
+
+    ``align`` runs after the estimator. It resolves what data cannot identify, such as the
+    direction of a trait, and returns the estimation with the truth on the same scale.
+    """
+
+    data: Any
+    truth: Truth
+    align: Callable[[Estimation], tuple[Estimation, Truth]] | None = None
+
+
+class Generator(Protocol):
+    """Makes one data set. The condition's settings arrive as keywords.
+
+    Optional attributes:
+
+    ``validate(settings) -> outline``
+        Raises `InputError` for bad settings, quickly and without loading JAX. What it returns
+        goes to the estimators' ``validate``.
+    ``version``
+        Stands in the fingerprint in place of the code. It changes whenever results would.
+    """
+
+    def __call__(self, streams: Streams, /, **settings: Any) -> Dataset: ...
+
+
+class Estimator(Protocol):
+    """Fits one data set. The method's options arrive as keywords.
+
+    Optional attributes:
+
+    ``validate(options, outline)``
+        Raises `InputError` for bad options, or for data that the generator's outline (None
+        where it gives none) shows to be unsuitable. It loads no JAX.
+    ``version``
+        As for a `Generator`.
+    ``prepare(device)``
+        Runs once in each process before its first fit, with "cpu" or "gpu". Raises
+        `InputError` when that device is missing.
+    ``batch(datasets, rngs, **options) -> list``
+        Fits the data of several replications of one condition at once, to fill a GPU.
+    """
+
+    def __call__(
+        self, data: Any, rng: np.random.Generator, /, **options: Any
+    ) -> Estimates | Estimation: ...
+
+
+class StoredStudy(Protocol):
+    """Stored results as the analysis sees them: only what the current design asks for."""
+
+    @property
+    def factors(self) -> Mapping[str, Sequence[Any]]:
+        """Each factor's levels as they appear in tables, in the design's order."""
+
+    @property
+    def methods(self) -> Sequence[str]:
+        """The methods' names, in the design's order."""
+
+    @property
+    def manifest(self) -> Mapping[str, Any]:
+        """The design (under "design", shaped like its file) and the runs' provenance."""
+
+    def progress(self) -> pd.DataFrame:
+        """By condition and method: ``planned``, ``ok``, ``unconverged``, ``failed``, ``pending``."""
+
+    def fits(self) -> pd.DataFrame:
+        """One row per finished fit."""
+
+    def estimate_chunks(self) -> Iterator[pd.DataFrame]:
+        """One row per fit and parameter, in pieces that each hold whole conditions.
+
+        Beside the documented columns, each row has its fit's ``status``.
+        """
