@@ -1,0 +1,145 @@
+"""Averaging over parameters, with a jackknife over whole replications.
+
+Parameters estimated from one data set are dependent, so their Monte Carlo SEs cannot be pooled.
+Leaving out a replication shifts each parameter's statistic by a known amount. The sum of those
+shifts gives the leave-one-out average, and so the jackknife costs one pass over the rows.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from simstudy.analysis.layout import Batch, Piece
+from simstudy.analysis.measures import ERROR, ESTIMATE, Measure, Part
+from simstudy.analysis.moments import Array, Rows, Sample
+
+
+@dataclass(frozen=True)
+class Values:
+    """One measure in each cell of a batch. ``note`` holds strings as objects."""
+
+    value: Array
+    mcse: Array
+    n: Array
+    parameters: Array
+    note: Array
+
+
+class Averages:
+    """Running sums from which the measures of a batch follow."""
+
+    def __init__(self, batch: Batch, measures: Iterable[Measure], jackknife: bool) -> None:
+        self.batch, self._measures, self._jackknife = batch, list(measures), jackknife
+        self._parts = {part for measure in self._measures for part in measure.parts}
+        self._terms = {ESTIMATE, ERROR, *(part.term for part in self._parts)}
+        self._obstacles = {measure.obstacle for measure in self._measures if measure.obstacle}
+        fits = len(batch.cell_of_fit)
+        self._sums: dict[Any, Array] = defaultdict(lambda: np.zeros(batch.cells))
+        self._shifts: dict[Part, Array] = defaultdict(lambda: np.zeros(fits))
+        self._present = {term: np.zeros(fits, bool) for term in self._terms}
+
+    def add(self, piece: Piece, rows: Rows) -> None:
+        sample = Sample(rows)
+
+        def tally(key: Any, by_series: Array) -> None:
+            self._sums[key] += np.bincount(piece.cell, by_series, self.batch.cells)
+
+        tally("truths", rows.total(~np.isnan(rows.truth)))
+        tally("rows", rows.lengths)
+        for term in self._terms:
+            moments = sample[term]
+            tally(("parameters", term), moments.n > 0)
+            tally(("rows", term), moments.n)
+            self._present[term][piece.fit[moments.present]] = True
+        for obstacle in self._obstacles:
+            tally(obstacle, obstacle.applies(rows))
+        for part in self._parts:
+            moments = sample[part.term]
+            statistic = part.statistic(moments)
+            tally(part, np.where(moments.n > 0, statistic, 0))
+            if self._jackknife:
+                shift = part.statistic(moments.left_out) - rows.spread(statistic)
+                np.add.at(self._shifts[part], piece.fit, np.where(moments.present, shift, 0))
+        for measure in self._measures:
+            tally(measure, np.where(sample[measure.term].n > 0, measure.mcse(sample), 0))
+
+    @property
+    def outcomes(self) -> Array:
+        """Which cells have no truth."""
+        return self._sums["truths"] == 0
+
+    def _parameters(self, measure: Measure) -> Array:
+        return self._sums["parameters", measure.term]
+
+    def _value(self, measure: Measure) -> Array:
+        count = self._parameters(measure)
+        value = measure.combine(*(self._sums[part] / count for part in measure.parts))
+        return np.where(self._obstructed(measure), np.nan, value)
+
+    def _obstructed(self, measure: Measure) -> Array:
+        return self._sums[measure.obstacle] > 0
+
+    def _left_out(self, measure: Measure) -> Array:
+        """The measure without each replication in turn."""
+        cell = self.batch.cell_of_fit
+        count = self._parameters(measure)[cell]
+        averages = ((self._sums[part][cell] + self._shifts[part]) / count for part in measure.parts)
+        return measure.combine(*averages)
+
+    def _jackknife_se(self, left_out: Array, measure: Measure) -> Array:
+        present, by_cell = self._present[measure.term], self.batch.by_cell
+        n = by_cell(present)
+        centre = by_cell(np.where(present, left_out, 0)) / n
+        deviations = np.where(present, left_out - centre[self.batch.cell_of_fit], 0)
+        return np.sqrt((n - 1) / n * by_cell(deviations**2))
+
+    def estimate(self, measure: Measure) -> Values:
+        """The measure with its closed-form SE for one parameter, and the jackknife's for more."""
+        value, mcse = self._value(measure), self._sums[measure]
+        if self._jackknife:
+            several = self._parameters(measure) > 1
+            mcse = np.where(several, self._jackknife_se(self._left_out(measure), measure), mcse)
+        if measure.finish:
+            value, mcse = measure.finish(value, mcse)
+        values = self._explained(measure, value, mcse)
+        if measure.proportion:
+            extreme = ((value == 0) | (value == 1)) & (values.note == "")
+            values.note[extreme] = "all or none, so the Monte Carlo SE of zero is too small"
+        return values
+
+    def minus(self, reference: Averages, measure: Measure) -> Values:
+        """The paired difference from the reference method."""
+        difference = self._value(measure) - reference._value(measure)
+        left_out = self._left_out(measure) - reference._left_out(measure)
+        values = self._explained(measure, difference, self._jackknife_se(left_out, measure))
+        if measure.obstacle:
+            values.note[reference._obstructed(measure)] = measure.obstacle.reason
+        unpaired = self._sums["rows", ESTIMATE] == 0
+        values.note[unpaired] = "no pairs with the reference method"
+        return values
+
+    def _explained(self, measure: Measure, value: Array, mcse: Array) -> Values:
+        """Say why a value or its SE is blank, or rests on fewer rows than the cell has."""
+        needs, parameters = measure.term.needs, self._parameters(measure)
+        n = self.batch.by_cell(self._present[measure.term]).astype(int)
+        mcse = np.where((n > 1) & np.isfinite(value) & np.isfinite(mcse), mcse, np.nan)
+        rows = self._sums["rows", measure.term]
+        few = rows < 3 * parameters
+        reasons = [
+            (self._sums["rows", ESTIMATE] == 0, "no estimates"),
+            (self._obstructed(measure), measure.obstacle.reason if measure.obstacle else ""),
+            (n == 0, f"no valid {needs}"),
+            (np.isnan(value) & few, "needs more replications"),
+            (np.isnan(value), "undefined where the errors do not vary or are too few"),
+            (np.isinf(value), f"some {needs} are infinite"),
+            (np.isnan(mcse), "a Monte Carlo SE needs more replications"),
+            (rows < self._sums["rows"], f"rests only on the rows with valid {needs}"),
+        ]
+        first = np.select([applies for applies, _ in reasons], range(len(reasons)), -1)
+        notes = np.array([*(reason for _, reason in reasons), ""], object)
+        return Values(value, mcse, n, parameters.astype(int), notes[first])

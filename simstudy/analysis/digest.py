@@ -1,0 +1,267 @@
+"""Everything that tables, figures and the report need, from one pass over a stored study."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.analysis.columns import NUMBERS, Options
+from simstudy.analysis.grid import Grid
+from simstudy.analysis.health import Health
+from simstudy.analysis.layout import Layout
+from simstudy.analysis.measures import CONTRASTED
+from simstudy.analysis.outcomes import with_outcomes_apart
+from simstudy.analysis.summaries import (
+    Measures,
+    choose,
+    contrast_cells,
+    default_measures,
+    measure_cells,
+    note_scales,
+)
+from simstudy.analysis.variation import variation_explained
+from simstudy.contracts import StoredStudy
+
+#: Small chunks are joined up to this many rows, since each has a fixed cost.
+CHUNK_ROWS = 250_000
+#: Rows kept for the figures that show single estimates.
+SAMPLED_ROWS = 60_000
+#: The measures whose variation is split among the factors.
+DECOMPOSED = ("bias", "mean_absolute_bias", "mean_rmse", "coverage", "power", "mean")
+
+COUNTS = ["failed", "unconverged", "pending"]
+
+
+@dataclass(frozen=True)
+class Digest:
+    """A stored study under one set of summary-time choices. Each table is made when first used.
+
+    The tables here have a ``condition`` number in place of factor columns; ``grid.named`` puts
+    those back.
+    """
+
+    study: StoredStudy
+    options: Options
+    grid: Grid
+    counts: pd.DataFrame
+    reference: str
+
+    @classmethod
+    def of(
+        cls,
+        study: StoredStudy,
+        where: Mapping[str, Any] | None = None,
+        reference: str | None = None,
+        **options: Any,
+    ) -> Digest:
+        progress = study.progress()
+        grid = Grid.of(study.factors, study.methods, progress).where(where or {})
+        reference = grid.where({"method": reference or grid.methods[0]}).methods[0]
+        level = study.manifest["design"].get("level", 0.95)
+        counts = grid.numbered(progress).sort_values(["condition", "method"], ignore_index=True)
+        return cls(study, Options(level=level, **options), grid, counts, reference)
+
+    @property
+    def design(self) -> Mapping[str, Any]:
+        return self.study.manifest["design"]
+
+    @property
+    def title(self) -> str:
+        return str(self.design.get("title") or "Simulation study")
+
+    @cached_property
+    def totals(self) -> dict[str, int]:
+        return {name: int(self.counts[name].sum()) for name in ("planned", "ok", *COUNTS)}
+
+    @cached_property
+    def health(self) -> Health:
+        return Health.of(self.grid.numbered(self.study.fits()))
+
+    @cached_property
+    def _pass(self) -> dict[str, pd.DataFrame]:
+        by = ["condition", "group", "method"]
+        measures = choose(None, default_measures(by, len(self.grid.methods)))
+        summaries, differences, sample = [], [], Sampler()
+        for chunk in self._chunks():
+            layout = self._layout(chunk, by)
+            summaries.append(_labelled(measure_cells(layout, measures), layout))
+            if len(self.grid.methods) > 1:
+                paired = contrast_cells(layout, choose(None, CONTRASTED))
+                differences.append(_labelled(paired, layout))
+            sample.add(layout)
+        return {
+            "summary": self._completed(summaries, list(measures)),
+            "contrasts": self._completed(differences, list(CONTRASTED), contrast=True),
+            "sample": sample.rows(),
+        }
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """By condition, method, group and measure."""
+        return self._pass["summary"]
+
+    @property
+    def contrasts(self) -> pd.DataFrame:
+        """Like the summary, for each method's paired difference from the reference."""
+        return self._pass["contrasts"]
+
+    @property
+    def sample(self) -> pd.DataFrame:
+        """The usable estimates of the earliest replications, with intervals completed."""
+        return self._pass["sample"]
+
+    @cached_property
+    def groups(self) -> pd.DataFrame:
+        """By group: the most ``parameters`` in any cell, and whether it is an ``outcome``."""
+        by_group = self.summary.assign(bias=self.summary["measure"] == "bias").groupby("group")
+        return pd.DataFrame(
+            {"parameters": by_group["parameters"].max(), "outcome": ~by_group["bias"].any()}
+        )
+
+    @cached_property
+    def variation(self) -> pd.DataFrame:
+        """What each factor and interaction explains, with the method as one more factor."""
+        outcome = self.summary["group"].isin(self.groups.index[self.groups["outcome"]])
+        measure = self.summary["measure"]
+        cells = self.summary[measure.isin(DECOMPOSED) & (outcome == (measure == "mean"))]
+        return self.variation_of(cells)
+
+    def variation_of(self, cells: pd.DataFrame) -> pd.DataFrame:
+        names = {f"{name}\0": name for name in self.grid.varying}  # apart from any column's name
+        levels = {key: self.grid.level_of(name, cells["condition"]) for key, name in names.items()}
+        shares = variation_explained(cells.assign(**levels), [*names, "method"])
+        return shares.assign(
+            term=shares["term"].astype("str").str.replace("\0", ""),
+            **{name: self.totals[name] for name in COUNTS},
+            unconverged_policy=self.options.unconverged,
+        )
+
+    def measured(self, measures: Measures | None, by_parameter: bool) -> pd.DataFrame:
+        """A summary of other measures, or by parameter, from a pass of its own."""
+        by = ["condition", "group", *(["parameter"] if by_parameter else []), "method"]
+        chosen = choose(measures, default_measures(by, len(self.grid.methods)))
+        layouts = (self._layout(chunk, by) for chunk in self._chunks(keep_factors=True))
+        parts = [_labelled(measure_cells(layout, chosen), layout) for layout in layouts]
+        return self._completed(parts, list(chosen), by_parameter=by_parameter)
+
+    def contrasted(self, measures: Measures) -> pd.DataFrame:
+        chosen = choose(measures, ())
+        layouts = (self._layout(c, ["condition", "group", "method"]) for c in self._chunks())
+        parts = [_labelled(contrast_cells(layout, chosen), layout) for layout in layouts]
+        return self._completed(parts, list(chosen), contrast=True)
+
+    def _chunks(self, keep_factors: bool = False) -> Iterator[pd.DataFrame]:
+        for stored in _joined(self.study.estimate_chunks()):
+            labels = {name: _in_order(stored[name]) for name in ("group", "parameter")}
+            chunk = with_outcomes_apart(self.grid.numbered(stored.assign(**labels)))
+            if keep_factors:
+                factors = [name for name in self.grid.factors if name != "condition"]
+                chunk = chunk.join(stored[factors])
+            if len(chunk):
+                yield chunk
+
+    def _layout(self, chunk: pd.DataFrame, by: list[str]) -> Layout:
+        return Layout(chunk, by, (), self.reference, self.options)
+
+    def _completed(
+        self,
+        parts: list[pd.DataFrame],
+        measures: list[str],
+        contrast: bool = False,
+        by_parameter: bool = False,
+    ) -> pd.DataFrame:
+        """Add blank rows where a method has no estimates at all, and the counts of fits."""
+        what = ["group", *(["parameter"] if by_parameter else []), "measure"]
+        columns = ["condition", "method", *what, "value", "mcse", "n", "parameters", "note"]
+        counts = self.counts[self.counts["method"] != self.reference] if contrast else self.counts
+        found = pd.concat(parts)[columns] if parts else pd.DataFrame(columns=columns)
+        table = pd.concat([found, *_blanks(found, counts, what, measures)], ignore_index=True)
+        types = {"condition": int, "value": float, "mcse": float, "n": int, "parameters": int}
+        table = table.astype(types | {"method": counts["method"].dtype, "note": "str"})
+        table = table.assign(**{name: _in_order(table[name]) for name in what})
+        table = table.sort_values(["condition", "method"], kind="stable")
+        table = table.merge(counts[["condition", "method", *COUNTS]], how="left")
+        compares = contrast or table["measure"] == "precision_gain"
+        note_scales(table, table["method"], compares, self.health.scales, self.reference)
+        table["unconverged_policy"] = pd.Series(self.options.unconverged, table.index, "category")
+        table["note"] = table.pop("note").astype("category")
+        if contrast:
+            table.insert(2, "reference", self.reference)
+        return table
+
+
+class Sampler:
+    """Keeps the earliest replications of every condition, thinned at random if one is too many.
+
+    Replication numbers are unrelated to the results, so this sample is a fair one.
+    """
+
+    def __init__(self) -> None:
+        self._random, self._kept = np.random.default_rng(0), pd.DataFrame()
+
+    def add(self, layout: Layout) -> None:
+        table = layout.table
+        index = layout.order[layout.columns.usable(layout.order)]
+        priority = table["replication"].to_numpy()[index] + self._random.random(len(index))
+        first = np.sort(np.argpartition(priority, min(SAMPLED_ROWS, len(index) - 1))[:SAMPLED_ROWS])
+        rows = layout.columns.rows(index[first], np.array([]), np.array([]))
+        labels = table[["condition", "method", "group", "parameter"]].iloc[index[first]]
+        new = labels.assign(priority=priority[first], **{n: getattr(rows, n) for n in NUMBERS})
+        self._kept = pd.concat([self._kept, new], ignore_index=True)
+        if len(self._kept) > SAMPLED_ROWS:
+            self._kept = self._kept.nsmallest(SAMPLED_ROWS, "priority").sort_index()
+
+    def rows(self) -> pd.DataFrame:
+        columns = ["condition", "method", "group", "parameter", *NUMBERS]
+        return self._kept.reindex(columns=columns)
+
+
+def _joined(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    waiting: list[pd.DataFrame] = []
+    rows = 0
+    for chunk in chunks:
+        waiting.append(chunk)
+        rows += len(chunk)
+        if rows >= CHUNK_ROWS:
+            yield pd.concat(waiting, ignore_index=True)
+            waiting, rows = [], 0
+    if rows:
+        yield pd.concat(waiting, ignore_index=True)
+
+
+def _in_order(labels: pd.Series) -> pd.Categorical:
+    """Categories in the order of first appearance, which is the estimator's own."""
+    codes, names = pd.factorize(labels)
+    return pd.Categorical.from_codes(codes, names.astype("str"))
+
+
+def _labelled(numbers: pd.DataFrame, layout: Layout) -> pd.DataFrame:
+    labels = layout.table[layout.by].iloc[numbers.pop("row")].reset_index(drop=True)
+    return pd.concat([labels, numbers], axis=1)
+
+
+def _blanks(
+    found: pd.DataFrame, counts: pd.DataFrame, what: list[str], measures: list[str]
+) -> Iterator[pd.DataFrame]:
+    """For cells without estimates, the rows that the method, or any method, has elsewhere."""
+    cell = ["condition", "method"]
+    absent = counts[
+        ~pd.MultiIndex.from_frame(counts[cell]).isin(pd.MultiIndex.from_frame(found[cell]))
+    ]
+    for method, cells in absent.groupby("method"):
+        own = found[found["method"] == method]
+        rows = (own if len(own) else found)[what].drop_duplicates()
+        if rows.empty:
+            rows = pd.DataFrame(dict.fromkeys(what, "(none)") | {"measure": measures})
+        note = np.select(
+            [cells["pending"] == cells["planned"], cells["ok"] + cells["unconverged"] == 0],
+            ["no fits have finished", "every fit failed"],
+            "no estimates",
+        )
+        blank = cells[cell].assign(value=np.nan, mcse=np.nan, n=0, parameters=0, note=note)
+        yield blank.merge(rows, how="cross")

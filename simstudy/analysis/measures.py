@@ -1,0 +1,243 @@
+"""The performance measures of Morris, White and Crowther (2019), and a few more.
+
+A measure is built from *parts*: statistics of one parameter, such as its bias. For several
+parameters the parts are averaged first and combined afterwards, so one definition serves a
+parameter, a group, and the jackknife's leave-one-out values. Spreads are those of the errors,
+not of the estimates, so that the truth may differ between replications.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from simstudy.analysis.moments import Array, LeftOut, Moments, Rows, Sample, Term
+
+
+def _covers(rows: Rows, target: Array) -> Array:
+    unknown = np.isnan(rows.lower) | np.isnan(target)
+    return np.where(unknown, np.nan, (rows.lower <= target) & (target <= rows.upper))
+
+
+def _covers_without_bias(rows: Rows) -> Array:
+    return _covers(rows, rows.truth + rows.spread(Moments(rows.error, rows).mean))
+
+
+def _where_known(values: Array, other: Array) -> Array:
+    return np.where(np.isnan(other), np.nan, values)
+
+
+_ESTIMATES, _SES, _INTERVALS = "estimates", "standard errors", "intervals"
+_PAIRS = "pairs with the reference method"
+
+ESTIMATE = Term(lambda r: r.estimate, _ESTIMATES)
+ERROR = Term(lambda r: r.error, _ESTIMATES)
+SQUARED_ERROR = Term(lambda r: r.error**2, _ESTIMATES)
+RELATIVE_ERROR = Term(lambda r: r.error / np.where(r.truth == 0, 1, r.truth), _ESTIMATES)
+MODEL_VARIANCE = Term(lambda r: _where_known(r.sd**2, r.truth), _SES)
+ERROR_WITH_SD = Term(lambda r: _where_known(r.error, r.sd), _SES)
+COVERED = Term(lambda r: _covers(r, r.truth), _INTERVALS)
+COVERED_WITHOUT_BIAS = Term(_covers_without_bias, _INTERVALS)
+WIDTH = Term(lambda r: r.upper - r.lower, _INTERVALS)
+REJECTED = Term(lambda r: r.rejected, _INTERVALS)
+PAIRED_ERROR = Term(lambda r: _where_known(r.error, r.of_partner(r.error)), _PAIRS)
+REFERENCE_ERROR = Term(lambda r: _where_known(r.of_partner(r.error), r.error), _PAIRS)
+ERROR_DIFFERENCE = Term(lambda r: r.error - r.of_partner(r.error), _PAIRS)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A statistic of one parameter, from the moments of one term."""
+
+    term: Term
+    statistic: Callable[[Moments | LeftOut], Array]
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """A state of the truth in which a measure has no meaning."""
+
+    applies: Callable[[Rows], Array]
+    reason: str
+
+
+def _truth_varies(rows: Rows) -> Array:
+    low, high = (extreme.reduceat(rows.truth, rows.starts) for extreme in (np.fmin, np.fmax))
+    return high - low > 1e-9 * np.maximum(abs(low), abs(high))
+
+
+ZERO_TRUTH = Obstacle(lambda r: r.total(r.truth == 0) > 0, "undefined where the truth is zero")
+VARYING_TRUTH = Obstacle(
+    _truth_varies, "undefined where the truth varies by replication, since biases would cancel"
+)
+
+
+@dataclass(frozen=True)
+class Measure:
+    """How to compute one measure.
+
+    Attributes
+    ----------
+    label : its name in figures and tables
+    parts : averaged over parameters, then passed to ``combine``
+    mcse : the closed-form Monte Carlo SE for a single parameter
+    finish : turns the value and its SE into those of a function that the jackknife cannot follow
+    """
+
+    label: str
+    parts: tuple[Part, ...]
+    mcse: Callable[[Sample], Array]
+    combine: Callable[..., Array] = lambda part: part
+    obstacle: Obstacle | None = None
+    finish: Callable[[Array, Array], tuple[Array, Array]] | None = None
+    proportion: bool = False
+
+    @property
+    def term(self) -> Term:
+        """The term whose replications the measure rests on."""
+        return self.parts[0].term
+
+
+def _mean(moments: Moments | LeftOut) -> Array:
+    return moments.mean
+
+
+def _variance(moments: Moments | LeftOut) -> Array:
+    return moments.variance
+
+
+def _root_mean(moments: Moments | LeftOut) -> Array:
+    return np.sqrt(np.maximum(moments.mean, 0))
+
+
+def _floor(errors: Moments | LeftOut) -> Array:
+    """What an unbiased estimator would score as absolute bias: the mean of a folded normal."""
+    return np.sqrt(errors.variance * 2 / (np.pi * errors.n))
+
+
+def _squared_bias(errors: Moments | LeftOut) -> Array:
+    """Unbiased for the squared bias, and therefore sometimes negative."""
+    return errors.mean**2 - errors.variance / errors.n
+
+
+def _average(label: str, term: Term, obstacle: Obstacle | None = None) -> Measure:
+    return Measure(label, (Part(term, _mean),), lambda s: s[term].standard_error, obstacle=obstacle)
+
+
+def _proportion(label: str, term: Term) -> Measure:
+    def mcse(sample: Sample) -> Array:
+        return np.sqrt(sample[term].mean * (1 - sample[term].mean) / sample[term].n)
+
+    return Measure(label, (Part(term, _mean),), mcse, proportion=True)
+
+
+def _root_mcse(squares: Moments) -> Array:
+    """The delta-method SE of the root of a mean square."""
+    return np.where(squares.mean == 0, 0.0, squares.standard_error / (2 * np.sqrt(squares.mean)))
+
+
+def _spread_mcse(spread: Array, errors: Moments) -> Array:
+    """The normal-theory SE of a multiple of the errors' standard deviation."""
+    return spread / np.sqrt(2 * (errors.n - 1))
+
+
+def _relative_se_error_mcse(sample: Sample) -> Array:
+    model, errors = sample[MODEL_VARIANCE], sample[ERROR_WITH_SD]
+    variance = _root_mcse(model) ** 2 + model.mean / (2 * (errors.n - 1))
+    return 100 * np.sqrt(variance / errors.variance)
+
+
+def _precision_gain_mcse(sample: Sample) -> Array:
+    own, reference = sample[PAIRED_ERROR], sample[REFERENCE_ERROR]
+    covariance = (own.variance + reference.variance - sample[ERROR_DIFFERENCE].variance) / 2
+    unexplained = np.maximum(own.variance * reference.variance - covariance**2, 0)
+    return 200 * np.sqrt(unexplained * reference.variance / own.variance**3 / (own.n - 1))
+
+
+def _squared_bias_mcse(sample: Sample) -> Array:
+    noise = sample[ERROR].standard_error ** 2
+    return np.sqrt(4 * np.maximum(_squared_bias(sample[ERROR]), 0) * noise + 2 * noise**2)
+
+
+def _root_cut_at_zero(square: Array, mcse: Array) -> tuple[Array, Array]:
+    """The SE is how far one SE of the square lifts the root: the delta method, finite at zero."""
+    square = np.maximum(square, 0)
+    return np.sqrt(square), np.sqrt(square + mcse) - np.sqrt(square)
+
+
+def _ratio(numerator: Array, denominator: Array) -> Array:
+    return np.where(denominator > 0, numerator / denominator, np.nan)
+
+
+MEASURES: dict[str, Measure] = {
+    "mean": _average("Mean", ESTIMATE),
+    "bias": _average("Bias", ERROR),
+    "relative_bias": _average("Relative bias", RELATIVE_ERROR, ZERO_TRUTH),
+    "empirical_se": Measure(
+        "Empirical SE",
+        (Part(ERROR, _variance),),
+        lambda s: _spread_mcse(np.sqrt(s[ERROR].variance), s[ERROR]),
+        np.sqrt,
+    ),
+    "model_se": Measure(
+        "Model SE", (Part(MODEL_VARIANCE, _mean),), lambda s: _root_mcse(s[MODEL_VARIANCE]), np.sqrt
+    ),
+    "relative_se_error": Measure(
+        "Relative error of the SE (%)",
+        (Part(MODEL_VARIANCE, _mean), Part(ERROR_WITH_SD, _variance)),
+        _relative_se_error_mcse,
+        lambda model, empirical: 100 * (np.sqrt(_ratio(model, empirical)) - 1),
+    ),
+    "mse": _average("MSE", SQUARED_ERROR),
+    "rmse": Measure(
+        "RMSE", (Part(SQUARED_ERROR, _mean),), lambda s: _root_mcse(s[SQUARED_ERROR]), np.sqrt
+    ),
+    "precision_gain": Measure(
+        "Precision gain (%)",
+        (Part(PAIRED_ERROR, _variance), Part(REFERENCE_ERROR, _variance)),
+        _precision_gain_mcse,
+        lambda own, reference: 100 * (_ratio(reference, own) - 1),
+    ),
+    "coverage": _proportion("Coverage", COVERED),
+    "bias_eliminated_coverage": _proportion("Bias-eliminated coverage", COVERED_WITHOUT_BIAS),
+    "interval_width": _average("Interval width", WIDTH),
+    "power": _proportion("Power", REJECTED),
+    "mean_absolute_bias": Measure(
+        "Mean absolute bias",
+        (Part(ERROR, lambda errors: abs(errors.mean)),),
+        lambda s: s[ERROR].standard_error,
+        obstacle=VARYING_TRUTH,
+    ),
+    "bias_noise_floor": Measure(
+        "Noise floor",
+        (Part(ERROR, _floor),),
+        lambda s: _spread_mcse(_floor(s[ERROR]), s[ERROR]),
+        obstacle=VARYING_TRUTH,
+    ),
+    "corrected_squared_bias": Measure(
+        "Noise-corrected squared bias",
+        (Part(ERROR, _squared_bias),),
+        _squared_bias_mcse,
+        obstacle=VARYING_TRUTH,
+    ),
+    "corrected_bias": Measure(
+        "Noise-corrected bias",
+        (Part(ERROR, _squared_bias),),
+        _squared_bias_mcse,
+        obstacle=VARYING_TRUTH,
+        finish=_root_cut_at_zero,
+    ),
+    "mean_rmse": Measure(
+        "Mean RMSE", (Part(SQUARED_ERROR, _root_mean),), lambda s: _root_mcse(s[SQUARED_ERROR])
+    ),
+}
+
+#: Measures that only repeat others in a table that has one row per parameter.
+GROUP_ONLY = ("mean_absolute_bias", "bias_noise_floor", "mean_rmse")
+
+#: Measures that are compared between methods unless others are named.
+CONTRASTED = (
+    "mean", "bias", "mean_absolute_bias", "mean_rmse", "coverage", "interval_width", "power",
+)  # fmt: skip

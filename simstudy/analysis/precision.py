@@ -1,0 +1,67 @@
+"""How many replications a condition needs for a target Monte Carlo SE."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import pandas as pd
+
+from simstudy.analysis import measures as definitions
+from simstudy.analysis.columns import Options, check_choice
+from simstudy.analysis.layout import Layout
+from simstudy.analysis.outcomes import with_outcomes_apart
+from simstudy.analysis.summaries import measure_cells
+from simstudy.contracts import InputError
+
+#: The measures that a design may set a target for: those whose SE falls as 1/√n.
+MEASURES = tuple(
+    name for name in definitions.MEASURES if not name.startswith(("corrected", "bias_noise"))
+)
+
+
+def replications_needed(estimates: pd.DataFrame, measure: str, target_mcse: float) -> int:
+    """The total number of replications that one condition's least precise cell needs.
+
+    Each method and group's SE is scaled by the 1/√n law. Failed fits are taken to go on at
+    their present rate. A cell with too few replications for an SE asks for twice as many. Cells
+    in which more replications cannot help, such as coverage without intervals, are passed over,
+    and if that leaves none the answer is the number done.
+    """
+    check_choice("measure", measure, MEASURES)
+    if not target_mcse > 0:
+        raise InputError(f"The target Monte Carlo SE must be positive, not {target_mcse}.")
+    if estimates.empty:
+        return 0
+    done = max(estimates["replication"].nunique(), int(estimates["replication"].max()))
+    if measure == "mean" and estimates["truth"].hasnans:
+        estimates = with_outcomes_apart(estimates[estimates["truth"].isna()])
+    by = [name for name in ("group", "method") if name in estimates]
+    definition = definitions.MEASURES[measure]
+    cells = measure_cells(Layout(estimates, by, (), None, Options()), {measure: definition})
+    value, mcse, n = (cells[name].to_numpy() for name in ("value", "mcse", "n"))
+
+    if definition.proportion or (measure == "mean" and estimates["estimate"].isin([0, 1]).all()):
+        binomial = (cells["parameters"].to_numpy() == 1) | (mcse < 1e-12)
+        mcse = np.where(binomial, np.fmax(mcse, _cautious_binomial_se(value, n)), mcse)
+    elif measure == "mean":
+        extreme = (mcse == 0) & ((value == 0) | (value == 1))
+        mcse = np.where(extreme, _cautious_binomial_se(value, n), mcse)
+    needed = done * (mcse[np.isfinite(mcse)] / target_mcse) ** 2
+    too_few = (np.isnan(mcse) & (n > 0) & (n < 3)).any()
+    if not len(needed) and not too_few:
+        return done
+    return math.ceil(min(max(needed.max(initial=1), 2 * done * too_few), 2**53))
+
+
+def _cautious_binomial_se(share: np.ndarray, n: np.ndarray) -> np.ndarray:
+    """The SE of a proportion that is moved towards one half, so that it is never zero.
+
+    Two successes and two failures are added (Agresti and Coull). After all or none, the rate is
+    taken at its one-sided 95% limit, which is about 3/n.
+    """
+    with np.errstate(all="ignore"):
+        adjusted = (share * n + 2) / (n + 4)
+        limit = np.minimum(1 - 0.05 ** (1 / n), 0.5)
+        rate = np.where((share == 0) | (share == 1), limit, adjusted)
+        return np.sqrt(rate * (1 - rate) / n)

@@ -1,0 +1,1 @@
+"""Tables, figures and HTML pages. Only the figure modules load matplotlib."""

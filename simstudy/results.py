@@ -1,0 +1,138 @@
+"""A study's results: its rows, its measures, and the files that report them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from simstudy.analysis.columns import NUMBERS, Policy, Test, check_choice
+from simstudy.analysis.digest import Digest
+from simstudy.analysis.summaries import Measures
+from simstudy.contracts import StoredStudy
+from simstudy.report.headline import headline
+from simstudy.report.tables import policy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def load(path: str | Path) -> Results:
+    """Open the results in a folder, finished or not."""
+    from simstudy.store import open_study
+
+    return Results(open_study(Path(path)), path)
+
+
+class Results:
+    """The stored results of a study.
+
+    The methods that summarise share these keywords:
+
+    unconverged : "include" (the default) or "exclude". Leaving such fits out selects easy data.
+    where : one level, or a list of levels, of some factors or of "method"
+    reference : the method that others are compared with; by default the first
+    null, test : what power tests, as in `simstudy.performance`
+    """
+
+    def __init__(self, study: StoredStudy, path: str | Path) -> None:
+        self.study, self.path = study, Path(path)
+        self._latest: tuple[str, Digest] | None = None
+        self._written: Policy = "include"
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        """One row per fit and parameter. Failed fits have none, and appear in `fits`."""
+        chunks = list(self.study.estimate_chunks())
+        columns = [*self.study.factors, "replication", "method", "group", "parameter", *NUMBERS]
+        table = pd.concat(chunks, ignore_index=True) if chunks else pd.DataFrame(columns=columns)
+        failures = bool(self.study.progress()["failed"].any())
+        table.attrs = {"factors": list(self.study.factors), "omits_failed_fits": failures}
+        return table
+
+    @cached_property
+    def fits(self) -> pd.DataFrame:
+        """One row per finished fit, with its status, time, diagnostics and any error."""
+        return self.study.fits()
+
+    def digest(
+        self,
+        unconverged: Policy = "include",
+        *,
+        where: Mapping[str, Any] | None = None,
+        reference: str | None = None,
+        null: float = 0.0,
+        test: Test = "interval",
+    ) -> Digest:
+        """What tables and figures are made from. The latest is kept, so they share one pass."""
+        choices = repr((unconverged, where, reference, null, test))
+        if self._latest is None or self._latest[0] != choices:
+            options = {"unconverged": unconverged, "null": null, "test": test}
+            self._latest = choices, Digest.of(self.study, where, reference, **options)
+        return self._latest[1]
+
+    def summary(
+        self,
+        unconverged: Policy = "include",
+        *,
+        by: str = "group",
+        measures: Measures | None = None,
+        **choices: Any,
+    ) -> pd.DataFrame:
+        """Measures with their Monte Carlo SEs, by condition, method and "group" or "parameter".
+
+        ``measures`` may name built-in ones and give functions of your own.
+        """
+        check_choice("by", by, ("group", "parameter"))
+        study = self.digest(unconverged, **choices)
+        usual = by == "group" and measures is None
+        table = study.summary if usual else study.measured(measures, by == "parameter")
+        return study.grid.named(table)
+
+    def contrasts(
+        self, *, measures: str | Iterable[str] | None = None, **choices: Any
+    ) -> pd.DataFrame:
+        """Each method's measures minus the reference method's, paired by data set."""
+        study = self.digest(**choices)
+        return study.grid.named(study.contrasts if measures is None else study.contrasted(measures))
+
+    def variation(self, *, measures: Measures | None = None, **choices: Any) -> pd.DataFrame:
+        """The share of each measure's variation that each factor and interaction explains."""
+        study = self.digest(**choices)
+        if measures is None:
+            return study.variation.copy()
+        return study.variation_of(study.measured(measures, by_parameter=False))
+
+    def headline(self, unconverged: Policy | None = None) -> pd.DataFrame:
+        """The main measures as text that fits a terminal.
+
+        Without a policy, it follows the latest `write`, so that the two agree.
+        """
+        return headline(self.digest(unconverged or self._written))
+
+    def figure(self, name: str, **options: Any) -> Figure:
+        """A figure of `simstudy.report.figures` by name, or that of any measure."""
+        from simstudy.report.figures import figure_named
+
+        return figure_named(name)(self, **options)
+
+    def write(self, unconverged: Policy = "include", **choices: Any) -> list[Path]:
+        """Write ``summary.csv``, the tables, the figures and ``report.html`` into the folder."""
+        from simstudy.report.files import write_all
+
+        paths = write_all(self.digest(unconverged, **choices), self.path)
+        self._written = unconverged
+        return paths
+
+    def __repr__(self) -> str:
+        study = self.digest(self._written)
+        size = f"conditions: {len(study.grid):,}, methods: {len(study.grid.methods)}"
+        return f"<Results {study.title!r} in {self.path} ({size}). {policy(study)}>"
+
+    def _repr_html_(self) -> str:
+        from simstudy.report.page import notebook_view
+
+        return notebook_view(self.digest(self._written))
