@@ -1,0 +1,54 @@
+"""Simulation studies from a small design file.
+
+Names load on first use, so importing the package is quick and changes no global setting.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from simstudy.contracts import Dataset, Estimate, Estimation, InputError
+
+if TYPE_CHECKING:
+    from simstudy.analysis import performance
+    from simstudy.design.schema import Study
+    from simstudy.execution import RunError
+    from simstudy.execution.replay import replay
+    from simstudy.results import Results, load
+    from simstudy.runner import run
+
+_HOMES = {
+    "Results": "simstudy.results",
+    "RunError": "simstudy.execution",
+    "Study": "simstudy.design.schema",
+    "load": "simstudy.results",
+    "performance": "simstudy.analysis",
+    "replay": "simstudy.execution.replay",
+    "run": "simstudy.runner",
+}
+__all__ = [
+    "Dataset",
+    "Estimate",
+    "Estimation",
+    "InputError",
+    "Results",
+    "RunError",
+    "Study",
+    "load",
+    "performance",
+    "replay",
+    "run",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("simstudy")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'simstudy' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,45 @@
+"""The command line: argument parsing and printing only.
+
+Each family of commands is a module, which imports what it needs inside its commands so that
+``--help`` stays quick.
+"""
+
+from __future__ import annotations
+
+import signal
+import sys
+
+import typer
+
+from simstudy.cli import folders, init, studies
+from simstudy.cli.printing import complain
+from simstudy.contracts import InputError
+from simstudy.execution import RunError
+
+app = typer.Typer(
+    help="Simulation studies from a small design file.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(init.init)
+app.command()(studies.plan)
+app.command()(studies.run)
+app.command()(folders.status)
+app.command()(folders.report)
+app.command()(folders.replay)
+
+
+def main() -> None:
+    """Exit with 0 when done, 2 after a mistake in the input, and 1 after any other trouble."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="simstudy")
+    except InputError as error:
+        complain(f"Error: {error}")
+        sys.exit(2)
+    except (RunError, OSError) as error:
+        complain(str(error))
+        sys.exit(1)

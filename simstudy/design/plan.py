@@ -1,0 +1,277 @@
+"""Checking a study and resolving it into conditions, methods and their fingerprints."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from simstudy.contracts import InputError
+from simstudy.design.grid import make_grid
+from simstudy.design.identity import key_of, plain
+from simstudy.design.program import Call, Parcel, Program
+from simstudy.design.resolver import DEFAULT_ESTIMATOR, Resolved, Resolver
+from simstudy.design.schema import Design, Study, suggest
+
+MAX_FITS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A checked study.
+
+    Attributes
+    ----------
+    layout : the factors, conditions and methods as the store records them. A condition's and a
+        method's ``key`` is the hash of its ``parts``: all that its results depend on.
+    inputs : the digest of each input file.
+    """
+
+    study: Study
+    layout: dict[str, Any]
+    program: Program
+    parcel: Parcel
+    inputs: dict[Path, str]
+
+    @property
+    def first_round(self) -> int:
+        """The replications that every condition gets."""
+        design = self.study.design
+        return design.precision.minimum if design.precision else design.replications or 0
+
+    def record(self) -> dict[str, Any]:
+        """The design for the manifest, shaped like its file."""
+        design = self.study.design
+        keys = {k: v for k, v in design if k in design.model_fields_set and v is not None}
+        if design.precision:
+            keys["precision"] = dict(design.precision)
+        return plain({"title": self.study.name, "level": design.level} | keys)
+
+
+def make_plan(study: Study) -> Plan:
+    design, resolver = study.design, Resolver(study.folder)
+    if "generator" not in design.data:
+        given = [key for key in design.data if "Did you" in suggest(key, ["generator"])]
+        hint = f"Is `{given[0]}` meant to be it?" if given else 'Add generator = "file.py:name".'
+        raise InputError(f"it is missing. {hint}", "data.generator")
+    factors, rows = make_grid(design)
+    _check_size(design, len(rows))
+    shared_streams = _shared_streams(design, list(factors))
+
+    def place(name: str) -> str:
+        table = "factors" if name in design.factors else "conditions" if name in factors else "data"
+        return f"{table}.{name}".rstrip(".")
+
+    with resolver.sources.active():
+        with _at("data.generator"):
+            generator = resolver.function(design.data["generator"], "generator")
+        given = [name for name in design.data if name != "generator" and name not in factors]
+        _check_keywords(generator.value, ["streams"], [*given, *factors], place)
+        fixed = {n: _setting(resolver, generator, n, design.data[n], place(n)) for n in given}
+        levels = {
+            name: [_setting(resolver, generator, name, v, place(name)) for v in factor.values]
+            for name, factor in factors.items()
+        }
+        methods = {name: _method(resolver, design, name) for name in design.methods}
+        common = {"the seed": str(design.seed), **generator.parts, **_parts(fixed)}
+
+        conditions, calls = [], []
+        for row in rows:
+            varied = {name: levels[name][i] for name, i in zip(factors, row, strict=True)}
+            settings = fixed | varied
+            identities = {name: setting.identity for name, setting in settings.items()}
+            dropped = settings if shared_streams is None else shared_streams
+            stream = key_of({k: v for k, v in identities.items() if k not in dropped})
+            parts = _parts(varied) | {"the random stream": stream}
+            calls.append(Call({name: setting.value for name, setting in settings.items()}, stream))
+            _validate(generator.value, calls[-1], methods, place)
+            conditions.append(
+                {
+                    "key": key_of(common | parts),
+                    "identity": key_of(identities),
+                    "levels": list(row),
+                    "parts": parts,
+                }
+            )
+        program = Program(
+            design.seed,
+            design.level,
+            generator.value,
+            calls,
+            [method.estimator for method in methods.values()],
+            [method.call for method in methods.values()],
+        )
+        parcel = Parcel.pack(program, resolver.sources, resolver.local_modules)
+
+    layout = {
+        "factors": [{"name": name, "levels": factor.labels} for name, factor in factors.items()],
+        "parts": common,
+        "conditions": conditions,
+        "methods": [
+            {"name": name, "key": key_of(method.parts), "parts": method.parts}
+            for name, method in methods.items()
+        ],
+    }
+    _check_distinct(layout)
+    return Plan(study, layout, program, parcel, resolver.inputs)
+
+
+@dataclass(frozen=True)
+class _Method:
+    estimator: Any
+    options: dict[str, Any]
+    call: Call
+    parts: dict[str, str]
+
+
+@contextmanager
+def _at(key: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error), key) from None
+
+
+def _parts(settings: Mapping[str, Resolved]) -> dict[str, str]:
+    return {label: text for setting in settings.values() for label, text in setting.parts.items()}
+
+
+def _setting(resolver: Resolver, callee: Resolved, name: str, value: Any, key: str) -> Resolved:
+    with _at(key):
+        # A researcher's function may read a table in the order written. Built-in ones do not.
+        return resolver.setting(name, value, order_matters=not hasattr(callee.value, "version"))
+
+
+def _method(resolver: Resolver, design: Design, name: str) -> _Method:
+    given = dict(design.methods[name])
+
+    def place(option: str) -> str:
+        return f"methods.{name}.{option}".rstrip(".")
+
+    for option in given if "estimator" not in given else ():
+        if "Did you" in (remedy := suggest(option, ["estimator"])):
+            raise InputError(f"this is not a known option. {remedy}", place(option))
+    with _at(place("estimator")):
+        estimator = resolver.function(given.pop("estimator", DEFAULT_ESTIMATOR), "estimator")
+    accepted = _check_keywords(estimator.value, ["data", "rng"], list(given), place, ["level"])
+    options = {k: _setting(resolver, estimator, k, value, place(k)) for k, value in given.items()}
+    values = {option: resolved.value for option, resolved in options.items()}
+    if "level" in accepted and "level" in given:
+        raise InputError(
+            "this is the intervals' level, which all methods share. "
+            "Move it above the design's first [table].",
+            place("level"),
+        )
+    identities = {option: resolved.identity for option, resolved in options.items()}
+    call = Call(
+        values | ({"level": design.level} if "level" in accepted else {}),
+        key_of(identities | {"estimator": estimator.identity}),
+    )
+    parts = {**estimator.parts, **_parts(options), "the interval level": str(design.level)}
+    return _Method(estimator.value, values, call, parts)
+
+
+def _check_keywords(
+    function: Any,
+    positional: list[str],
+    given: list[str],
+    place: Callable[[str], str],
+    supplied: tuple[str, ...] | list[str] = (),
+) -> list[str]:
+    """Compare keywords with the function's signature, and return those that it names."""
+    name = getattr(function, "__name__", "the function")
+    try:
+        signature = inspect.signature(function)
+        taken = signature.bind_partial(*positional).arguments
+    except ValueError:  # written in C
+        return []
+    except TypeError:
+        raise InputError(
+            f"{name} must start with the arguments ({', '.join(positional)}). Add them.", place("")
+        ) from None
+    rest = [p for p in signature.parameters.values() if p.name not in taken]
+    named = {p.name: p for p in rest if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    open_ended = any(p.kind is p.VAR_KEYWORD for p in rest)
+    for key in given:
+        if key in taken and signature.parameters[key].kind is not inspect.Parameter.POSITIONAL_ONLY:
+            remedy = f"{name} must start with the arguments ({', '.join(positional)}). Add them."
+            raise InputError(remedy, place(key))
+        if key not in named and not open_ended:
+            misplaced = key in Design.model_fields
+            remedy = "Move it above the first [table]." if misplaced else suggest(key, named)
+            raise InputError(f"{name} has no such setting. {remedy}", place(key))
+    for key, parameter in named.items():
+        if parameter.default is parameter.empty and key not in (*given, *supplied):
+            raise InputError(f"{name} needs this setting. Give it a value.", place(key))
+    return list(named)
+
+
+def _validate(
+    generator: Any, call: Call, methods: Mapping[str, _Method], place: Callable[[str], str]
+) -> None:
+    """Let the generator and the estimators refuse a condition before any work starts."""
+    try:
+        outline = generator.validate(call.keywords) if hasattr(generator, "validate") else None
+    except InputError as error:
+        name, dot, inner = (error.key or "").partition(".")
+        raise InputError(str(error), place(name) + dot + inner) from None
+    for name, method in methods.items():
+        try:
+            if hasattr(method.estimator, "validate"):
+                method.estimator.validate(method.options, outline)
+        except InputError as error:
+            raise InputError(str(error), f"methods.{name}.{error.key or ''}".rstrip(".")) from None
+
+
+def _shared_streams(design: Design, factors: list[str]) -> list[str] | None:
+    """The factors whose levels share random numbers, or None where all conditions do."""
+    shared, key = design.common_random_numbers, "common_random_numbers"
+    if isinstance(shared, bool):
+        return None if shared else []
+    if not isinstance(shared, list | tuple):
+        raise InputError("write true, false, or a list of factors.", key)
+    for name in shared:
+        if name not in factors:
+            raise InputError(f"{name} is not a factor. {suggest(name, factors)}", key)
+    return list(shared)
+
+
+def _check_size(design: Design, conditions: int) -> None:
+    precision = design.precision
+    if precision is None and design.replications is None:
+        raise InputError(
+            "it is missing. Add it above the first [table], or give a [precision].", "replications"
+        )
+    if precision is not None:
+        from simstudy.analysis.precision import MEASURES
+
+        if design.replications is not None:
+            raise InputError("[precision] decides this. Remove one of the two.", "replications")
+        if precision.measure not in MEASURES:
+            remedy = suggest(precision.measure, MEASURES)
+            raise InputError(
+                f"{precision.measure} cannot be a target. {remedy}", "precision.measure"
+            )
+        if precision.maximum < precision.minimum:
+            raise InputError("it is below the minimum. Raise it.", "precision.maximum")
+    most = precision.maximum if precision else design.replications or 0
+    if (fits := most * conditions * len(design.methods)) > MAX_FITS:
+        raise InputError(
+            f"that makes {fits:,} fits, and the limit is {MAX_FITS:,}. Split the study.",
+            "precision.maximum" if precision else "replications",
+        )
+
+
+def _check_distinct(layout: dict[str, Any]) -> None:
+    names: dict[str, str] = {}
+    for method in layout["methods"]:
+        if (first := names.setdefault(method["key"], method["name"])) != method["name"]:
+            raise InputError(
+                f"it is the same as the method {first}. Change or remove one of them.",
+                f"methods.{method['name']}",
+            )
+    if len({condition["key"] for condition in layout["conditions"]}) < len(layout["conditions"]):
+        raise InputError("two levels are the same function. Remove the duplicate.", "factors")

@@ -1,0 +1,174 @@
+"""The keys of a design, and reading them from a file."""
+
+from __future__ import annotations
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
+
+from simstudy.contracts import InputError
+
+if TYPE_CHECKING:
+    from simstudy.design.plan import Plan
+
+
+def _not_a_flag(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("write a number, not true or false")
+    return value
+
+
+def _with_unit(value: Any) -> Any:
+    if isinstance(value, int | float) and value < 2**20:
+        raise ValueError('give a unit, as in "4GB"')
+    return value
+
+
+Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=1)]
+Positive = Annotated[float, BeforeValidator(_not_a_flag), Field(gt=0, allow_inf_nan=False)]
+Memory = Annotated[ByteSize, BeforeValidator(_with_unit), Field(gt=0)]
+
+
+class Table(BaseModel):
+    """A table of a TOML file, with no keys but the declared ones."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Precision(Table):
+    """Replicate each condition until the Monte Carlo SE of ``measure`` is at most ``mcse``."""
+
+    measure: str
+    mcse: Positive
+    minimum: Annotated[Count, Field(ge=2)]
+    maximum: Count
+
+
+class Design(Table):
+    """A design's keys. docs/design-files.md explains each."""
+
+    title: str | None = None
+    aims: str | None = None
+    seed: Annotated[int, BeforeValidator(_not_a_flag), Field(ge=0)]
+    replications: Count | None = None
+    precision: Precision | None = None
+    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+    common_random_numbers: Any = False
+    time_limit: Positive | None = None
+    memory_limit: Memory | None = None
+    data: dict[str, Any]
+    factors: dict[str, Any] = {}
+    conditions: list[dict[str, Any]] = []
+    exclude: list[dict[str, Any]] = []
+    methods: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+
+
+def suggest(word: Any, choices: Iterable[Any]) -> str:
+    """The remedy for an unknown word: its nearest valid spelling, or else all the choices."""
+    known = [str(choice) for choice in choices]
+    if near := difflib.get_close_matches(str(word).lower(), known, n=1, cutoff=0.7):
+        return f"Did you mean `{near[0]}`?"
+    return f"Choose from: {', '.join(known[:30])}." if known else "Remove it."
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Give the path of a TOML file.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: this is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path}: this is not valid TOML: {error}. Each key may appear once, text needs "
+            'straight "quotes", and decimals need a point.'
+        ) from None
+
+
+T = TypeVar("T", bound=Table)
+
+
+def checked(model: type[T], keys: Mapping[str, Any], source: object) -> T:
+    """Validate ``keys``, with one message that names the source, the key and the remedy."""
+    try:
+        return model.model_validate(keys)
+    except ValidationError as error:
+        # A misspelt key also leaves a required one missing, and the spelling is the cause.
+        first = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
+    key = ".".join(map(str, first["loc"]))
+    if first["type"] == "extra_forbidden":
+        table = Precision if len(first["loc"]) > 1 else model
+        problem = f"is not a known key. {suggest(first['loc'][-1], table.model_fields)}"
+    elif first["type"] == "missing":
+        problem = "is missing. Add it. (Plain keys go above the first [table].)"
+    elif first["type"] == "dict_type":
+        problem = f"must be a table. Write [{key}] on a line, with its keys below."
+    else:
+        reason = first["msg"].removeprefix("Value error, ").replace("Input", "it")
+        problem = f"cannot be {first['input']!r}: {reason}."
+    raise InputError(f"{source}: `{key}` {problem}", key)
+
+
+class Study:
+    """A simulation study. Its keywords are the keys of a design file.
+
+    Functions may stand wherever a file would name them. ``generator=f`` is short for
+    ``data={"generator": f}``, and a method that has no options may be just its estimator::
+
+        Study(generator=generate, factors={"n": [10, 30]}, methods={"mean": estimate},
+              replications=1000, seed=1)
+    """
+
+    def __init__(self, generator: Any = None, *, name: str = "study", **keys: Any) -> None:
+        if generator is not None:
+            keys["data"] = {"generator": generator, **keys.get("data", {})}
+        if isinstance(methods := keys.get("methods"), Mapping):
+            keys["methods"] = {
+                label: method if isinstance(method, Mapping) else {"estimator": method}
+                for label, method in methods.items()
+            }
+        self.name, self.source, self.folder = name, "Study", Path.cwd()
+        self.design = checked(Design, keys, self.source)
+
+    @classmethod
+    def from_keys(cls, keys: Mapping[str, Any], path: Path) -> Self:
+        """The study that a file at ``path`` would describe if it held ``keys``."""
+        study = cls.__new__(cls)
+        study.name, study.source, study.folder = path.stem, str(path), path.absolute().parent
+        study.design = checked(Design, keys, path)
+        return study
+
+    @classmethod
+    def from_file(cls, path: str | Path, *, check: bool = True) -> Self:
+        """Read a design file. With ``check``, also load its code and check every condition."""
+        study = cls.from_keys(read_toml(Path(path)), Path(path))
+        if check:
+            study.plan()
+        return study
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other top-level keys. A number of replications replaces a precision."""
+        keys = {key: getattr(self.design, key) for key in self.design.model_fields_set}
+        if "replications" in changes:
+            keys.pop("precision", None)
+        study = type(self).__new__(type(self))
+        vars(study).update(vars(self), design=checked(Design, keys | changes, self.source))
+        return study
+
+    def plan(self) -> Plan:
+        """Load the code as it now stands, cross the factors and check everything."""
+        from simstudy.design.plan import make_plan
+
+        try:
+            return make_plan(self)
+        except InputError as error:
+            where = f"`{error.key}`: " if error.key else ""
+            raise InputError(f"{self.source}: {where}{error}", error.key) from None
+
+    def __repr__(self) -> str:
+        factors, methods = list(self.design.factors), list(self.design.methods)
+        return f"<Study {self.design.title or self.name!r}: factors {factors}, methods {methods}>"

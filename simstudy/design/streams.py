@@ -1,0 +1,70 @@
+"""Random streams that depend on what a fit is, never on when or where it runs.
+
+Each stream is a PCG64 generator whose state is the BLAKE2 hash of a description: the seed, the
+condition's settings, the replication and the method. Changing this module changes every result.
+"""
+
+from __future__ import annotations
+
+import random
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+from numpy.random import PCG64, Generator, SeedSequence
+from numpy.random.bit_generator import ISpawnableSeedSequence
+from numpy.random.mtrand import set_bit_generator
+
+
+class _Hashed(ISpawnableSeedSequence):
+    """Seeds straight from a hash, which is well mixed already and five times as quick."""
+
+    def __init__(self, digest: bytes) -> None:
+        self._digest = digest
+        self._children: SeedSequence | None = None
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        if n_words * np.dtype(dtype).itemsize > len(self._digest):
+            return self._sequence().generate_state(n_words, dtype)
+        return np.frombuffer(self._digest, dtype, n_words)
+
+    def spawn(self, n_children: int) -> Any:
+        return self._sequence().spawn(n_children)
+
+    def _sequence(self) -> SeedSequence:
+        self._children = self._children or SeedSequence(int.from_bytes(self._digest, "little"))
+        return self._children
+
+
+def stream(description: str) -> Generator:
+    """The stream that a description stands for.
+
+    The global generators of NumPy and Python are seeded along with it, so code that forgets to
+    pass a generator on, as in ``scipy.stats.norm.rvs()``, is reproducible too.
+    """
+    digest = blake2b(description.encode()).digest()
+    set_bit_generator(PCG64(_Hashed(digest[32:])))  # type: ignore[arg-type]
+    random.seed(int.from_bytes(digest[32:], "little"))
+    return Generator(PCG64(_Hashed(digest[:32])))  # type: ignore[arg-type]
+
+
+class ReplicationStreams:
+    """The `simstudy.contracts.Streams` of one replication."""
+
+    __slots__ = ("_fixed", "_seed", "fresh")
+
+    def __init__(self, seed: int, condition: str, replication: int) -> None:
+        self._seed = seed
+        self._fixed: Generator | None = None
+        self.fresh = stream(f"fresh {seed} {condition} {replication}")
+
+    @property
+    def fixed(self) -> Generator:
+        if self._fixed is None:
+            digest = blake2b(b"fixed %d" % self._seed, digest_size=32).digest()
+            self._fixed = Generator(PCG64(_Hashed(digest)))  # type: ignore[arg-type]
+        return self._fixed
+
+
+def estimator_stream(seed: int, condition: str, replication: int, method: str) -> Generator:
+    return stream(f"estimator {seed} {condition} {replication} {method}")

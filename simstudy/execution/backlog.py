@@ -1,0 +1,120 @@
+"""The work that waits: cutting it into tasks, and taking back what a worker did not finish."""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import replace
+
+import numpy as np
+
+from simstudy.execution import RunError
+from simstudy.execution.ledger import Costs, Ledger
+from simstudy.execution.recorder import Recorder
+from simstudy.execution.supervisor import Crash
+from simstudy.execution.task import GENERATOR, Piece, Task
+from simstudy.store.rows import Rows
+
+MAX_IDLE_CRASHES = 10
+
+
+class Backlog:
+    """Hands out a replication of every condition first, and then the conditions in order.
+
+    The first pass shows early what each condition costs and whether it works. The order after it
+    keeps a condition's fits together in the store.
+    """
+
+    def __init__(self, pieces: list[Piece], ledger: Ledger, costs: Costs, batch: int) -> None:
+        self._ledger, self._costs, self._batch = ledger, costs, batch
+        shuffled = np.random.default_rng(0).permutation(len(pieces))
+        self._pieces = deque(pieces[i][:batch] for i in shuffled)
+        self._pieces.extend(rest for piece in pieces if (rest := piece[batch:]).fits)
+        self._retries: deque[Task] = deque()
+        self._suspects: set[tuple[int, int, int]] = set()
+        self._idle_crashes = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._pieces or self._retries)
+
+    def next_task(self, seconds: float) -> Task:
+        """About ``seconds`` of work, and at least a replication or a whole batch."""
+        if self._retries:
+            return self._retries.popleft()
+        pieces: list[Piece] = []
+        left = seconds
+        while self._pieces:
+            piece = self._pieces[0]
+            each = max(self._costs.seconds[piece.condition], 1e-6) * len(piece.methods)
+            count = int(left / each) // self._batch * self._batch
+            if pieces and count <= 0:
+                break
+            count = max(count, self._batch)
+            pieces.append(self._pieces.popleft()[:count])
+            if (rest := piece[count:]).fits:
+                self._pieces.appendleft(rest)
+            left = max(0.0, left - each * len(pieces[-1].replications))
+        return Task(pieces, max(1.0, 3 * seconds), self._batch)
+
+    def take_back(self, pieces: list[Piece]) -> None:
+        """Requeue whatever the ledger does not show as done."""
+        self._pieces.extendleft(left for p in reversed(pieces) for left in self._ledger.left_of(p))
+
+    def after_crash(self, task: Task, crash: Crash) -> Rows | None:
+        """Requeue a task whose process died, and return the failure if the fit is to blame.
+
+        A fit is blamed when it passes its time limit, or dies twice.
+        """
+        if crash.replication == 0:
+            self._idle_crashes += 1
+            if self._idle_crashes > MAX_IDLE_CRASHES:
+                raise RunError(f"Workers keep dying between fits. {crash.error}\n{crash.traceback}")
+            self._retries.append(task)
+            return None
+        for number, piece in enumerate(task.pieces):  # noqa: B007
+            found = np.flatnonzero(piece.replications == crash.replication)
+            in_it = crash.method in (GENERATOR, *piece.methods)
+            if piece.condition == crash.condition and len(found) and in_it:
+                break
+        if task.batch > 1:
+            self._retries.append(replace(task, batch=1))
+            return None
+        at = int(found[0])
+        methods = piece.methods if crash.method == GENERATOR else (crash.method,)
+        others = tuple(method for method in piece.methods if method not in methods)
+        harmless = [*task.pieces[:number], piece[:at], replace(piece[at : at + 1], methods=others)]
+        if harmless := [part for part in harmless if part.fits]:
+            self._retries.append(replace(task, pieces=harmless))
+        self.take_back([piece[at + 1 :], *task.pieces[number + 1 :]])
+        suspect = replace(task, pieces=[replace(piece[at : at + 1], methods=methods)])
+        return self._blame(suspect, crash)
+
+    def after_lost_workers(self, task: Task) -> Rows | None:
+        """Halve a task that Dask saw several workers die under, until one fit stands alone."""
+        first, half = task.pieces[0], len(task.pieces) // 2
+        if half:
+            halves = [task.pieces[:half], task.pieces[half:]]
+        elif half := len(first.replications) // 2:
+            halves = [[first[:half]], [first[half:]]]
+        elif len(first.methods) > 1:
+            halves = [[replace(first, methods=(method,))] for method in first.methods]
+        else:
+            fit = first.condition, int(first.replications[0]), first.methods[0]
+            error = (
+                "Crash: every worker that ran the fit was lost, as when a job runs out of memory"
+            )
+            return self._blame(task, Crash(*fit, error, "", 0.0, certain=False))
+        self._retries.extend(replace(task, pieces=pieces) for pieces in halves)
+        return None
+
+    def _blame(self, task: Task, crash: Crash) -> Rows | None:
+        fit = crash.condition, crash.replication, crash.method
+        if not crash.certain and fit not in self._suspects:
+            self._suspects.add(fit)
+            self._retries.append(task)
+            return None
+        place = "in the generator: " if crash.method == GENERATOR else ""
+        note = {"error": place + crash.error, "traceback": crash.traceback or None}
+        recorder = Recorder(level=0.5)
+        for method in task.pieces[0].methods:
+            recorder.add((crash.condition, method, crash.replication), crash.seconds, 0, None, note)
+        return recorder.rows()

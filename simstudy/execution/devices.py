@@ -1,0 +1,70 @@
+"""The environment that fits run in, and a record of it. This module loads no numerical library."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from simstudy.contracts import InputError
+
+DEVICES = ("cpu", "gpu")
+GPU_BATCH = 32
+_THREADS = (
+    "PJRT_NPROC",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+)
+_PACKAGES = ("simstudy", "numpy", "scipy", "pandas", "jax", "jaxlib", "numpyro", "distributed")
+
+
+def fit_environment(device: str) -> dict[str, str]:
+    """Variables to set before NumPy or JAX loads. The number of threads changes last bits."""
+    variables = dict.fromkeys(_THREADS, "1") | {"PYTHONHASHSEED": "0"}
+    if device == "cpu":
+        return variables | {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+    # Data are generated on the CPU. The estimator's `prepare` refuses to fall back to it.
+    flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
+    return variables | {"JAX_PLATFORMS": "cuda,cpu", "XLA_FLAGS": flags.strip()}
+
+
+def visible_gpus() -> list[str]:
+    """The GPUs that this process may use, as ``CUDA_VISIBLE_DEVICES`` names them."""
+    found = _gpu_facts("uuid")
+    if (allotted := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None and found:
+        found = [gpu for gpu in map(str.strip, allotted.split(",")) if gpu and gpu[0] != "-"]
+    if not found:
+        raise InputError(
+            f"A GPU was asked for, but {platform.node()} shows no NVIDIA GPU (by nvidia-smi and "
+            "CUDA_VISIBLE_DEVICES). Use --device cpu, or a --cluster profile that requests GPUs."
+        )
+    return found
+
+
+def describe_machine(device: str) -> dict[str, Any]:
+    """What bit-identical results depend on."""
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    versions = {d: metadata.version(d) for d in _PACKAGES if any(metadata.distributions(name=d))}
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "cpu": model[1] if model else platform.processor(),
+        "gpu": ", ".join(sorted(set(_gpu_facts("name")))) if device == "gpu" else None,
+        "threads": 1,
+        "versions": {"python": platform.python_version(), **versions},
+    }
+
+
+def _gpu_facts(fact: str) -> list[str]:
+    if not shutil.which("nvidia-smi"):
+        return []
+    command = ["nvidia-smi", f"--query-gpu={fact}", "--format=csv,noheader"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    return result.stdout.splitlines() if result.returncode == 0 else []

@@ -1,0 +1,77 @@
+"""Forecasting a study's CPU time from a small real run."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from simstudy.design.plan import Plan
+from simstudy.execution.driver import Driver
+from simstudy.execution.options import Resources
+from simstudy.execution.progress import Display
+from simstudy.store.folder import claim
+from simstudy.store.index import scan
+from simstudy.store.rows import FAILED
+
+MAX_CONDITIONS = 40
+WARM_FITS = 16  # at least so many in all, since their times vary
+WARM_SECONDS = 1.5  # cheap studies go on until their warm fits have taken about so long
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """CPU seconds: for the fits once warm, and for start-up, compilation and the report."""
+
+    fitting: float
+    fixed: float
+    workers: int
+    pilot_fits: int
+    failed: int
+
+
+def forecast(
+    plan: Plan, resources: Resources, display: Display, finish: Callable[[Path], object]
+) -> Forecast:
+    """Run the first replications of a sample of conditions in a scratch folder, and extrapolate.
+
+    Each worker's first fit of a condition may compile, so only later ones are extrapolated. All
+    else that the pilot spends, ``finish`` included, is taken to be spent once by the study too.
+    """
+    count, total = len(plan.layout["conditions"]), plan.first_round
+    methods = len(plan.layout["methods"])
+    sample = np.random.default_rng(0).permutation(count)[:MAX_CONDITIONS].tolist()
+    with tempfile.TemporaryDirectory() as scratch:
+        with (
+            claim(Path(scratch), plan, shard=None, redo=False, new_rounds=False) as folder,
+            Driver(plan, folder, resources, display) as driver,
+        ):
+            done = dict.fromkeys(sample, 0)
+            more = dict.fromkeys(sample, resources.batch)
+            while any(more.values()):
+                done = {c: min(total, done[c] + more[c]) for c in sample}
+                driver.complete({c: np.arange(1, done[c] + 1) for c in sample})
+                more = {
+                    c: _more(driver, c, len(sample), methods) * (done[c] < total) for c in sample
+                }
+            workers, seconds = driver.workers, driver.costs.per_fit(cpu=True) * methods
+        finish(Path(scratch))
+        fits = scan(Path(scratch), plan.layout).fits
+    spent = sum(os.times()[:4])
+    fixed = max(0.0, spent - sum(seconds[c] * done[c] for c in sample))
+    failed = int((fits["status"] == FAILED).sum())
+    return Forecast(float(seconds.sum() * total), fixed, workers, len(fits), failed)
+
+
+def _more(driver: Driver, condition: int, conditions: int, methods: int) -> int:
+    """The further replications that a condition needs before its cost is known well enough."""
+    fits, seconds, _ = driver.costs.totals[0, :, condition]
+    if (short := WARM_FITS / conditions - fits / methods) > 0:
+        return int(np.ceil(short))
+    if seconds < WARM_SECONDS / conditions / 2:
+        return int(min(WARM_SECONDS / conditions / max(seconds, 1e-6), 100) * fits / methods)
+    return 0

@@ -1,0 +1,190 @@
+"""Calling functions on a study's program across a Dask cluster, whichever kind it is."""
+
+from __future__ import annotations
+
+import asyncio
+import concurrent.futures
+import pickle
+import platform
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+from distributed import Client, KilledWorker
+
+from simstudy.contracts import InputError
+from simstudy.design.plan import Plan
+from simstudy.design.program import Program
+from simstudy.execution import RunError
+from simstudy.execution.local import Cluster, default_workers, local_cluster
+from simstudy.execution.options import Resources
+from simstudy.execution.supervisor import Crash, Limits, Supervisor, supervised
+
+TICK_SECONDS = 0.25
+
+
+class Pool:
+    """Calls ``function(program, marker, *arguments)`` in the workers' fitter processes.
+
+    An outcome is the function's result, a `Crash`, a `KilledWorker` if Dask gave the task up, or
+    None if its worker closed under it.
+    """
+
+    def __init__(self, cluster: Cluster, plugin: str, plan: Plan) -> None:
+        self._cluster, self._plugin, design = cluster, plugin, plan.study.design
+        self._running: dict[concurrent.futures.Future[Any], Any] = {}
+        self._time_limit, self._counted = design.time_limit, 0.0
+        self._memory = _least(design.memory_limit, cluster.limits.memory)
+        self.threads = 0
+        self.machines: list[dict[str, Any]] = []
+
+    @property
+    def slots(self) -> int:
+        return max(self.threads, self._cluster.workers)
+
+    @property
+    def has_room(self) -> bool:
+        """Few tasks wait at a time, so a study of any size costs the scheduler little."""
+        return len(self._running) <= self.slots + self.slots // 4
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._running)
+
+    def submit(
+        self, tag: Any, function: Callable[..., Any], *arguments: Any, fits: int = 1
+    ) -> None:
+        """``fits`` is the number that run at once, and so share a time limit."""
+        client, outer = self._cluster.client, self._cluster.limits
+        seconds = _least(self._time_limit and self._time_limit * fits, outer.seconds)
+        request = cloudpickle.dumps((function, arguments))
+        limits = Limits(seconds, self._memory, outer.share)
+        future = client.submit(supervised, self._plugin, request, limits, pure=False)
+        # Fetched on Dask's own loop: a result that is lost with its worker must not block us.
+        fetch = asyncio.run_coroutine_threadsafe(_fetch(future), client.loop.asyncio_loop)  # type: ignore[union-attr]
+        self._running[fetch] = tag
+
+    def finished(self) -> Iterator[tuple[Any, Any]]:
+        """Wait a moment, and yield the tag and outcome of each call that has ended."""
+        self._cluster.maintain()
+        if time.monotonic() - self._counted > 1:
+            self.threads = sum(self._cluster.client.nthreads().values())
+            self._counted = time.monotonic()
+        done, _ = concurrent.futures.wait(self._running, TICK_SECONDS, "FIRST_COMPLETED")
+        for fetch in done:
+            tag, (outcome, machine) = self._running.pop(fetch), fetch.result()
+            if machine and machine not in self.machines:
+                self.machines.append(machine)
+            yield tag, outcome
+
+    def cancel(self) -> None:
+        for fetch in self._running:
+            fetch.cancel()
+
+
+async def _fetch(future: Any) -> tuple[Any, Any]:
+    try:
+        return await future
+    except KilledWorker as error:
+        return error, None
+    except concurrent.futures.CancelledError as error:
+        raise RunError(f"The Dask scheduler dropped a task: {error}") from None
+    finally:
+        future.release()
+
+
+def _least(*limits: Any) -> Any:
+    return min(filter(None, limits), default=None)
+
+
+@contextmanager
+def open_pool(plan: Plan, resources: Resources, most_workers: int) -> Iterator[Pool]:
+    """Start or join a cluster, with no more workers than the work can occupy."""
+    versions = {"python": platform.python_version(), "simstudy": metadata.version("simstudy")}
+    start = pickle.dumps((plan.parcel, resources.device, versions))
+    name = f"simstudy-{uuid.uuid4().hex}"
+    with _cluster(resources, most_workers) as cluster:
+        try:
+            cluster.client.register_plugin(Supervisor(start, resources.device), name=name)
+        except ImportError as error:
+            raise InputError(
+                f"The Dask cluster lacks simstudy: {error}. Install it there."
+            ) from None
+        pool = Pool(cluster, name, plan)
+        try:
+            yield pool
+        finally:
+            pool.cancel()
+            with suppress(Exception):  # a worker may be leaving or joining at this moment
+                cluster.client.unregister_worker_plugin(name)
+
+
+def _cluster(resources: Resources, most: int) -> AbstractContextManager[Cluster]:
+    if resources.client is not None:
+        return nullcontext(Cluster(resources.client))
+    if resources.scheduler is not None:
+        return _joined(resources.scheduler)
+    if profile := resources.profile:
+        from simstudy.execution.batch import batch_cluster
+
+        return batch_cluster(profile, min(resources.workers or profile.workers, most))
+    workers = resources.workers or default_workers(resources.device)
+    return local_cluster(min(workers, most), resources.device)
+
+
+@contextmanager
+def _joined(scheduler: str) -> Iterator[Cluster]:
+    if "://" not in scheduler and not Path(scheduler).is_file():
+        raise InputError(f"There is no scheduler file {scheduler}. Start the scheduler first.")
+    where = {"address" if "://" in scheduler else "scheduler_file": scheduler}
+    try:
+        client = Client(**where, set_as_default=False)
+    except (OSError, TypeError, ValueError) as error:
+        raise InputError(
+            f"The Dask scheduler at {scheduler} cannot be joined: {error}. Check the address, "
+            "and for TLS the credentials in Dask's configuration."
+        ) from None
+    with client:
+        yield Cluster(client)
+
+
+def map_replications(
+    plan: Plan,
+    function: Callable[[Program, int, int], Any],
+    replications: Iterable[tuple[int, int]],
+    resources: Resources,
+) -> Iterator[tuple[tuple[int, int], Any]]:
+    """Call ``function(program, condition, replication)`` on a cluster, and store nothing.
+
+    Yields each (condition, replication) with its result, as they end. The function will usually
+    call `simstudy.execution.replication.replicate`. If it raises or crashes twice, so does this.
+    """
+    waiting, crashed = deque(replications), set()
+    with open_pool(plan, resources, max(1, len(waiting))) as pool:
+        while waiting or pool.is_busy:
+            while waiting and pool.has_room:
+                pair = waiting.popleft()
+                pool.submit(pair, _call_marked, function, *pair)
+            for pair, outcome in pool.finished():
+                if isinstance(outcome, tuple):
+                    yield pair, outcome[0]
+                    continue
+                if outcome is not None:
+                    if pair in crashed:
+                        cause = outcome.error if isinstance(outcome, Crash) else outcome
+                        raise RunError(f"Replication {pair[1]} failed twice. {cause}")
+                    crashed.add(pair)
+                waiting.appendleft(pair)
+
+
+def _call_marked(
+    program: Program, marker: Any, function: Callable[..., Any], condition: int, replication: int
+) -> tuple[Any]:
+    marker[0], marker[1] = condition, replication
+    return (function(program, condition, replication),)

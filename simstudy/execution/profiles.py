@@ -1,0 +1,75 @@
+"""Cluster profiles: small TOML files that say how to ask a batch system for workers."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator
+
+from simstudy.contracts import InputError
+from simstudy.design.schema import Count, Memory, Positive, Table, checked, read_toml
+
+_WALLTIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
+
+
+def _word(text: str) -> str:
+    if not re.fullmatch(r"[\w@%+=:,./~-]+", text):
+        raise ValueError("it goes into a job script, so use no spaces, quotes or shell characters")
+    return text
+
+
+def _line(text: str) -> str:
+    if "\n" in text:
+        raise ValueError("put each directive in a string of its own")
+    return text
+
+
+def _walltime(text: str) -> str:
+    if not _WALLTIME.fullmatch(text) or not text.strip("0:-"):
+        raise ValueError('write "HH:MM:SS" or "D-HH:MM:SS"')
+    return text
+
+
+Word = Annotated[str, AfterValidator(_word)]
+
+
+class Profile(Table):
+    """Each worker is one job with one core. docs/clusters.md explains the keys."""
+
+    system: Literal["slurm", "pbs"]
+    workers: Count
+    memory: Memory
+    walltime: Annotated[str, AfterValidator(_walltime)]
+    device: Literal["cpu", "gpu"] = "cpu"
+    queue: Word | None = None
+    account: Word | None = None
+    interface: Word | None = None
+    resources: Word | None = None
+    directives: tuple[Annotated[str, AfterValidator(_line)], ...] = ()
+    prologue: tuple[str, ...] = ()
+    python: str | None = None
+    shared_folder: Word = "~/.cache/simstudy/jobs"
+    lifetime: Positive | None = None
+    check_every: Positive = 30
+
+    @property
+    def walltime_seconds(self) -> int:
+        match = _WALLTIME.fullmatch(self.walltime)
+        days, hours, minutes, seconds = (int(part or 0) for part in match.groups())  # type: ignore[union-attr]
+        return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+    @property
+    def lifetime_seconds(self) -> float:
+        """When a worker retires, so that the batch system need not kill it."""
+        return self.lifetime or self.walltime_seconds - min(120, self.walltime_seconds / 5)
+
+
+def read_profile(path: Path) -> Profile:
+    """Read a profile. A bare name, such as ``slurm``, stands for ``cluster/slurm.toml``."""
+    if not path.is_file() and (named := Path("cluster", f"{path}.toml")).is_file():
+        path = named
+    if not path.is_file():
+        raise InputError(f"There is no cluster profile {path}. `simstudy init` writes examples.")
+    return checked(Profile, read_toml(path), path)

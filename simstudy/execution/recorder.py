@@ -1,0 +1,174 @@
+"""Pairing estimates with their truths, checking them, and collecting them as rows."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from simstudy.contracts import Estimate, Estimation, Truth
+from simstudy.execution.replication import ContractError
+from simstudy.store.rows import FAILED, FIT, NUMBERS, OK, UNCONVERGED, Rows
+
+_INDEXED = re.compile(r"(.+)\[(\d+(?:,\d+)*)\]")
+_NAN = math.nan
+
+
+class InvalidEstimate(ValueError):
+    """An estimator returned NaN, or an impossible SE or interval."""
+
+
+class Recorder:
+    def __init__(self, level: float) -> None:
+        self._z = NormalDist().inv_cdf(0.5 + level / 2)
+        self._fits: list[tuple[Any, ...]] = []
+        self._numbers: list[float] = []
+        self._labels: list[int] = []
+        self._names: dict[tuple[str, str | None], int] = {}
+        self._notes: dict[int, dict[str, Any]] = {}
+
+    def __len__(self) -> int:
+        return len(self._fits)
+
+    @property
+    def estimates(self) -> int:
+        return len(self._labels)
+
+    def add(
+        self,
+        fit: tuple[int, int, int],
+        seconds: float,
+        data_hash: int,
+        outcome: tuple[Estimation, Truth] | None,
+        note: dict[str, Any],
+    ) -> None:
+        """Record a (condition, method, replication), which has failed if it has no outcome.
+
+        An outcome that cannot be used raises, and then nothing is recorded.
+        """
+        status, count = FAILED, 0
+        if outcome is not None:
+            estimation, truth = outcome
+            labels, numbers = self._pair(estimation, truth)
+            if estimation.diagnostics:
+                pairs = [(str(k), float(v)) for k, v in estimation.diagnostics.items()]
+                note = note | {"diagnostics": pairs}
+            if estimation.scale is not None:
+                note = note | {"scale": str(estimation.scale)}
+            status, count = OK if estimation.converged else UNCONVERGED, len(labels)
+            self._labels += labels
+            self._numbers += numbers
+        if note:
+            self._notes[len(self._fits)] = note
+        self._fits.append((*fit, status, seconds, data_hash, count))
+
+    def rows(self) -> Rows:
+        return Rows(
+            np.array(self._fits, FIT),
+            np.array(self._numbers, float).reshape(-1, len(NUMBERS)),
+            np.array(self._labels, np.int32),
+            [(name, str(group or name.partition("[")[0])) for name, group in self._names],
+            self._notes,
+        )
+
+    def _pair(self, estimation: Estimation, truth: Truth) -> tuple[list[int], list[float]]:
+        numbers: list[float] = []
+        labels, seen, matched = [], set(), not truth
+        for name, group, true, value, sd, lower, upper in _elements(estimation, truth):
+            if not math.isfinite(value):
+                raise InvalidEstimate(
+                    f"the estimate of {name} is {'NaN' if value != value else value}"
+                )
+            if lower is None:
+                lower = value - self._z * sd
+            if upper is None:
+                upper = value + self._z * sd
+            if sd < 0 or lower > upper:
+                raise InvalidEstimate(f"{name} has sd {sd} and the interval {lower} to {upper}")
+            if name in seen:
+                raise ContractError(f"{name} is estimated twice. Return it once.")
+            seen.add(name)
+            matched = matched or true is not None
+            labels.append(self._names.setdefault((name, group), len(self._names)))
+            numbers += (_NAN if true is None else true, value, sd, lower, upper)
+        if not matched or not labels:
+            raise ContractError(
+                f"no estimate has the name of a truth. The estimator gave "
+                f"{list(estimation.estimates)[:10]} and the generator {list(truth)[:10]}. "
+                "Use the same names, or truth={} for a study of outcomes alone."
+            )
+        return labels, numbers
+
+
+def _elements(estimation: Estimation, truth: Truth) -> Iterator[tuple[Any, ...]]:
+    """Each scalar's name, group, truth, value, SD and bounds. Arrays count from 1."""
+    for name, estimate in estimation.estimates.items():
+        if not isinstance(name, str):
+            raise ContractError(f"the estimate {name!r} needs text as its name.")
+        if not isinstance(estimate, Estimate):
+            estimate = Estimate(estimate)
+        value, group, lower, upper = estimate.value, estimate.group, estimate.lower, estimate.upper
+        sd = _NAN if estimate.sd is None else estimate.sd
+        if isinstance(value, float) and isinstance(sd, float) and lower is None and upper is None:
+            yield name, group, _true_value(truth, name), float(value), float(sd), None, None
+            continue
+        values = _as_floats(name, value)
+        names = _flat_names(name, values.shape)
+        if name in truth:
+            trues = _like(values, truth[name], name, "truth")
+        else:
+            trues = [_true_value(truth, element) for element in names]
+        sds, lowers, uppers = (
+            [None] * len(names) if part is None else _like(values, part, name, what)
+            for part, what in ((sd, "sd"), (lower, "lower bound"), (upper, "upper bound"))
+        )
+        groups = [group] * len(names)
+        yield from zip(
+            names, groups, trues, values.ravel().tolist(), sds, lowers, uppers, strict=True
+        )
+
+
+def _as_floats(name: str, value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise ContractError(f"{name} must be made of real numbers, not {value!r:.80}.")
+    return array.astype(float, copy=False)
+
+
+def _like(values: np.ndarray, other: Any, name: str, what: str) -> list[Any]:
+    """Flatten what goes with an array of estimates: one number for all, or one for each."""
+    array = _as_floats(f"the {what} of {name}", other)
+    if array.shape != values.shape and array.ndim and (array.size, values.size) != (1, 1):
+        raise ContractError(
+            f"{name} has the shape {values.shape}, and its {what} {array.shape}. Make them alike."
+        )
+    return array.ravel().tolist() * (1 if array.ndim else values.size)
+
+
+def _true_value(truth: Truth, name: str) -> float | None:
+    if name in truth:
+        true = truth[name]
+        return true if isinstance(true, float) else _like(np.zeros(()), true, name, "truth")[0]
+    match = _INDEXED.fullmatch(name.replace(", ", ","))
+    if match is None or match[1] not in truth:
+        return None
+    array, index = _as_floats(match[1], truth[match[1]]), [int(i) for i in match[2].split(",")]
+    if len(index) != array.ndim or not all(
+        1 <= i <= n for i, n in zip(index, array.shape, strict=True)
+    ):
+        raise ContractError(
+            f"{name} lies outside its truth, which has the shape {array.shape}. Count from 1."
+        )
+    return float(array[tuple(i - 1 for i in index)])
+
+
+@lru_cache(maxsize=256)
+def _flat_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    if not shape:
+        return [name]
+    return [f"{name}[{','.join(str(i + 1) for i in index)}]" for index in np.ndindex(shape)]

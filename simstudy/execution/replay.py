@@ -1,0 +1,111 @@
+"""Running one stored fit again in this process, where a debugger can reach it."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
+
+from simstudy.contracts import Estimation, InputError, Truth
+from simstudy.design.identity import data_hash
+from simstudy.design.schema import Study
+from simstudy.execution.recorder import Recorder
+from simstudy.execution.replication import estimate, generate, prepare
+from simstudy.store import open_study
+from simstudy.store.changes import label_of, levels_of
+from simstudy.store.rows import NUMBERS
+
+
+@dataclass
+class Replay:
+    """A fit, run again.
+
+    Attributes
+    ----------
+    data, truth : what the generator made. After a successful fit the truth is the aligned one.
+    estimation : the estimator's aligned result, with any draws.
+    estimates : the rows that the fit would store.
+    error : what was raised, if anything. ``pdb.post_mortem(replay.error.__traceback__)`` enters it.
+    notes : the ways in which the study has changed since the fit was stored.
+    """
+
+    description: str
+    notes: list[str]
+    data: Any = None
+    truth: Truth | None = None
+    estimation: Estimation | None = None
+    estimates: pd.DataFrame | None = None
+    error: BaseException | None = None
+
+
+def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
+    """Rerun a fit from the stored design and the code as it now stands. Nothing is stored.
+
+    Pass the ``study`` if its functions were given as objects, as in a notebook.
+    """
+    stored = open_study(path)
+    condition, method, replication = stored.find(fit_id)
+    was, name = stored.layout["conditions"][condition], stored.methods[method]
+    stored_hash, method_key = (
+        stored.data_hash(condition, replication),
+        stored.layout["methods"][method]["key"],
+    )
+    plan = (study or _recorded_study(stored.manifest)).plan()
+
+    levels, layout = levels_of(stored.layout, was), plan.layout
+    matches = [i for i, c in enumerate(layout["conditions"]) if levels_of(layout, c) == levels]
+    names = [entry["name"] for entry in layout["methods"]]
+    if not matches or name not in names:
+        raise InputError("The study lacks this fit's condition or method. Pass the one that ran.")
+    condition, method = matches[0], names.index(name)
+    result = Replay(f"{name}, replication {replication}; {label_of(stored.layout, was)}", [])
+    if (layout["conditions"][condition]["key"], layout["methods"][method]["key"]) != (
+        was["key"],
+        method_key,
+    ):
+        result.notes.append("The code or its inputs have changed since this fit was stored.")
+
+    with plan.parcel.sources.active(), _global_streams_kept():
+        prepare(plan.program, "cpu")
+        try:
+            dataset = generate(plan.program, condition, replication)
+            result.data, result.truth = dataset.data, dataset.truth
+            if stored_hash not in (0, data_hash(dataset.data)):
+                result.notes.append("These data differ from those that the stored fit saw.")
+            outcome = estimate(plan.program, dataset, condition, replication, method)
+            result.estimation, result.truth = outcome
+            recorder = Recorder(plan.program.level)
+            recorder.add((condition, method, replication), 0.0, 0, outcome, {})
+        except (Exception, SystemExit) as error:
+            result.error = error
+            return result
+    rows = recorder.rows()
+    result.estimates = pd.DataFrame(rows.names, columns=["parameter", "group"]).join(
+        pd.DataFrame(rows.numbers, columns=list(NUMBERS))
+    )
+    return result
+
+
+def _recorded_study(manifest: dict[str, Any]) -> Study:
+    if not manifest["from_file"]:
+        raise InputError(
+            "This study was defined in Python, and a store holds no code. "
+            "Call simstudy.replay(folder, fit_id, study=your_study)."
+        )
+    return Study.from_keys(manifest["design"], Path(manifest["folder"], f"{manifest['name']}.toml"))
+
+
+@contextmanager
+def _global_streams_kept() -> Iterator[None]:
+    bits, state = get_bit_generator(), random.getstate()
+    try:
+        yield
+    finally:
+        set_bit_generator(bits)
+        random.setstate(state)

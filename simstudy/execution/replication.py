@@ -1,0 +1,91 @@
+"""One replication: generate, estimate, align. Workers, `replay` and calibration all use this."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from simstudy.contracts import Dataset, Estimation, Truth
+from simstudy.design.program import Program
+from simstudy.design.streams import ReplicationStreams, estimator_stream
+
+
+class ContractError(TypeError):
+    """A generator or an estimator returned something that cannot be used."""
+
+
+def prepare(program: Program, device: str) -> None:
+    """Ready this process for its first fit."""
+    for estimator in program.estimators:
+        if hasattr(estimator, "prepare"):
+            estimator.prepare(device)
+
+
+def generate(program: Program, condition: int, replication: int) -> Dataset:
+    call = program.conditions[condition]
+    streams = ReplicationStreams(program.seed, call.stream, replication)
+    dataset = program.generator(streams, **_own(call.keywords))
+    if not isinstance(dataset, Dataset) or not isinstance(dataset.truth, dict | Mapping):
+        raise ContractError(
+            f"the generator returned a {type(dataset).__name__}. "
+            'Return Dataset(data=..., truth={"name": value}).'
+        )
+    return dataset
+
+
+def estimate(
+    program: Program, dataset: Dataset, condition: int, replication: int, method: int
+) -> tuple[Estimation, Truth]:
+    """Fit a copy of the data, so that no method can alter what the next one sees."""
+    rng = _rng(program, condition, replication, method)
+    options = _own(program.methods[method].keywords)
+    return _aligned(dataset, program.estimators[method](deepcopy(dataset.data), rng, **options))
+
+
+def estimate_batch(
+    program: Program, datasets: Mapping[int, Dataset], condition: int, method: int
+) -> list[tuple[Estimation, Truth]]:
+    """Fit several replications, given by number, in one call of the estimator's ``batch``."""
+    results: Sequence[Any] = program.estimators[method].batch(  # type: ignore[attr-defined]
+        [deepcopy(dataset.data) for dataset in datasets.values()],
+        [_rng(program, condition, replication, method) for replication in datasets],
+        **_own(program.methods[method].keywords),
+    )
+    return [_aligned(*pair) for pair in zip(datasets.values(), results, strict=True)]
+
+
+def replicate(
+    program: Program, condition: int, replication: int, method: int
+) -> tuple[Estimation, Truth]:
+    """One fit's aligned estimation, draws included, with its truth. Replications count from 1."""
+    dataset = generate(program, condition, replication)
+    return estimate(program, dataset, condition, replication, method)
+
+
+def _rng(program: Program, condition: int, replication: int, method: int) -> np.random.Generator:
+    streams = program.conditions[condition].stream, program.methods[method].stream
+    return estimator_stream(program.seed, streams[0], replication, streams[1])
+
+
+def _aligned(dataset: Dataset, result: Any) -> tuple[Estimation, Truth]:
+    if not isinstance(result, Estimation):
+        if not isinstance(result, dict | Mapping):
+            raise ContractError(
+                f"the estimator returned a {type(result).__name__}. "
+                'Return the estimates by name, as in {"mu": Estimate(value, sd=se)}.'
+            )
+        result = Estimation(result)
+    return dataset.align(result) if dataset.align else (result, dataset.truth)
+
+
+def _own(value: Any) -> Any:
+    """A copy of settings that the callee may change without affecting later fits."""
+    kind = type(value)
+    if kind is dict:
+        return {key: _own(item) for key, item in value.items()}
+    if kind is list or kind is tuple:
+        return kind(map(_own, value))
+    return value.copy() if kind is np.ndarray else value

@@ -1,0 +1,214 @@
+"""Running a task's fits, with every failure caught and every warning kept."""
+
+from __future__ import annotations
+
+import time
+import traceback
+import warnings
+from collections.abc import Iterator, MutableSequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simstudy.contracts import Dataset
+from simstudy.design.identity import data_hash
+from simstudy.design.program import Program
+from simstudy.execution.recorder import Recorder
+from simstudy.execution.replication import estimate, estimate_batch, generate
+from simstudy.store.rows import Rows
+
+GENERATOR = -1
+MAX_ESTIMATES = 200_000  # in one reply
+MAX_UNSAVED_SECONDS = 5.0  # then a replication's finished fits go home without its other methods
+_ABOUT_CODE = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
+_warm: set[tuple[int, int]] = set()
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Replications of one condition that await the same methods.
+
+    ``hashes`` holds the hash of the data that each replication's stored fits saw, or 0.
+    """
+
+    condition: int
+    methods: tuple[int, ...]
+    replications: np.ndarray
+    hashes: np.ndarray
+
+    @property
+    def fits(self) -> int:
+        return len(self.methods) * len(self.replications)
+
+    def __getitem__(self, part: slice) -> Piece:
+        return replace(self, replications=self.replications[part], hashes=self.hashes[part])
+
+
+@dataclass(frozen=True)
+class Task:
+    """Work for one worker, which returns what it has after ``seconds``."""
+
+    pieces: list[Piece]
+    seconds: float
+    batch: int = 1
+
+
+@dataclass
+class Cost:
+    """What some fits of a condition took. They were ``cold`` if they were a process's first."""
+
+    condition: int
+    cold: bool
+    fits: int
+    seconds: float
+    cpu_seconds: float
+
+
+@dataclass
+class Done:
+    rows: Rows
+    costs: list[Cost] = field(default_factory=list)
+
+
+class DataChanged(RuntimeError):
+    def __init__(self) -> None:
+        super().__init__(
+            "the generator made other data than this replication's stored fits saw, so the methods "
+            "would not be comparable. Draw all randomness from `streams`, and keep the package "
+            "versions that the manifest records."
+        )
+
+
+def run_task(program: Program, marker: MutableSequence[int], task: Task) -> Done:
+    """Run fits in order. ``marker`` tells the watching process which one is under way."""
+    run, costs = _Run(program, marker), []
+    with warnings.catch_warnings():
+        warnings.simplefilter("always")
+        for category in _ABOUT_CODE:
+            warnings.simplefilter("ignore", category)
+        warnings.showwarning = run.keep_warning
+        deadline = time.perf_counter() + task.seconds
+        for piece, cold in _first_fits_apart(task):
+            before = len(run.recorder), time.perf_counter(), time.process_time()
+            finished = run.piece(piece, task.batch, deadline)
+            after = len(run.recorder), time.perf_counter(), time.process_time()
+            costs.append(Cost(piece.condition, cold, *np.subtract(after, before).tolist()))
+            if not finished:
+                break
+    return Done(run.recorder.rows(), costs)
+
+
+def _first_fits_apart(task: Task) -> Iterator[tuple[Piece, bool]]:
+    """A process's first fit of a condition may import and compile, so it is timed by itself."""
+    for piece in task.pieces:
+        cells = {(piece.condition, method) for method in piece.methods}
+        if not cells <= _warm:
+            _warm.update(cells)
+            yield piece[: task.batch], True
+            piece = piece[task.batch :]
+        if piece.fits:
+            yield piece, False
+
+
+class _Run:
+    def __init__(self, program: Program, marker: MutableSequence[int]) -> None:
+        self.program, self.marker = program, marker
+        self.recorder = Recorder(program.level)
+        self.warnings: dict[str, None] = {}
+
+    def keep_warning(self, message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
+        if len(self.warnings) < 20:
+            self.warnings[_storable(f"{category.__name__}: {message}", 1000)] = None
+
+    def piece(self, piece: Piece, batch: int, deadline: float) -> bool:
+        """Run a piece, and say whether there is time for more."""
+        pairs = list(zip(piece.replications.tolist(), piece.hashes.tolist(), strict=True))
+        marker, self.condition = self.marker, piece.condition
+        marker[0] = piece.condition
+        for start in range(0, len(pairs), batch):
+            began = now = time.perf_counter()
+            datasets = self._generate(pairs[start : start + batch], piece.methods)
+            for method in piece.methods:
+                if now - began > MAX_UNSAVED_SECONDS:
+                    return False
+                marker[2] = method
+                if len(datasets) < 2 or not self._fit_together(datasets, method):
+                    for replication, made in datasets.items():
+                        self._fit(replication, method, *made)
+                now = time.perf_counter()
+            if now > deadline or self.recorder.estimates > MAX_ESTIMATES:
+                return False
+        return True
+
+    def _generate(self, pairs: list[tuple[int, int]], methods: tuple[int, ...]) -> dict[int, Any]:
+        """By replication: the data set, its hash, and the generator's warnings."""
+        datasets = {}
+        for replication, expected in pairs:
+            self.marker[2], self.marker[1], self.warnings = GENERATOR, replication, {}
+            try:
+                dataset = generate(self.program, self.condition, replication)
+                found = data_hash(dataset.data)
+                if expected and found != expected:
+                    raise DataChanged
+            except (Exception, SystemExit) as error:
+                note = self._failure(error, "in the generator: ")
+                for method in methods:
+                    self.recorder.add((self.condition, method, replication), 0.0, 0, None, note)
+            else:
+                datasets[replication] = dataset, found, self.warnings
+        return datasets
+
+    def _fit(
+        self, replication: int, method: int, dataset: Dataset, found: int, warned: dict[str, None]
+    ) -> None:
+        self.marker[1], self.warnings = replication, dict(warned)
+        fit, began = (self.condition, method, replication), time.perf_counter()
+        try:
+            outcome = estimate(self.program, dataset, self.condition, replication, method)
+            self.recorder.add(fit, time.perf_counter() - began, found, outcome, self._note())
+        except (Exception, SystemExit) as error:
+            self.recorder.add(fit, time.perf_counter() - began, found, None, self._failure(error))
+
+    def _fit_together(self, datasets: dict[int, Any], method: int) -> bool:
+        """Try the estimator's batched form. If it raises, single fits find the one at fault."""
+        if not hasattr(self.program.estimators[method], "batch"):
+            return False
+        self.warnings, began = {}, time.perf_counter()
+        try:
+            data = {replication: made[0] for replication, made in datasets.items()}
+            outcomes = estimate_batch(self.program, data, self.condition, method)
+        except (Exception, SystemExit) as error:
+            warning = f"fitted singly, since the batch raised {self._failure(error)['error']}"
+            for replication, (dataset, found, warned) in datasets.items():
+                self._fit(replication, method, dataset, found, warned | {warning: None})
+            return True
+        seconds, shared = (time.perf_counter() - began) / len(datasets), self.warnings
+        for (replication, (_, found, warned)), outcome in zip(
+            datasets.items(), outcomes, strict=True
+        ):
+            fit, self.warnings = (self.condition, method, replication), warned | shared
+            try:
+                self.recorder.add(fit, seconds, found, outcome, self._note())
+            except Exception as error:
+                self.recorder.add(fit, seconds, found, None, self._failure(error))
+        return True
+
+    def _note(self) -> dict[str, Any]:
+        return {"warnings": "\n".join(self.warnings)} if self.warnings else {}
+
+    def _failure(self, error: BaseException, place: str = "") -> dict[str, Any]:
+        report = traceback.TracebackException.from_exception(error)
+        here = str(Path(__file__).parent)
+        report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(here)]
+        return self._note() | {
+            "error": _storable(f"{place}{type(error).__name__}: {report}", 1000),
+            "traceback": _storable("".join(report.format()), 20_000),
+        }
+
+
+def _storable(text: str, limit: int) -> str:
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,87 @@
+"""`simstudy.run`: a study from start to report."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from simstudy.design.plan import Plan
+from simstudy.design.schema import Study
+from simstudy.execution.options import Resources, parse_shard
+from simstudy.execution.progress import Display
+from simstudy.execution.run import run_fits
+from simstudy.outputs import write_outputs
+from simstudy.store import open_study
+
+if TYPE_CHECKING:
+    from simstudy.results import Results
+
+
+def run(
+    study: Study | str | Path,
+    out: str | Path | None = None,
+    *,
+    workers: int | None = None,
+    replications: int | None = None,
+    cluster: str | Path | None = None,
+    client: Any = None,
+    device: str | None = None,
+    batch: int | None = None,
+    shard: str | tuple[int, int] | None = None,
+    redo: bool = False,
+    retry_failed: bool = False,
+    keep_going: bool = False,
+    report: bool = True,
+    quiet: bool = False,
+) -> Results:
+    """Run the fits that a folder lacks, write its tables, figures and report, and load it.
+
+    Parameters
+    ----------
+    study : a `Study`, or the path of a design file.
+    out : the folder, by default ``results/<the design's name>``.
+    workers : by default one for each core or GPU, or the number in the cluster's profile.
+    replications : replaces the design's number, or its precision target.
+    cluster : a profile's path, or an existing Dask scheduler's address or scheduler file.
+    client : an existing `distributed.Client`. It is left open.
+    device : "cpu" or "gpu".
+    batch : replications that an estimator's batched form fits at once: 1, or 32 on a GPU.
+    shard : "K/N" runs the Kth of N shares. The last share to end writes the report.
+    redo : go on although an edit has displaced stored fits. They are hidden, not deleted.
+    retry_failed : run failed fits again.
+    keep_going : do not stop when the first fits all fail alike.
+    report : False leaves out the tables, figures and report.
+    quiet : print problems but no progress.
+    """
+    from simstudy.results import load
+
+    plan = plan_study(study, replications=replications)
+    resources = Resources.choose(workers, cluster, client, device, batch)
+    folder, display = output_folder(plan, out), Display(quiet=quiet)
+    run_fits(
+        plan,
+        folder,
+        resources,
+        display,
+        shard=parse_shard(shard),
+        redo=redo,
+        retry_failed=retry_failed,
+        keep_going=keep_going,
+    )
+    totals = open_study(folder).totals()
+    if totals["failed"]:
+        display.warn(f"{totals['failed']:,} fits failed. `results.fits` has their errors.")
+    if report and not totals["pending"]:
+        write_outputs(folder)
+    return load(folder)
+
+
+def plan_study(study: Study | str | Path, **changes: Any) -> Plan:
+    """Check a study or a design file, with those ``changes`` that are not None."""
+    if not isinstance(study, Study):
+        study = Study.from_file(study, check=False)
+    return study.replace(**{k: v for k, v in changes.items() if v is not None}).plan()
+
+
+def output_folder(plan: Plan, out: str | Path | None) -> Path:
+    return Path("results", plan.study.name) if out is None else Path(out).expanduser()

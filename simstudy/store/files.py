@@ -1,0 +1,69 @@
+"""Files that are either whole or absent, and that show when they have been damaged."""
+
+from __future__ import annotations
+
+import json
+import os
+import uuid
+import zlib
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+_SEAL = b"simstudy-crc32:"
+_BLANK = b"0" * 8
+
+
+class DamagedFile(Exception):
+    """A result file is not as it was written."""
+
+
+def write_atomically(path: Path, content: bytes | bytearray) -> None:
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
+    write_atomically(path, json.dumps(value, indent=indent).encode())
+
+
+def write_table(path: Path, table: pa.Table) -> None:
+    """Write Parquet whose footer holds a checksum of the whole file.
+
+    Parquet's own checksums leave the footer out, and cost a full decoding to verify.
+    """
+    sink = pa.BufferOutputStream()
+    texts = ["condition", "method", "status", "scale", "error", "warnings", "traceback"]
+    texts += ["parameter.list.element", "group.list.element"]
+    with pq.ParquetWriter(
+        sink, table.schema, use_dictionary=texts, write_statistics=False, store_schema=False
+    ) as writer:
+        writer.write_table(table, row_group_size=max(1, len(table)))
+        writer.add_key_value_metadata({"checksum": _SEAL + _BLANK})
+    content = bytearray(sink.getvalue())
+    start = content.rindex(_SEAL) + len(_SEAL)
+    content[start : start + len(_BLANK)] = _checksum(content, start)
+    write_atomically(path, content)
+
+
+def read_table(path: Path, columns: list[str], as_categories: list[str]) -> pa.Table:
+    content = path.read_bytes()
+    start = content.rfind(_SEAL) + len(_SEAL)
+    if content[start : start + len(_BLANK)] != _checksum(content, start):
+        raise DamagedFile(f"{path} is damaged")
+    file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=as_categories)
+    return file.read(columns, use_threads=False)
+
+
+def _checksum(content: bytes | bytearray, start: int) -> bytes:
+    view = memoryview(content)
+    return b"%08x" % zlib.crc32(view[start + len(_BLANK) :], zlib.crc32(view[:start]))

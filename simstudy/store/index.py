@@ -1,0 +1,84 @@
+"""Which fits a folder holds, and where."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from simstudy.store.files import DamagedFile, read_table
+from simstudy.store.rows import FAILED, FIT, STATUSES
+
+ENTRY = np.dtype([*FIT.descr, ("file", np.int32), ("row", np.int32)])
+
+
+@dataclass(frozen=True)
+class Index:
+    """The stored fits of one layout.
+
+    Attributes
+    ----------
+    fits : `ENTRY` records, sorted by condition, replication and method, one for each fit.
+    others : the number of fits that belong to other layouts, by condition key and method key.
+    """
+
+    files: list[Path]
+    fits: np.ndarray
+    others: Counter[tuple[str, str]]
+    damaged: list[Path]
+
+
+def scan(folder: Path, layout: Mapping[str, Any]) -> Index:
+    positions = {
+        "condition": {condition["key"]: i for i, condition in enumerate(layout["conditions"])},
+        "method": {method["key"]: i for i, method in enumerate(layout["methods"])},
+        "status": {status: i for i, status in enumerate(STATUSES)},
+    }
+    files: list[Path] = []
+    damaged, parts = [], [np.empty(0, ENTRY)]
+    others: Counter[tuple[str, str]] = Counter()
+    for path in sorted((folder / "fits").glob("[!.]*.parquet")):
+        with suppress(FileNotFoundError):  # a damaged file that a driver has just set aside
+            try:
+                table = read_table(path, list(FIT.names or ()), list(positions))
+            except DamagedFile:
+                damaged.append(path)
+                continue
+            entries = _entries(table, positions)
+            entries["file"] = len(files)
+            files.append(path)
+            known = (entries["condition"] >= 0) & (entries["method"] >= 0)
+            parts.append(entries[known])
+            if not known.all():
+                cells = table.filter(~known).group_by(["condition", "method"])
+                for cell in cells.aggregate([([], "count_all")]).to_pylist():
+                    others[cell["condition"], cell["method"]] += cell["count_all"]
+    return Index(files, _latest(np.concatenate(parts), len(layout["methods"])), others, damaged)
+
+
+def _entries(table: pa.Table, positions: Mapping[str, Mapping[str, int]]) -> np.ndarray:
+    entries = np.empty(len(table), ENTRY)
+    entries["row"] = np.arange(len(table))
+    for name in table.column_names:
+        column = table[name].combine_chunks()
+        if name in positions:
+            codes = np.array([positions[name].get(k, -1) for k in column.dictionary.to_pylist()])
+            entries[name] = codes[column.indices.to_numpy()]
+        else:
+            entries[name] = column.to_numpy()
+    return entries
+
+
+def _latest(entries: np.ndarray, methods: int) -> np.ndarray:
+    """Sort, and of several attempts at a fit keep the last success, or else the last failure."""
+    span = int(entries["replication"].max(initial=0)) + 1
+    fit = (entries["condition"] * np.int64(span) + entries["replication"]) * methods
+    fit += entries["method"]
+    order = np.argsort(2 * fit + (entries["status"] != FAILED), kind="stable")
+    return entries[order[np.diff(fit[order], append=-1) != 0]]

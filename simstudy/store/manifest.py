@@ -1,0 +1,69 @@
+"""The manifest: which design a folder now shows, and how its results were made."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from simstudy.contracts import InputError
+
+FORMAT = 1
+
+
+class DamagedManifest(InputError):
+    def __init__(self, path: Path) -> None:
+        super().__init__(
+            f"{path} is damaged. Run the design again: that rebuilds it from the fits."
+        )
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / "manifest.json"
+    if not path.is_file():
+        raise InputError(f"{folder} holds no study. Give the folder that `simstudy run` wrote.")
+    manifest = _read(path)
+    if not isinstance(manifest, dict) or not {"format", "design", "layout"} <= manifest.keys():
+        raise DamagedManifest(path)
+    if manifest["format"] > FORMAT:
+        raise InputError(
+            f"{folder} has format {manifest['format']}, and this simstudy reads up to {FORMAT}. "
+            "Upgrade simstudy."
+        )
+    return manifest
+
+
+def layout_path(folder: Path, name: str) -> Path:
+    return folder / "layouts" / f"{name}.json"
+
+
+def read_layout(folder: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
+    return _read(layout_path(folder, manifest["layout"]))
+
+
+def earlier_layouts(folder: Path) -> Iterator[dict[str, Any]]:
+    """Every layout that the folder has had, the newest first."""
+    for path in sorted(folder.glob("layouts/*.json"), key=lambda p: -p.stat().st_mtime):
+        with suppress(DamagedManifest):
+            yield _read(path)
+
+
+def planned_replications(manifest: Mapping[str, Any], layout: Mapping[str, Any]) -> np.ndarray:
+    """By condition. With a precision target, this is as far as its rounds have come."""
+    design = manifest["design"]
+    first = design["precision"]["minimum"] if "precision" in design else design["replications"]
+    rounds = manifest["rounds"]
+    return np.array(
+        [rounds[c["key"]]["planned"] if c["key"] in rounds else first for c in layout["conditions"]]
+    )
+
+
+def _read(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, FileNotFoundError):
+        raise DamagedManifest(path) from None

@@ -1,0 +1,44 @@
+"""Finished fits on their way from a worker to the store, in a form that is cheap to send."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+STATUSES = ("ok", "unconverged", "failed")
+OK, UNCONVERGED, FAILED = range(3)
+NUMBERS = ("truth", "estimate", "sd", "lower", "upper")
+FIT = np.dtype(
+    [
+        ("condition", np.int32),
+        ("method", np.int32),
+        ("replication", np.int32),
+        ("status", np.int8),
+        ("seconds", np.float64),
+        ("data_hash", np.int64),
+        ("estimates", np.int32),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some fits and their estimates.
+
+    Attributes
+    ----------
+    fits : one `FIT` record each. Conditions and methods go by their position in the plan.
+    numbers : (estimates, 5), the `NUMBERS` of every fit in turn.
+    labels : (estimates,), positions in ``names``.
+    names : pairs of parameter and group.
+    notes : by position in ``fits``, the scale, diagnostics, error, warnings and traceback of the
+        fits that have any.
+    """
+
+    fits: np.ndarray
+    numbers: np.ndarray
+    labels: np.ndarray
+    names: list[tuple[str, str]]
+    notes: dict[int, dict[str, Any]]

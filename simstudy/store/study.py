@@ -1,0 +1,194 @@
+"""Reading a study's folder as tables."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from simstudy.contracts import InputError
+from simstudy.design.identity import key_of
+from simstudy.store.files import read_table
+from simstudy.store.index import scan
+from simstudy.store.manifest import planned_replications, read_layout, read_manifest
+from simstudy.store.rows import NUMBERS, STATUSES
+from simstudy.store.writer import NOTES
+
+CHUNK_ROWS = 1_000_000
+_DIAGNOSTICS = ("rhat_max", "ess_bulk_min", "ess_tail_min")
+_COLUMNS = {
+    *("fit_id", "replication", "method", "group", "parameter", "status", "seconds"),
+    *("planned", "pending", *STATUSES, *NUMBERS, *NOTES, *_DIAGNOSTICS),
+}
+
+
+class Stored:
+    """A `simstudy.contracts.StoredStudy`. Rows are sorted by condition, replication and method.
+
+    A factor that is named like one of the tables' own columns, such as ``sd``, appears with an
+    underscore added: ``sd_``.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest = read_manifest(path)
+        self.layout = read_layout(path, self.manifest)
+        self.planned = planned_replications(self.manifest, self.layout)
+        self.factors: dict[str, list[Any]] = {
+            factor["name"] + "_" * (factor["name"] in _COLUMNS): factor["levels"]
+            for factor in self.layout["factors"]
+        }
+        self.methods: list[str] = [method["name"] for method in self.layout["methods"]]
+        index = scan(path, self.layout)
+        self.damaged, self._files = index.damaged, index.files
+        self._fits = index.fits[index.fits["replication"] <= self.planned[index.fits["condition"]]]
+        self.hidden = index.others.total() + len(index.fits) - len(self._fits)
+        self._levels = np.array([c["levels"] for c in self.layout["conditions"]], np.int32)
+
+    def state(self) -> str:
+        """A hash that changes whenever anything that the tables or the report show does."""
+        shown = self._fits[["file", "row"]]
+        counts = np.bincount(shown["file"], minlength=len(self._files)).tolist()
+        files = [(f.name, count) for f, count in zip(self._files, counts, strict=True) if count]
+        return key_of({"manifest": self.manifest, "files": files})
+
+    def totals(self) -> dict[str, int]:
+        """The sums of `progress`."""
+        planned = int(self.planned.sum()) * len(self.methods)
+        counts = np.bincount(self._fits["status"], minlength=len(STATUSES)).tolist()
+        statuses = dict(zip(STATUSES, counts, strict=True))
+        return {"planned": planned, **statuses, "pending": planned - len(self._fits)}
+
+    def progress(self) -> pd.DataFrame:
+        shape = (len(self.planned), len(self.methods), len(STATUSES))
+        cells = np.ravel_multi_index(
+            [self._fits[k] for k in ("condition", "method", "status")], shape
+        )
+        counts = np.bincount(cells, minlength=np.prod(shape)).reshape(-1, len(STATUSES))
+        conditions, methods = np.indices(shape[:2]).reshape(2, -1)
+        planned = self.planned[conditions]
+        return pd.DataFrame(
+            {
+                **self._factor_columns(conditions),
+                "method": pd.Categorical.from_codes(methods, self.methods),
+                "planned": planned,
+                **dict(zip(STATUSES, counts.T, strict=True)),
+                "pending": planned - counts.sum(axis=1),
+            }
+        )
+
+    def fits(self, status: str | None = None) -> pd.DataFrame:
+        fits = self._fits
+        if status is not None:
+            fits = fits[fits["status"] == STATUSES.index(status)]
+        notes = self._read(fits, list(NOTES), []) if len(fits) else pa.schema(NOTES).empty_table()
+        columns = {"fit_id": self._fit_ids(fits).to_pandas(), **self._labels(fits)}
+        columns["seconds"] = fits["seconds"]
+        texts = {name: notes[name].to_pandas() for name in NOTES if name != "diagnostics"}
+        for name, values in _spread(notes["diagnostics"].combine_chunks()).items():
+            columns[name + "_" * (name in columns or name in texts)] = values
+        return pd.DataFrame(columns | texts, copy=False)
+
+    def estimate_chunks(self) -> Iterator[pd.DataFrame]:
+        return map(self._estimates, _chunks(self._fits))
+
+    def by_condition(self, conditions: Sequence[int]) -> Iterator[tuple[int, pd.DataFrame]]:
+        """The estimates of each of these conditions that has any."""
+        for fits in _chunks(self._fits[np.isin(self._fits["condition"], conditions)]):
+            owners = np.repeat(fits["condition"], fits["estimates"])
+            for condition, estimates in self._estimates(fits).groupby(owners):
+                yield int(condition), estimates.reset_index(drop=True)
+
+    def find(self, fit_id: str) -> tuple[int, int, int]:
+        """The positions of a fit's condition and method, and its replication."""
+        if match := re.fullmatch(r"(\w{12})-(\w{6})-0*([1-9]\d{0,8})", fit_id.strip().lower()):
+            condition, method = (
+                [i for i, entry in enumerate(self.layout[kind]) if entry["key"].startswith(prefix)]
+                for kind, prefix in (("conditions", match[1]), ("methods", match[2]))
+            )
+            if condition and method and int(match[3]) <= self.planned[condition[0]]:
+                return condition[0], method[0], int(match[3])
+        raise InputError(
+            f"{self.path} has no fit {fit_id!r}. Take a fit_id from `simstudy status`, the report "
+            "or `results.fits`."
+        )
+
+    def data_hash(self, condition: int, replication: int) -> int:
+        """The hash of the data that the stored fits saw, or 0."""
+        same = (self._fits["condition"] == condition) & (self._fits["replication"] == replication)
+        return next(filter(None, self._fits["data_hash"][same].tolist()), 0)
+
+    def _estimates(self, fits: np.ndarray) -> pd.DataFrame:
+        names = ["group", "parameter"]
+        table = self._read(fits, [*names, *NUMBERS], [f"{name}.list.element" for name in names])
+        rows = np.repeat(np.arange(len(fits)), fits["estimates"])
+        columns = {name: values[rows] for name, values in self._labels(fits).items()}
+        status = columns.pop("status")
+        for name in names:
+            values = pc.list_flatten(table[name]).combine_chunks()
+            # Categories in the order met, which is the same however the files fell.
+            codes, used = pd.factorize(values.indices.to_numpy())
+            columns[name] = pd.Categorical.from_codes(
+                codes, values.dictionary.take(used).to_pylist()
+            )
+        columns |= {name: pc.list_flatten(table[name]).to_numpy() for name in NUMBERS}
+        return pd.DataFrame(columns | {"status": status})
+
+    def _read(self, fits: np.ndarray, columns: list[str], as_categories: list[str]) -> pa.Table:
+        """The stored columns of these fits, in their order."""
+        order = np.argsort(fits["file"], kind="stable")
+        files, starts = np.unique(fits["file"][order], return_index=True)
+        tables = [
+            read_table(self._files[file], columns, as_categories).take(rows)
+            for file, rows in zip(files, np.split(fits["row"][order], starts[1:]), strict=True)
+        ]
+        return pa.concat_tables(tables).unify_dictionaries().take(np.argsort(order))
+
+    def _factor_columns(self, conditions: np.ndarray) -> dict[str, Any]:
+        return {
+            name: pd.Categorical.from_codes(self._levels[conditions, i], levels, ordered=True)
+            for i, (name, levels) in enumerate(self.factors.items())
+        }
+
+    def _labels(self, fits: np.ndarray) -> dict[str, Any]:
+        return {
+            **self._factor_columns(fits["condition"]),
+            "replication": fits["replication"],
+            "method": pd.Categorical.from_codes(fits["method"], self.methods),
+            "status": pd.Categorical.from_codes(fits["status"], STATUSES),
+        }
+
+    def _fit_ids(self, fits: np.ndarray) -> pa.Array:
+        return pc.binary_join_element_wise(
+            pa.array([c["key"][:12] for c in self.layout["conditions"]]).take(fits["condition"]),
+            pa.array([m["key"][:6] for m in self.layout["methods"]]).take(fits["method"]),
+            pa.array(fits["replication"]).cast(pa.string()),
+            "-",
+        )
+
+
+def _chunks(fits: np.ndarray) -> list[np.ndarray]:
+    """The fits that have estimates, cut between conditions into about `CHUNK_ROWS` estimates."""
+    fits = fits[fits["estimates"] > 0]
+    sizes = np.bincount(fits["condition"], fits["estimates"])
+    chunk = ((sizes.cumsum() - sizes) // CHUNK_ROWS)[fits["condition"]]
+    return np.split(fits, np.flatnonzero(np.diff(chunk)) + 1) if len(fits) else []
+
+
+def _spread(diagnostics: pa.MapArray) -> dict[str, np.ndarray]:
+    """One column for each diagnostic that any fit has, and for the usual three."""
+    pairs = diagnostics.cast(pa.list_(pa.struct([("key", pa.string()), ("value", pa.float64())])))
+    rows, entries = pc.list_parent_indices(pairs).to_numpy(), pc.list_flatten(pairs)
+    keys, values = entries.field("key"), entries.field("value").to_numpy(zero_copy_only=False)
+    columns = {}
+    for name in (*_DIAGNOSTICS, *keys.unique().to_pylist()):
+        chosen = pc.equal(keys, name).to_numpy(zero_copy_only=False)
+        columns[name] = np.full(len(diagnostics), np.nan)
+        columns[name][rows[chosen]] = values[chosen]
+    return columns
