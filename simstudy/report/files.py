@@ -5,8 +5,48 @@ from __future__ import annotations
 from pathlib import Path
 
 from simstudy.analysis.digest import Digest
-from simstudy.report.formats import write_csv
+from simstudy.report import style
+from simstudy.report.figures import FIGURES, standard_figures
+from simstudy.report.formats import write_csv, write_table
+from simstudy.report.html import Picture
+from simstudy.report.page import report_page
+from simstudy.report.tables import TABLE_NAMES, study_tables
+
+#: ``parameters.csv`` is written for up to this many parameters, counted over all cells.
+MOST_PARAMETERS = 20_000
 
 
 def write_all(study: Digest, folder: Path) -> list[Path]:
-    return [write_csv(study.grid.named(study.summary), folder / "summary.csv")]
+    """Write every file, and remove those of an earlier report that this one has no use for."""
+    folder.mkdir(parents=True, exist_ok=True)
+    written = [write_csv(study.grid.named(study.summary), folder / "summary.csv")]
+    if len(study.grid.methods) > 1:
+        written.append(write_csv(study.grid.named(study.contrasts), folder / "contrasts.csv"))
+    if study.variation["share"].notna().any():
+        written.append(write_csv(study.variation, folder / "variation.csv"))
+    sizes = study.summary.loc[study.summary["measure"] == "mean", "parameters"]
+    if sizes.max() > 1 and sizes.sum() <= MOST_PARAMETERS:
+        by_parameter = study.grid.named(study.measured(None, by_parameter=True))
+        written.append(write_csv(by_parameter, folder / "parameters.csv"))
+
+    tables = list(study_tables(study))
+    for table in tables:
+        caption = f"{table.title}. {table.caption}"
+        written += write_table(table.cells, folder / "tables" / table.name, caption)
+
+    pictures, wanted = {}, standard_figures(study)
+    for name in filter(wanted.get, wanted):
+        figure = FIGURES[name](study)
+        png, pdf = style.save(figure, folder / "figures" / name)
+        written += [png, pdf]
+        pictures[name] = Picture(png.read_bytes(), figure.caption, figure.get_figwidth())
+
+    written.append(folder / "report.html")
+    written[-1].write_text(report_page(study, folder, tables, pictures), encoding="utf-8")
+
+    possible = [f"{name}.csv" for name in ("contrasts", "variation", "parameters")]
+    possible += [f"tables/{name}.{kind}" for name in TABLE_NAMES for kind in ("csv", "md", "tex")]
+    possible += [f"figures/{name}.{kind}" for name in wanted for kind in ("png", "pdf")]
+    for stale in {folder / name for name in possible} - set(written):
+        stale.unlink(missing_ok=True)
+    return written

@@ -32,7 +32,7 @@ def headline(study: Digest) -> pd.DataFrame:
     if "bias_noise_floor" in measures:
         values = numbers.pop(heading("bias_noise_floor"))
         numbers.insert(1, "Floor", values.str.replace(r" .*", "", regex=True))
-    numbers["Fail/unconv"] = full.iloc[:, -2] + "/" + full.iloc[:, -1]
+    numbers["Fail/unc"] = full.iloc[:, -2] + "/" + full.iloc[:, -1]
     table = beside(_narrowed(labels, WIDTH - _width(numbers)), numbers)
     if (more := row.max() + 1 - MOST_ROWS) > 0:
         table.loc[len(table)] = ["…"] * (len(table.columns) - 1) + [f"{more:,} more"]

@@ -1,0 +1,146 @@
+"""Figures of single estimates. In a large study they use the earliest replications."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from simstudy.analysis.digest import SAMPLED_ROWS, Digest
+from simstudy.report import style
+from simstudy.report.figures.common import Series, captioned, evenly, groups_of, shown, study_figure
+from simstudy.report.style import COLOURS, GREY, LIGHT_GREY, Panels, Plot, look
+
+POINTS, INTERVALS, BINS = 600, 150, 8
+
+
+def _with_truth(study: Digest) -> pd.DataFrame:
+    return study.sample[np.isfinite(study.sample["truth"].astype(float))]
+
+
+def _source(study: Digest, series: Series) -> str:
+    pooled = [name for name in study.grid.varying if name != series.factor]
+    sentences = [
+        f"Conditions are pooled over {', '.join(pooled)}." if pooled else "",
+        "Only the earliest replications are used." if len(study.sample) == SAMPLED_ROWS else "",
+        series.remark,
+    ]
+    return " ".join(filter(None, sentences))
+
+
+def _cells(
+    panels: Panels, series: Series, columns: Sequence[pd.DataFrame]
+) -> Iterator[tuple[Axes, int, pd.DataFrame]]:
+    """Each panel that has rows, with its series."""
+    for axes, rows in zip(panels.axes.T, columns, strict=True):
+        for index, (ax, own) in enumerate(zip(axes, series.split(rows), strict=True)):
+            if index:
+                ax.sharex(axes[0])
+                ax.sharey(axes[0])
+            if len(own):
+                yield ax, index, own
+            else:
+                style.say(ax, "nothing to show")
+
+
+@study_figure
+def estimate_vs_truth(study: Digest, groups: Sequence[str] | None = None) -> Plot:
+    """Single estimates against their true values, about the line of equality."""
+    (names, remark), series = groups_of(study, groups, most=6), Series.best(study)
+    sample = _with_truth(study)
+    panels = style.panels(series.labels, names, 1.4 if len(names) > 3 else 1.9, per_row=4)
+    for ax, index, own in _cells(panels, series, [sample[sample["group"] == g] for g in names]):
+        own = own.sample(min(POINTS, len(own)), random_state=0)
+        colour = look(index)["color"]
+        ax.plot(own["truth"], own["estimate"], "o", color=colour, ms=1.8, alpha=0.4, mew=0)
+        ax.axline((own["truth"].iloc[0],) * 2, slope=1, color=GREY, linewidth=0.6)
+    panels.label("True value", "Estimate")
+    what = f"Up to {POINTS} estimates a panel, chosen at random, with the line of equality."
+    return captioned(panels.figure, what, _source(study, series), remark)
+
+
+@study_figure
+def error_by_truth(study: Digest, groups: Sequence[str] | None = None) -> Plot:
+    """The mean and root mean square of the errors, in bins of the true value."""
+    (names, remark), series = groups_of(study, groups, most=6), Series.best(study)
+    sample = _with_truth(study)
+    panels = style.panels(["Mean error", "RMSE"], names, 1.6)
+    for (mean, spread), name in zip(panels.axes.T, names, strict=True):
+        rows = sample[sample["group"] == name]
+        if rows.empty:
+            style.say(mean, "nothing to show")
+            continue
+        edges = np.unique(rows["truth"])
+        if len(edges) > BINS:
+            edges = np.quantile(rows["truth"], np.arange(BINS) / BINS)
+        error = rows["estimate"] - rows["truth"]
+        rows = rows.assign(error=error, square=error**2, bin=np.digitize(rows["truth"], edges))
+        for index, own in enumerate(series.split(rows)):
+            bins = own.groupby("bin")[["truth", "error", "square"]].mean()
+            mean.plot(bins["truth"], bins["error"], **look(index), markersize=3)
+            spread.plot(bins["truth"], np.sqrt(bins["square"]), **look(index), markersize=3)
+        mean.axhline(0, color=GREY, linewidth=0.6, zorder=1)
+        spread.set_ylim(0, 1.06 * spread.get_ylim()[1])
+    panels.label(x="True value")
+    style.legend(panels.figure, series.keys())
+    what = (
+        f"Errors in up to {BINS} bins of the true value. A falling mean error shows shrinkage "
+        "towards the centre."
+    )
+    return captioned(panels.figure, what, _source(study, series), remark)
+
+
+@study_figure
+def zipper(study: Digest, groups: Sequence[str] | None = None) -> Plot:
+    """Intervals about the truth, ranked by how nearly they miss it (Morris, White and Crowther).
+
+    Several groups get a column each, and a single group gets one for each of a few conditions.
+    """
+    (titles, remark), series = groups_of(study, groups, most=6), Series.best(study)
+    sample = _with_truth(study).dropna(subset="lower")
+    columns = [sample[sample["group"] == name] for name in titles]
+    source = _source(study, series)
+    if len(titles) == 1 and len(study.grid) > 1:
+        conditions, series = evenly(range(len(study.grid)), 4), Series.methods(study)
+        if min((columns[0]["condition"] == c).sum() for c in conditions) >= 20 * len(series):
+            columns = [columns[0][columns[0]["condition"] == c] for c in conditions]
+            titles = [study.grid.describe(condition) for condition in conditions]
+            source = shown(len(conditions), len(study.grid), "conditions")
+        else:
+            source = _source(study, series)
+    panels = style.panels(series.labels, titles, 1.4 if len(series) > 1 else 2.2, per_row=4)
+    for ax, _, own in _cells(panels, series, columns):
+        _zip(ax, own)
+    for ax in panels:
+        ax.axhline(100 * study.options.level, color=COLOURS[0], linewidth=0.7, dashes=(3, 1.5))
+        ax.set(ylim=(0, 101), yticks=[0, 50, 100 * study.options.level])
+        ax.tick_params(labelleft=ax.get_subplotspec().is_first_col())  # type: ignore[union-attr]
+    panels.label("Interval minus true value", "Centile of the error, relative to the interval")
+    keys = [
+        (style.key(color=LIGHT_GREY, linewidth=2), "Covers the truth"),
+        (style.key(color=COLOURS[4], linewidth=2), "Misses"),
+        (style.key(color=COLOURS[0], dashes=(3, 1.5)), "Nominal level"),
+    ]
+    style.legend(panels.figure, keys)
+    what = (
+        "Intervals ranked by how nearly they miss the truth. With nominal coverage, the misses "
+        "start at the dashed line; misses on one side show bias."
+    )
+    return captioned(panels.figure, what, source, remark)
+
+
+def _zip(ax: Axes, rows: pd.DataFrame) -> None:
+    lower, upper, error = (rows[name] - rows["truth"] for name in ("lower", "upper", "estimate"))
+    misses = ((lower > 0) | (upper < 0)).to_numpy()
+    reach = (error - lower).where(error > 0, upper - error)
+    order = np.lexsort([(error.abs() / reach).fillna(0), misses])
+    count = min(INTERVALS, len(order))
+    centile = (np.arange(count) + 0.5) / count
+    chosen = order[(centile * len(order)).astype(int)]
+    ends = np.array([lower, upper])[:, chosen]
+    edge = 1.2 * np.abs(ends[np.isfinite(ends)]).max(initial=1e-12)  # for one-sided intervals
+    colours = np.where(misses[chosen], COLOURS[4], LIGHT_GREY).tolist()
+    ax.hlines(100 * centile, *ends.clip(-edge, edge), colors=colours, lw=min(90 / count, 2))
+    ax.axvline(0, color="black", linewidth=0.6)

@@ -1,0 +1,46 @@
+"""Self-contained HTML pages: one file, no scripts, and everything escaped by default.
+
+A page's template extends ``base.html`` and imports ``parts.html`` for tables and figures.
+"""
+
+from __future__ import annotations
+
+import base64
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+
+from simstudy.report.formats import is_figures
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure as it is embedded in a page."""
+
+    png: bytes
+    caption: str
+    inches: float
+
+    @property
+    def uri(self) -> str:
+        return f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("simstudy.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.tests["figures"] = is_figures
+    environment.filters["commas"] = "{:,}".format
+    return environment
+
+
+def render(template: str, **context: Any) -> str:
+    return _environment().get_template(template).render(**context)

@@ -1,0 +1,164 @@
+"""``report.html``: the findings, the study in ADEMP order, its failures and its provenance."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from simstudy.analysis.digest import Digest
+from simstudy.report.findings import findings
+from simstudy.report.formats import BLANK, rounded, shortened
+from simstudy.report.headline import headline
+from simstudy.report.html import Picture, render
+from simstudy.report.tables import Table, bias_measure, policy
+
+MOST_RUNS = 20
+
+
+def report_page(
+    study: Digest, folder: Path, tables: Sequence[Table], pictures: Mapping[str, Picture]
+) -> str:
+    health, runs = study.health, study.study.manifest.get("runs", [])
+    leading = [bias_measure(study), "mean_rmse"] if "mean_rmse" in pictures else ["outcomes"]
+    return render(
+        "study.html",
+        title=study.title,
+        totals=study.totals,
+        policy=policy(study),
+        findings=findings(study),
+        leading=leading,
+        pictures=pictures,
+        tables=tables,
+        aims=study.design.get("aims") or _default_aims(study),
+        data=_data(study),
+        estimands=_estimands(study),
+        methods=_methods(study),
+        errors=_messages(study, folder, health.errors),
+        warnings=_messages(study, folder, health.warnings),
+        worst=_worst(study, folder),
+        provenance={
+            "Seed": study.design.get("seed", BLANK),
+            "Runs": f"{len(runs):,}"
+            + (f" (the last {MOST_RUNS} follow)" * (len(runs) > MOST_RUNS)),
+            "Report made by": f"simstudy {metadata.version('simstudy')}",
+        },
+        runs=[_run(run) for run in runs[-MOST_RUNS:]],
+        design=json.dumps(study.design, indent=2, ensure_ascii=False),
+    )
+
+
+def notebook_view(study: Digest) -> str:
+    return render(
+        "notebook.html", title=study.title, policy=policy(study), headline=headline(study)
+    )
+
+
+def _text(value: Any, nested: bool = False) -> str:
+    """A setting as a reader would write it."""
+    if isinstance(value, Mapping):
+        text, brackets = ", ".join(f"{k} = {_text(v, True)}" for k, v in value.items()), "{}"
+    elif isinstance(value, list | tuple):
+        text, brackets = ", ".join(_text(item, True) for item in value), "[]"
+    else:
+        return str(value)
+    return shortened(text.join(brackets) if nested else text, 600)
+
+
+def _default_aims(study: Digest) -> str:
+    factors = ", ".join(study.grid.varying)
+    return (
+        f"To assess the performance of {', '.join(study.grid.methods)}"
+        + (f" across levels of {factors}." if factors else ".")
+        + " (Set aims in the design file to state your own.)"
+    )
+
+
+def _data(study: Digest) -> dict[str, str]:
+    design, planned = study.design, study.counts["planned"]
+    facts = {name: _text(value) for name, value in design.get("data", {}).items()}
+    for name, levels in (design.get("factors") or {}).items():
+        facts[f"{name} (factor)"] = _text(levels)
+    for name in ("conditions", "exclude", "common_random_numbers"):
+        if design.get(name):
+            facts[f"Design: {name.replace('_', ' ')}"] = _text(design[name])
+    low, high = planned.min(), planned.max()
+    size = f"{low:,}" if low == high else f"{low:,} to {high:,}"
+    facts["Number of conditions"], facts["Replications in each"] = f"{len(study.grid):,}", size
+    if design.get("precision"):
+        facts["Run to a precision"] = _text(design["precision"])
+    return facts
+
+
+def _estimands(study: Digest) -> pd.DataFrame:
+    rows = []
+    for group, sample in list(study.sample.groupby("group", sort=False))[:100]:
+        names, truth = sample["parameter"].unique(), sample["truth"].dropna()
+        ends = dict.fromkeys(rounded(float(end))[0] for end in (truth.min(), truth.max()))
+        values = " to ".join(ends) if len(truth) else "none: an outcome"
+        if (sample.groupby(["condition", "method", "parameter"])["truth"].std() > 1e-9).any():
+            values += ", varying by replication"
+        listed = ", ".join(names if len(names) <= 3 else [names[0], "…", names[-1]])
+        rows.append((group, study.groups.loc[group, "parameters"], listed, values))
+    return pd.DataFrame(rows, columns=["Group", "Parameters", "Names", "True values"])
+
+
+def _methods(study: Digest) -> pd.DataFrame:
+    settings, health = study.design.get("methods", {}), study.health
+    columns = {
+        "Method": list(study.grid.methods),
+        "Settings": [_text(settings.get(name, "")) for name in study.grid.methods],
+        "Scale": [health.scales.get(name, "") for name in study.grid.methods],
+        "Median seconds": [rounded(float(x))[0] for x in health.seconds["median"]],
+        "Total seconds": [rounded(float(x))[0] for x in health.seconds["sum"]],
+    }
+    return pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)})
+
+
+def _replay(folder: Path, fit_id: str) -> str:
+    return shlex.join(["simstudy", "replay", str(folder), fit_id])
+
+
+def _messages(study: Digest, folder: Path, examples: pd.DataFrame) -> list[dict[str, Any]]:
+    return [
+        {
+            "fits": fit["fits"],
+            "method": fit["method"],
+            "message": shortened(fit["message"], 500),
+            "condition": study.grid.describe(fit["condition"]),
+            "replay": _replay(folder, fit["fit_id"]),
+            "traceback": trace[-4000:] if isinstance(trace := fit.get("traceback"), str) else "",
+        }
+        for fit in examples.to_dict("records")
+    ]
+
+
+def _worst(study: Digest, folder: Path) -> pd.DataFrame:
+    fits = study.health.worst
+
+    def numbers(name: str, form: str) -> list[str]:
+        return ["" if pd.isna(value) else format(value, form) for value in fits[name]]
+
+    columns = {
+        "Condition": [study.grid.describe(condition) for condition in fits["condition"]],
+        "Method": list(fits["method"]),
+        "Status": list(fits["status"]),
+        "R-hat": numbers("rhat_max", ".3f"),
+        "ESS": numbers("ess_bulk_min", ".0f"),
+        "Seconds": [rounded(float(seconds))[0] for seconds in fits["seconds"]],
+        "Command": [_replay(folder, fit_id) for fit_id in fits["fit_id"]],
+    }
+    return pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)})
+
+
+def _run(run: Mapping[str, Any]) -> dict[str, str]:
+    facts = {name: _text(value) for name, value in run.items() if name not in ("id", "machines")}
+    for number, machine in enumerate(run.get("machines", []), 1):
+        differences = {k: v for k, v in machine.items() if v is not None and v != run.get(k)}
+        facts[f"machine {number}"] = _text(differences)
+    return facts
