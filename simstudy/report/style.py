@@ -94,6 +94,8 @@ def legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
         return
     labels = [literal(label, 45) for _, label in entries]
     fitting = max(1, int(figure.get_figwidth() / (0.62 + 0.062 * max(map(len, labels)))))
+    if sum(0.62 + 0.062 * len(label) for label in labels) < figure.get_figwidth():
+        fitting = len(labels)
     columns = math.ceil(len(labels) / math.ceil(len(labels) / fitting))
     handles = [handle for handle, _ in entries]
     drawn = figure.legend(
@@ -122,24 +124,36 @@ class Panels:
 
 
 def panels(
-    rows: Sequence[str], columns: Sequence[str], height: float = 1.9, per_row: int = 5
+    rows: Sequence[str],
+    columns: Sequence[str],
+    height: float = 1.9,
+    per_row: int = 5,
+    turn: bool = False,
 ) -> Panels:
-    """A titled panel for each row and column. A single row or column wraps at ``per_row``."""
+    """A titled panel for each row and column.
+
+    A single row or column wraps at ``per_row``. With ``turn``, a grid that is taller than it is
+    wide lies on its side.
+    """
+    if turn and len(columns) < len(rows) <= 6:
+        turned = panels(columns, rows, height, per_row)
+        return Panels(turned.figure, turned.axes.T, turned.width)
     count = len(rows) * len(columns)
     wrapped = min(len(rows), len(columns)) == 1
     across = math.ceil(count / math.ceil(count / per_row)) if wrapped else len(columns)
     down = math.ceil(count / across)
-    width = PAGE_WIDTH if across > 1 or per_row == 1 else 4.2
+    width = PAGE_WIDTH if across > 1 else 4.4
     figure = Plot(figsize=(width, min(0.7 + height * down, 10.5)), layout="constrained")
     grid = figure.add_gridspec(down, across)
     axes = np.empty((len(rows), len(columns)), object)
     room = int(13 * width / across)
     for position, (row, column) in enumerate(np.ndindex(axes.shape)):
         ax = axes[row, column] = figure.add_subplot(grid[position])
-        ax.xaxis.set_major_locator(MaxNLocator(3 if across > 3 else 5, steps=[1, 2, 2.5, 5, 10]))
-        ax.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        ax.xaxis.set_major_locator(MaxNLocator(3 if across > 3 else 5, steps=[1, 2, 5, 10]))
+        ax.yaxis.set_major_locator(MaxNLocator(6 if height > 2 else 5, steps=[1, 2, 5, 10]))
         if wrapped:
-            ax.set_title(literal(", ".join(filter(None, (columns[column], rows[row]))), room, 2))
+            names = (rows[row], columns[column])[:: -1 if len(rows) > 1 else 1]
+            ax.set_title(literal(": ".join(filter(None, names)), room, 2))
             continue
         if row == 0:
             ax.set_title(literal(columns[column], room, 2))
@@ -158,6 +172,17 @@ def label_levels(
     crowded = 0.062 * (max(map(len, shown)) + 0.3) * len(shown) > inches - 0.1
     slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     ax.set_xticks(positions[::step], shown, **slant)
+    ax.tick_params(labelbottom=not (crowded and has_panel_below(ax)))
+
+
+def has_panel_below(ax: Axes) -> bool:
+    place: Any = ax.get_subplotspec()
+    return place.num1 + place.get_gridspec().ncols < len(ax.figure.axes)
+
+
+def is_leftmost(ax: Axes) -> bool:
+    place: Any = ax.get_subplotspec()
+    return place.is_first_col()
 
 
 def say(ax: Axes, message: str) -> None:

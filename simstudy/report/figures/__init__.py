@@ -13,8 +13,13 @@ from simstudy.analysis.columns import check_choice
 from simstudy.analysis.digest import Digest
 from simstudy.analysis.measures import MEASURES
 from simstudy.report.figures.cells import convergence, lollipop
-from simstudy.report.figures.estimates import error_by_truth, estimate_vs_truth, zipper
-from simstudy.report.figures.measures import by_condition, main_effects, nested_loop
+from simstudy.report.figures.estimates import (
+    error_by_truth,
+    estimate_vs_truth,
+    groups_with_spread,
+    zipper,
+)
+from simstudy.report.figures.measures import MOST_LOOPED, by_condition, main_effects, nested_loop
 from simstudy.report.style import Plot
 from simstudy.report.tables import bias_measure
 
@@ -57,10 +62,10 @@ def figure_named(name: str) -> Callable[..., Plot]:
 
 def standard_figures(study: Digest) -> dict[str, bool]:
     """Every figure that a report may hold, with whether it has anything to say of this study."""
-    summary, sample = study.summary, study.sample.dropna(subset="truth")
+    summary = study.summary
     known = set(summary.loc[summary["value"].notna(), "measure"])
     truths = not study.groups["outcome"].all()
-    spread = bool((sample.groupby("group")["truth"].nunique() > 1).any())
+    spread = bool(groups_with_spread(study))
     power = summary.loc[summary["measure"] == "power"]
     return {
         "mean_absolute_bias": truths,
@@ -73,6 +78,8 @@ def standard_figures(study: Digest) -> dict[str, bool]:
         "estimate_vs_truth": spread,
         "error_by_truth": spread,
         "lollipop": "bias" in known,
-        "nested_loop": "bias" in known and len(study.grid.varying) > 1,
+        "nested_loop": "bias" in known
+        and len(study.grid.varying) > 1
+        and len(study.grid) <= MOST_LOOPED,
         "convergence": True,
     }

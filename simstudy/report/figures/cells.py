@@ -16,7 +16,7 @@ from simstudy.analysis.measures import MEASURES
 from simstudy.analysis.moments import Array
 from simstudy.report import style
 from simstudy.report.figures.common import Series, Z, captioned, evenly, shown, study_figure
-from simstudy.report.figures.measures import Measured, ideal
+from simstudy.report.figures.measured import Measured, ideal
 from simstudy.report.formats import shortened
 from simstudy.report.style import GREY, LIGHT_GREY, Panels, Plot, literal, look
 
@@ -60,7 +60,7 @@ class Lines:
         first.set_yticks(range(len(labels)), [literal(label, 44) for label in labels])
         if self.conditions is not None:
             first.set_ylabel(literal(", ".join(grid.varying), int(13 * height), 2))
-        style.legend(panels.figure, self.series.keys(linestyle="-", dashes=()))
+        style.legend(panels.figure, self.series.keys(dashes=()))
         return panels
 
 
@@ -124,6 +124,10 @@ def convergence(study: Digest) -> Plot:
     worst = (share["failed"] + share["unconverged"]).max()
     status.set_xlim(0, min(1.1 * worst, 100) or 100)
     if worst:
+        for index in range(len(series) * (len(series) > 1)):
+            ends = (share["failed"] + share["unconverged"]).iloc[index :: len(series)]
+            marks = look(index)
+            status.plot(ends, ends.index, marks["marker"], color=marks["color"], clip_on=False)
         kinds = [Patch(color="black", label="failed"), Patch(color=LIGHT_GREY, label="unconverged")]
         status.legend(handles=kinds, loc="upper center", bbox_to_anchor=(0.5, 0), borderaxespad=1.8,
                       ncols=2, fontsize=7, handlelength=1, columnspacing=1)  # fmt: skip

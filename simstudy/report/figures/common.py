@@ -21,6 +21,7 @@ MOST_GROUPS, MOST_SERIES = 10, 8
 Z = 1.96
 ERROR_BARS = "Error bars are 95% Monte Carlo intervals."
 
+PARTIAL = "Partial results"
 _CHOICES = ("unconverged", "where", "reference", "null", "test")
 T = TypeVar("T")
 
@@ -36,8 +37,8 @@ def study_figure(draw: Callable[..., Plot]) -> Callable[..., Plot]:
             study = results.digest(**{k: options.pop(k) for k in _CHOICES if k in options})
         with styled():
             plot = draw(study, *args, **options)
-            if study.totals["pending"]:
-                plot.text(0.995, 0.005, "Partial results", ha="right", va="bottom", size=6, c=GREY)
+            if study.totals["pending"] and PARTIAL not in (t.get_text() for t in plot.texts):
+                plot.text(0.995, 0.005, PARTIAL, ha="right", va="bottom", size=6, c=GREY)
         return plot
 
     return figure

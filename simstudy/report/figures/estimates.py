@@ -20,6 +20,20 @@ def _with_truth(study: Digest) -> pd.DataFrame:
     return study.sample[np.isfinite(study.sample["truth"].astype(float))]
 
 
+def groups_with_spread(study: Digest) -> list[str]:
+    """The groups that have more than one true value."""
+    distinct = study.sample.groupby("group")["truth"].nunique()
+    return [name for name in study.groups.index if distinct.get(name, 0) > 1]
+
+
+def _groups(study: Digest, wanted: Sequence[str] | None) -> tuple[list[str], str]:
+    """By default, those groups whose truths give the x axis something to show."""
+    names = groups_with_spread(study)
+    if wanted is not None or not names:
+        return groups_of(study, wanted, most=6)
+    return names[:6], shown(min(6, len(names)), len(names), "groups")
+
+
 def _source(study: Digest, series: Series) -> str:
     pooled = [name for name in study.grid.varying if name != series.factor]
     sentences = [
@@ -48,9 +62,11 @@ def _cells(
 @study_figure
 def estimate_vs_truth(study: Digest, groups: Sequence[str] | None = None) -> Plot:
     """Single estimates against their true values, about the line of equality."""
-    (names, remark), series = groups_of(study, groups, most=6), Series.best(study)
+    (names, remark), series = _groups(study, groups), Series.best(study)
     sample = _with_truth(study)
-    panels = style.panels(series.labels, names, 1.4 if len(names) > 3 else 1.9, per_row=4)
+    panels = style.panels(
+        series.labels, names, 1.4 if len(names) > 3 else 1.9, per_row=4, turn=True
+    )
     for ax, index, own in _cells(panels, series, [sample[sample["group"] == g] for g in names]):
         own = own.sample(min(POINTS, len(own)), random_state=0)
         colour = look(index)["color"]
@@ -64,7 +80,7 @@ def estimate_vs_truth(study: Digest, groups: Sequence[str] | None = None) -> Plo
 @study_figure
 def error_by_truth(study: Digest, groups: Sequence[str] | None = None) -> Plot:
     """The mean and root mean square of the errors, in bins of the true value."""
-    (names, remark), series = groups_of(study, groups, most=6), Series.best(study)
+    (names, remark), series = _groups(study, groups), Series.best(study)
     sample = _with_truth(study)
     panels = style.panels(["Mean error", "RMSE"], names, 1.6)
     for (mean, spread), name in zip(panels.axes.T, names, strict=True):
@@ -110,14 +126,16 @@ def zipper(study: Digest, groups: Sequence[str] | None = None) -> Plot:
             source = shown(len(conditions), len(study.grid), "conditions")
         else:
             source = _source(study, series)
-    panels = style.panels(series.labels, titles, 1.4 if len(series) > 1 else 2.2, per_row=4)
+    panels = style.panels(
+        series.labels, titles, 1.4 if len(series) > 1 else 2.2, per_row=4, turn=True
+    )
     for ax, _, own in _cells(panels, series, columns):
         _zip(ax, own)
     for ax in panels:
         ax.axhline(100 * study.options.level, color=COLOURS[0], linewidth=0.7, dashes=(3, 1.5))
         ax.set(ylim=(0, 101), yticks=[0, 50, 100 * study.options.level])
-        ax.tick_params(labelleft=ax.get_subplotspec().is_first_col())  # type: ignore[union-attr]
-    panels.label("Interval minus true value", "Centile of the error, relative to the interval")
+        ax.tick_params(labelleft=style.is_leftmost(ax))
+    panels.label("Interval minus true value", "Centile of the error")
     keys = [
         (style.key(color=LIGHT_GREY, linewidth=2), "Covers the truth"),
         (style.key(color=COLOURS[4], linewidth=2), "Misses"),

@@ -7,134 +7,39 @@ large for that gets each factor's main effect.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-from simstudy.analysis.columns import check_choice
 from simstudy.analysis.digest import Digest
-from simstudy.analysis.measures import MEASURES
 from simstudy.report import style
-from simstudy.report.figures.common import (
-    ERROR_BARS,
-    MOST_GROUPS,
-    Series,
-    Z,
-    captioned,
-    groups_of,
-    shown,
-    study_figure,
-)
+from simstudy.report.figures.common import ERROR_BARS, Series, Z, captioned, shown, study_figure
+from simstudy.report.figures.measured import FLOOR, Measured
 from simstudy.report.style import GREY, Plot, literal, look
 from simstudy.report.tables import rmse_measure
 
-MOST_PANELS, MOST_LOOPED, MOST_POINTS = 20, 250, 25
-
-_FROM_ZERO = {
-    "empirical_se", "model_se", "mse", "rmse", "interval_width", "power", "mean_absolute_bias",
-    "bias_noise_floor", "corrected_bias", "mean_rmse",
-}  # fmt: skip
-_FLOOR: dict[str, Any] = {"linestyle": (0, (1, 1.6)), "linewidth": 0.9}
-_FLOOR_CAPTION = "Dotted lines are the noise floor: what an unbiased estimator would score."
-
-
-def ideal(study: Digest, measure: str) -> float | None:
-    """The value of a measure for a faultless method, where there is one to mark."""
-    if "coverage" in measure:
-        return study.options.level
-    signed = ("bias", "relative_bias", "relative_se_error", "precision_gain")
-    return 0.0 if measure in (*signed, "corrected_squared_bias") else None
-
-
-@dataclass(frozen=True)
-class Measured:
-    """A measure's rows for some groups, with the noise floor beside the mean absolute bias."""
-
-    study: Digest
-    measure: str
-    groups: list[str]
-    rows: pd.DataFrame
-    remark: str
-
-    @classmethod
-    def of(
-        cls, study: Digest, measure: str, groups: Sequence[str] | None, most: int = MOST_GROUPS
-    ) -> Measured:
-        check_choice("measure", measure, list(MEASURES))
-        outcomes = measure == "mean" and bool(study.groups["outcome"].any())
-        names, remark = groups_of(study, groups, outcomes, most)
-        summary = study.summary[study.summary["group"].isin(names)]
-        rows = summary[summary["measure"] == measure].replace([np.inf, -np.inf], np.nan)
-        if measure == "mean_absolute_bias":
-            floor = summary.loc[summary["measure"] == "bias_noise_floor", "value"]
-            rows = rows.assign(floor=floor.to_numpy())
-            remark = f"{_FLOOR_CAPTION} {remark}".strip()
-        return cls(study, measure, names, rows, remark)
-
-    @property
-    def label(self) -> str:
-        return MEASURES[self.measure].label
-
-    def group(self, name: str) -> pd.DataFrame:
-        return self.rows[self.rows["group"] == name]
-
-    def keys(self, series: Series, **changes: Any) -> list[tuple[Artist, str]]:
-        entries = series.keys(**changes)
-        if "floor" in self.rows:
-            entries.append((style.key(color=GREY, **_FLOOR), "Noise floor"))
-        if "coverage" in self.measure:
-            entries.append((style.key(color=GREY, linewidth=0.6), "Nominal level"))
-        return entries
-
-    def finish(self, ax: Axes, rows: pd.DataFrame) -> None:
-        """Mark the ideal value, and say why a panel is empty."""
-        ax.grid(axis="y")
-        if (target := ideal(self.study, self.measure)) is not None:
-            ax.axhline(target, color=GREY, linewidth=0.6, zorder=1)
-        if not rows["value"].notna().any():
-            style.say(ax, str(rows["note"].iloc[0]) if len(rows) else "not in this study")
-
-    def scale(self, by_group: Sequence[Sequence[Axes]]) -> None:
-        """Give a group's panels one y axis, and all groups the same where their sizes allow."""
-        tops = self.rows["value"].abs().groupby(self.rows["group"]).max().dropna()
-        alike = self.measure != "mean" and not tops.max() > 4 * tops.min()
-        for axes in [[ax for axes in by_group for ax in axes]] if alike else by_group:
-            drawn = [ax.get_ylim() for ax in axes if np.isfinite(ax.dataLim.intervaly).all()]
-            low, high = (np.min(drawn), np.max(drawn)) if drawn else (0, 1)
-            if self.measure in _FROM_ZERO:
-                low, high = 0, max(high, 1e-300) * 1.04
-            if MEASURES[self.measure].proportion:
-                low, high = max(low, -0.01), min(high, 1 + 0.03 * (1 - low))
-            for ax in axes:
-                ax.set_ylim(low, high)
-                if alike and not ax.get_subplotspec().is_first_col():  # type: ignore[union-attr]
-                    ax.tick_params(labelleft=False)
+#: A nested-loop plot holds this many conditions, and has room for bands with this many cells.
+MOST_LOOPED, MOST_BANDED = 250, 100
+MOST_PANELS, MOST_POINTS = 20, 25
 
 
 @study_figure
 def by_condition(study: Digest, measure: str, groups: Sequence[str] | None = None) -> Plot:
     """Any measure in every condition, with a panel for each group of parameters."""
     data, series = Measured.of(study, measure, groups), Series.best(study, spare=1)
-    varying = study.grid.varying
+    varying, codes = study.grid.varying, study.grid.codes
     rest = sorted((f for f in varying if f != series.factor), key=lambda f: len(varying[f]))
     across = rest.pop() if rest else None
-    facet = (
-        study.grid.codes.groupby(rest).ngroup() if rest else pd.Series(0, study.grid.codes.index)
-    )
-    facets = facet.max() + 1
-    if facets > 1 and (
-        facets > 6 or facets * len(data.groups) > MOST_PANELS or len(data.groups) > 6
-    ):
-        return _nested_loop(Measured.of(study, measure, groups, most=6))
+    facet = codes.groupby(rest).ngroup() if rest else pd.Series(0, codes.index)
+    facets, columns = facet.max() + 1, len(data.groups)
+    if facets > 1 and (max(facets, columns) > 6 or facets * columns > MOST_PANELS):
+        layout = nested_loop if len(study.counts) <= MOST_BANDED else main_effects
+        return layout(study, measure, groups)
 
     titles = [study.grid.describe(facet.eq(i).idxmax(), rest) for i in range(facets)]
-    height = 2.3 if facets * len(data.groups) <= 5 else 1.6
-    panels = style.panels(titles, data.groups, height)
+    panels = style.panels(titles, data.groups, 2.3 if facets * columns <= 5 else 1.6)
     for (row, column), ax in np.ndenumerate(panels.axes):
         rows = data.group(data.groups[column])
         rows = rows[facet.to_numpy()[rows["condition"]] == row]
@@ -147,11 +52,49 @@ def by_condition(study: Digest, measure: str, groups: Sequence[str] | None = Non
     return captioned(panels.figure, what, ERROR_BARS, data.remark, series.remark)
 
 
+@study_figure
+def main_effects(
+    study: Digest, measure: str | None = None, groups: Sequence[str] | None = None
+) -> Plot:
+    """A measure, by default the RMSE, averaged over the conditions at each factor's levels."""
+    data = Measured.of(study, measure or rmse_measure(study), groups, most=6)
+    series, factors = Series.methods(study), list(study.grid.varying)[:6]
+    height = 2.3 if len(data.groups) < 3 else 1.5
+    panels = style.panels(data.groups, [""] * max(len(factors), 1), height, per_row=6)
+    for (row, column), ax in np.ndenumerate(panels.axes):
+        rows, factor = data.group(data.groups[row]), factors[column] if factors else None
+        means = _level_means(study, rows, factor) if factor else rows
+        _points(ax, means, series, factor, panels.width)
+        if not style.has_panel_below(ax):
+            ax.set_xlabel(literal(factor or "", int(13 * panels.width), 2))
+        data.finish(ax, rows)
+    data.scale(list(panels.axes))
+    panels.label(y=data.label)
+    style.legend(panels.figure, data.keys(series))
+    what = f"{data.label}, averaged over the conditions at each level of each factor."
+    blank = "Conditions without a value are left out." if data.rows["value"].hasnans else ""
+    left_out = shown(len(factors), len(study.grid.varying), "factors")
+    return captioned(panels.figure, what, ERROR_BARS, blank, data.remark, series.remark, left_out)
+
+
+def _level_means(study: Digest, rows: pd.DataFrame, factor: str) -> pd.DataFrame:
+    """Conditions that share random numbers may err together, so their SEs do not average out."""
+    rows = rows[rows["value"].notna()]
+    rows = rows.assign(level=study.grid.level_of(factor, rows["condition"]), v=rows["mcse"] ** 2)
+    at = rows.groupby(["method", "level"])
+    means = at[[name for name in ("value", "mcse", "floor") if name in rows]].mean()
+    if not study.design.get("common_random_numbers"):
+        means["mcse"] = np.sqrt(at["v"].mean() / at.size())
+    return means.assign(condition=at["condition"].first()).reset_index()
+
+
 def _x_axis(ax: Axes, study: Digest, factor: str, inches: float) -> np.ndarray:
     """Where each level of a factor stands: evenly spaced, unless they are many numbers."""
     levels, used = study.grid.factors[factor], study.grid.varying[factor]
     if len(used) > 8 and all(isinstance(level, int | float) for level in levels):
-        return np.array(levels, float)
+        numbers = np.array(levels, float)
+        if np.diff(np.sort(numbers)).min() > np.ptp(numbers) / (10 * len(numbers)):  # none crowd
+            return numbers
     positions = np.full(len(levels), np.nan)
     positions[used] = np.arange(len(used))
     style.label_levels(ax, range(len(used)), [levels[i] for i in used], inches)
@@ -173,110 +116,75 @@ def _points(
     for index, own in enumerate(series.split(rows.sort_values("x"))):
         if not own["value"].notna().any():
             continue
-        marks = look(index) | ({"marker": ""} if many else {"markeredgewidth": 0})
+        marks = look(index) | {"markeredgewidth": 0}
+        colour = marks["color"]
         x = own["x"].to_numpy() + gap * series.offset(index, min(0.1 * len(series), 0.5))
         y, margin = own["value"].to_numpy(), Z * own["mcse"].to_numpy()
         if many:
-            ax.fill_between(x, y - margin, y + margin, color=marks["color"], alpha=0.2, lw=0)
-            ax.plot(x, y, **marks)
+            ax.fill_between(x, y - margin, y + margin, color=colour, alpha=0.2, lw=0)
+            ax.plot(x, y, **marks, markevery=len(x) // 10 + 1)
         else:
-            ax.errorbar(
-                x, y, margin, fmt="none", color=marks["color"], lw=0.8, capsize=1.5, mew=0.8
-            )
-            for stretch in np.split(np.arange(len(y)), np.flatnonzero(np.isnan(y))):
-                drawn = len(ax.lines)
-                sns.lineplot(x=x[stretch], y=y[stretch], estimator=None, ax=ax)
-                for line in ax.lines[drawn:]:
-                    line.set(**marks)
+            ax.errorbar(x, y, margin, fmt="none", color=colour, lw=0.8, capsize=1.5, mew=0.8)
+            drawn, stretch = len(ax.lines), np.isnan(y).cumsum()  # no line crosses a blank
+            sns.lineplot(x=x, y=y, units=stretch, estimator=None, ax=ax)
+            for line in ax.lines[drawn:]:
+                line.set(**marks)
         if "floor" in own:
-            tick = "" if many else "_"
-            ax.plot(x, own["floor"], color=marks["color"], marker=tick, markersize=5, **_FLOOR)
+            ax.plot(x, own["floor"], color=colour, marker="" if many else "_", ms=5, **FLOOR)
 
 
 @study_figure
 def nested_loop(
     study: Digest, measure: str | None = None, groups: Sequence[str] | None = None
 ) -> Plot:
-    """Every condition along one axis, above the steps of the factors (Rücker and Schwarzer).
-
-    The default measure is the RMSE.
-    """
-    return _nested_loop(Measured.of(study, measure or rmse_measure(study), groups, most=6))
-
-
-def _nested_loop(data: Measured) -> Plot:
-    study, series = data.study, Series.methods(data.study)
-    count, varying = len(study.grid), study.grid.varying
+    """A measure, by default the RMSE, in every condition, above the steps of the factors."""
+    count = len(study.grid)
     if count > MOST_LOOPED:
-        return _main_effects(data)
-    heights = [3.0 / len(data.groups) ** 0.6] * len(data.groups) + [0.1 + 0.3 * len(varying)]
+        return main_effects(study, measure, groups)
+    data = Measured.of(study, measure or rmse_measure(study), groups, most=6)
+    series, banded = Series.methods(study), len(study.counts) <= MOST_BANDED
+    heights = [3.0 / len(data.groups) ** 0.6] * len(data.groups)
+    heights.append(0.1 + 0.34 * len(study.grid.varying))
     figure = Plot(figsize=(style.PAGE_WIDTH, 0.7 + sum(heights)), layout="constrained")
     *axes, steps = figure.subplots(len(heights), height_ratios=heights)
-    x = np.repeat(np.arange(count + 1), 2)[1:-1]
+    x, every = np.repeat(np.arange(count + 1), 2)[1:-1], 1 + count // 24
     for ax, group in zip(axes, data.groups, strict=True):
         rows = data.group(group)
         for index, own in enumerate(series.split(rows)):
             own, marks = own.set_index("condition").reindex(range(count)), look(index)
             y, margin = np.repeat(own["value"], 2), Z * np.repeat(own["mcse"], 2)
-            ax.fill_between(x, y - margin, y + margin, color=marks["color"], alpha=0.15, lw=0)
-            ax.plot(x, y, **marks | {"marker": "", "linewidth": 0.9})
-            marked = own["value"].iloc[index % (step := 1 + count // 24) :: step]
-            ax.plot(marked.index + 0.5, marked, **marks | {"dashes": ()}, ls="", markersize=2.8)
+            colour, marked = marks["color"], own["value"].iloc[index % every :: every]
+            if banded:
+                ax.fill_between(x, y - margin, y + margin, color=colour, alpha=0.15, lw=0)
+            ax.plot(x, y, color=colour, linewidth=0.8)
+            ax.plot(marked.index + 0.5, marked, marks["marker"], color=colour, markersize=3)
             if "floor" in own:
-                ax.plot(x, np.repeat(own["floor"], 2), color=marks["color"], **_FLOOR)
-        ax.set(xlim=(0, count), xticks=[], title=literal(group, 80))
+                ax.plot(x, np.repeat(own["floor"], 2), color=colour, **FLOOR)
+        typical = Z * rows["mcse"].dropna().median()
+        if not banded and typical > 0:
+            ax.set_title(f"typical Monte Carlo interval ±{typical:.2g}", loc="right", size=7)
+        ax.set(xlim=(0, count), xticks=[])
+        ax.set_title(literal(group, 50), loc="left")
         data.finish(ax, rows)
     data.scale([[ax] for ax in axes])
-
-    for depth, (factor, used) in enumerate(varying.items()):
-        level = np.searchsorted(used, study.grid.codes[factor]) / (len(used) - 1)
-        steps.plot(x, np.repeat(0.45 * level, 2) - depth, color=GREY, linewidth=0.7)
-        levels = ", ".join(str(study.grid.factors[factor][i]) for i in used)
-        label = literal(f"{factor}: {levels}", 110)
-        steps.text(0, 0.52 - depth, label, size=7, va="bottom", in_layout=False)
-    steps.set(xlim=(0, count), ylim=(0.9 - max(len(varying), 1), 1))
-    steps.set_axis_off()
+    _factor_steps(steps, study, x)
     figure.supylabel(data.label)
-    style.legend(figure, data.keys(series))
+    style.legend(figure, data.keys(series, dashes=()))
     what = (
         f"{data.label} in every condition. The steps below give each factor's level, from first "
-        "(low) to last (high). Bands are 95% Monte Carlo intervals."
+        "(low) to last (high)."
     )
-    return captioned(figure, what, data.remark, series.remark)
+    bands = "Bands are 95% Monte Carlo intervals." if banded else ""
+    return captioned(figure, what, bands, data.remark, series.remark)
 
 
-@study_figure
-def main_effects(
-    study: Digest, measure: str | None = None, groups: Sequence[str] | None = None
-) -> Plot:
-    """A measure's average over the conditions at each level of each factor."""
-    return _main_effects(Measured.of(study, measure or rmse_measure(study), groups, most=6))
-
-
-def _main_effects(data: Measured) -> Plot:
-    study, series = data.study, Series.methods(data.study)
-    factors = list(study.grid.varying)[:6]
-    if not factors:
-        return by_condition(study, data.measure, data.groups)
-    panels = style.panels(data.groups, factors, 2.2 if len(data.groups) == 1 else 1.5)
-    for (row, column), ax in np.ndenumerate(panels.axes):
-        rows, factor = data.group(data.groups[row]), factors[column]
-        positions = _x_axis(ax, study, factor, panels.width)
-        for index, own in enumerate(series.split(rows)):
-            at = own.groupby(positions[study.grid.level_of(factor, own["condition"])])
-            mean, marks = at["value"].mean(), look(index)
-            low, high = at["value"].quantile(0.1), at["value"].quantile(0.9)
-            ax.fill_between(mean.index, low, high, color=marks["color"], alpha=0.12, lw=0)
-            ax.plot(mean, **marks, markevery=1 + len(mean) // 12)
-            if "floor" in own:
-                ax.plot(at["floor"].mean(), color=marks["color"], **_FLOOR)
-        data.finish(ax, rows)
-    data.scale(list(panels.axes))
-    panels.label(y=data.label)
-    style.legend(panels.figure, data.keys(series))
-    what = (
-        f"{data.label}, averaged over the conditions at each level of each factor. Bands span the "
-        "middle 80% of those conditions."
-    )
-    left_out = shown(len(factors), len(study.grid.varying), "factors")
-    return captioned(panels.figure, what, data.remark, series.remark, left_out)
+def _factor_steps(ax: Axes, study: Digest, x: np.ndarray) -> None:
+    varying = study.grid.varying
+    for depth, (factor, used) in enumerate(varying.items()):
+        level = np.searchsorted(used, study.grid.codes[factor]) / (len(used) - 1)
+        ax.plot(x, np.repeat(0.4 * level, 2) - depth, color=GREY, linewidth=0.7)
+        levels = ", ".join(str(study.grid.factors[factor][i]) for i in used)
+        label = literal(f"{factor}: {levels}", 110)
+        ax.text(0, 0.46 - depth, label, size=7, va="bottom", in_layout=False)
+    ax.set(xlim=(0, len(study.grid)), ylim=(0.9 - max(len(varying), 1), 1))
+    ax.set_axis_off()
