@@ -7,13 +7,16 @@ condition's settings, the replication and the method. Changing this module chang
 from __future__ import annotations
 
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 from numpy.random import PCG64, Generator, SeedSequence
 from numpy.random.bit_generator import ISpawnableSeedSequence
-from numpy.random.mtrand import set_bit_generator
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 
 class _Hashed(ISpawnableSeedSequence):
@@ -36,16 +39,35 @@ class _Hashed(ISpawnableSeedSequence):
         return self._children
 
 
-def stream(description: str) -> Generator:
-    """The stream that a description stands for.
+_seeds_globals = ContextVar("seeds_globals", default=False)
 
-    The global generators of NumPy and Python are seeded along with it, so code that forgets to
-    pass a generator on, as in ``scipy.stats.norm.rvs()``, is reproducible too.
+
+@contextmanager
+def seeding_globals() -> Iterator[None]:
+    """Seed NumPy's and Python's global generators with each stream, and restore them afterwards.
+
+    Code that forgets to pass a generator on, as in ``scipy.stats.norm.rvs()``, is then
+    reproducible too.
     """
+    bits, state, token = get_bit_generator(), random.getstate(), _seeds_globals.set(True)
+    try:
+        yield
+    finally:
+        _seeds_globals.reset(token)
+        set_bit_generator(bits)
+        random.setstate(state)
+
+
+def stream(description: str) -> Generator:
     digest = blake2b(description.encode()).digest()
-    set_bit_generator(PCG64(_Hashed(digest[32:])))  # type: ignore[arg-type]
-    random.seed(int.from_bytes(digest[32:], "little"))
-    return Generator(PCG64(_Hashed(digest[:32])))  # type: ignore[arg-type]
+    if _seeds_globals.get():
+        set_bit_generator(_bits(digest[32:]))
+        random.seed(int.from_bytes(digest[32:], "little"))
+    return Generator(_bits(digest[:32]))
+
+
+def _bits(digest: bytes) -> PCG64:
+    return PCG64(_Hashed(digest))  # type: ignore[arg-type]
 
 
 class ReplicationStreams:
@@ -62,7 +84,7 @@ class ReplicationStreams:
     def fixed(self) -> Generator:
         if self._fixed is None:
             digest = blake2b(b"fixed %d" % self._seed, digest_size=32).digest()
-            self._fixed = Generator(PCG64(_Hashed(digest)))  # type: ignore[arg-type]
+            self._fixed = Generator(_bits(digest))
         return self._fixed
 
 

@@ -91,14 +91,23 @@ class _Jobs(Cluster):
         self._profile, self._logs, self._jobs = profile, logs, client.cluster
         self._checked, self._failed_starts = time.monotonic(), 0
         self._seen: set[str] = set()
-        self._submit()
+        if (refusal := self._submit()) and not self._jobs.workers:
+            raise InputError(f"The batch system refused the job. Check the profile.\n{refusal}")
 
-    def _submit(self) -> None:
-        async def scale() -> None:
-            self._jobs.scale(jobs=self.workers)
-            await self._jobs
+    def _submit(self) -> str | None:
+        """Submit the missing jobs until one is refused, as at a site's limit, and say why."""
 
-        self._jobs.sync(scale)
+        async def submit() -> str | None:
+            while len(self._jobs.worker_spec) < self.workers:
+                self._jobs.worker_spec.update(job := self._jobs.new_worker_spec())
+                try:
+                    await self._jobs
+                except RuntimeError as error:
+                    await self._jobs.scale_down(list(job))
+                    return str(error).rpartition("stderr:")[2].strip() or str(error)
+            return None
+
+        return self._jobs.sync(submit)
 
     def maintain(self) -> None:
         connected = {w["name"] for w in list(self._jobs.scheduler_info["workers"].values())}
@@ -118,11 +127,7 @@ class _Jobs(Cluster):
                 )
             if ended:
                 self._jobs.sync(self._jobs.scale_down, ended)
-        if len(self._jobs.worker_spec) < self.workers:
-            try:
-                self._submit()
-            except RuntimeError:  # the batch system is busy or full, so try at the next check
-                self._checked = time.monotonic()
+        self._submit()  # what is refused now is tried again at the next check
 
     def _queued(self) -> set[str] | None:
         command = [*_SYSTEMS[self._profile.system][1], getpass.getuser()]
@@ -157,11 +162,4 @@ def batch_cluster(profile: Profile, workers: int) -> Iterator[Cluster]:
             kind(**options) as jobs,
             Client(jobs, security=options["security"], set_as_default=False) as client,
         ):
-            try:
-                cluster = _Jobs(client, profile, workers, logs)
-            except RuntimeError as error:
-                said = str(error).rpartition("stderr:")[2].strip()
-                raise InputError(
-                    f"`{command}` refused the job. Check the profile.\n{said}"
-                ) from None
-            yield cluster
+            yield _Jobs(client, profile, workers, logs)

@@ -88,4 +88,7 @@ def _load(parcel: Any, device: str, driver: dict[str, str]) -> tuple[Any, dict[s
 
 
 if __name__ == "__main__":
-    serve(*map(int, sys.argv[1:]))
+    from simstudy.design.streams import seeding_globals
+
+    with seeding_globals():
+        serve(*map(int, sys.argv[1:]))

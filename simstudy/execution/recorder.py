@@ -117,6 +117,10 @@ def _elements(estimation: Estimation, truth: Truth) -> Iterator[tuple[Any, ...]]
         if isinstance(value, float) and isinstance(sd, float) and lower is None and upper is None:
             yield name, group, _true_value(truth, name), float(value), float(sd), None, None
             continue
+        if isinstance(value, tuple):
+            raise ContractError(
+                f"{name} is a tuple. Return Estimate(value, sd=se), or a list for several values."
+            )
         values = _as_floats(name, value)
         names = _flat_names(name, values.shape)
         if name in truth:

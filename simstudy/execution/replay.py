@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from simstudy.contracts import Estimation, InputError, Truth
 from simstudy.design.identity import data_hash
 from simstudy.design.schema import Study
+from simstudy.design.streams import seeding_globals
 from simstudy.execution.recorder import Recorder
 from simstudy.execution.replication import estimate, generate, prepare
 from simstudy.store import open_study
@@ -71,7 +68,7 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
     ):
         result.notes.append("The code or its inputs have changed since this fit was stored.")
 
-    with plan.parcel.sources.active(), _global_streams_kept():
+    with plan.parcel.sources.active(), seeding_globals():
         prepare(plan.program, "cpu")
         try:
             dataset = generate(plan.program, condition, replication)
@@ -99,13 +96,3 @@ def _recorded_study(manifest: dict[str, Any]) -> Study:
             "Call simstudy.replay(folder, fit_id, study=your_study)."
         )
     return Study.from_keys(manifest["design"], Path(manifest["folder"], f"{manifest['name']}.toml"))
-
-
-@contextmanager
-def _global_streams_kept() -> Iterator[None]:
-    bits, state = get_bit_generator(), random.getstate()
-    try:
-        yield
-    finally:
-        set_bit_generator(bits)
-        random.setstate(state)

@@ -1,0 +1,62 @@
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from simstudy.design.identity import canonical, data_hash
+from simstudy.design.streams import ReplicationStreams, estimator_stream, seeding_globals
+
+
+def test_fixed_depends_on_the_seed_alone_and_fresh_on_everything():
+    cases = [(1, "a", 1), (1, "a", 2), (1, "b", 1), (2, "a", 1)]
+    fixed = [ReplicationStreams(*case).fixed.random() for case in cases]
+    fresh = [ReplicationStreams(*case).fresh.random() for case in cases]
+    methods = [estimator_stream(*case, method).random() for case in cases for method in "xy"]
+    assert fixed[0] == fixed[1] == fixed[2] != fixed[3]
+    assert len({fixed[0], *fresh, *methods}) == 13
+
+
+def test_neighbouring_replications_are_uniform_and_uncorrelated():
+    n = 20_000
+    draws = np.array([ReplicationStreams(1, "a", r).fresh.random() for r in range(n)])
+    assert stats.kstest(draws, "uniform").pvalue > 1e-4
+    assert abs(np.corrcoef(draws[1:], draws[:-1])[0, 1]) < 4 / np.sqrt(n)
+
+
+def test_global_generators_and_spawned_ones_are_reproducible_too():
+    @seeding_globals()
+    def draws(replication):
+        fresh = ReplicationStreams(1, "a", replication).fresh
+        children = [*fresh.spawn(2), *fresh.spawn(1)]
+        return [stats.norm.rvs(), random.random(), *(g.random() for g in (fresh, *children))]
+
+    before = random.getstate()
+    assert draws(1) == draws(1)
+    assert random.getstate() == before
+    assert len({*draws(1), *draws(2)}) == 12
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.dictionaries(st.text(max_size=3), st.lists(st.integers(-(10**9), 10**9), max_size=3)))
+def test_canonical_text_ignores_order_and_the_type_of_numbers(table):
+    other = {key: np.array(values, float) for key, values in reversed(table.items())}
+    assert canonical(other) == canonical(table)
+    assert canonical(table | {"four": True}) != canonical(table | {"four": 1})
+
+
+def test_the_data_hash_sees_contents_but_not_the_last_bit():
+    @dataclass
+    class Data:
+        frame: pd.DataFrame
+        extra: dict
+
+    def made(x, name="a"):
+        return Data(pd.DataFrame({"x": x, "name": name}), {"sum": x.sum(), "each": list(x)})
+
+    x = np.array([1.0, 0.3, -2.7])
+    assert data_hash(made(x)) == data_hash(made(np.nextafter(x, 0)))
+    assert len({data_hash(d) for d in (made(x), made(x + 1e-5), made(x[::-1]), made(x, "b"))}) == 4

@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from simstudy import Estimate, Estimation
+from simstudy.execution.recorder import InvalidEstimate, Recorder
+from simstudy.execution.replication import ContractError
+
+
+def recorded(estimates, truth, level=0.95):
+    recorder = Recorder(level)
+    recorder.add((0, 0, 1), 0.0, 1, (Estimation(estimates), truth), {})
+    rows = recorder.rows()
+    return {rows.names[label]: row for label, row in zip(rows.labels, rows.numbers, strict=True)}
+
+
+def test_estimates_pair_with_truths_by_flattened_name():
+    rows = recorded(
+        {"a[3]": 0.3, "b": Estimate([1, 2], group="pair"), "m": np.eye(2), "hit": True},
+        {"a": [10, 20, 30], "b[2]": 5, "b[1]": 4, "m": [[1, 2], [3, 4]], "unused": "anything"},
+    )
+    np.testing.assert_equal(
+        {name: tuple(row[:2]) for name, row in rows.items()},
+        {
+            ("a[3]", "a"): (30, 0.3),
+            ("b[1]", "pair"): (4, 1),
+            ("b[2]", "pair"): (5, 2),
+            ("m[1,1]", "m"): (1, 1),
+            ("m[1,2]", "m"): (2, 0),
+            ("m[2,1]", "m"): (3, 0),
+            ("m[2,2]", "m"): (4, 1),
+            ("hit", "hit"): (np.nan, 1),
+        },
+    )
+
+
+def test_the_interval_is_the_given_one_or_else_the_normal_one_at_the_level():
+    estimates = {"a": Estimate(1.0, 2.0), "b": Estimate(1, 2, 0, 9), "c": 1, "d": Estimate([1], 2)}
+    a, b, c, d = recorded(estimates, {"a": 0}, level=0.8).values()
+    np.testing.assert_allclose([a[3:], d[3:]], [stats.norm(1, 2).interval(0.8)] * 2)
+    assert b[2:].tolist() == [2, 0, 9]
+    assert np.isnan(c[2:]).all()
+
+
+@pytest.mark.parametrize(
+    ("estimates", "error", "message"),
+    [
+        ({"mean": 1.0}, ContractError, r"gave \['mean'\] and the generator \['mu', 'b'\]"),
+        ({}, ContractError, "no estimate"),
+        ({"b": [1, 2, 3]}, ContractError, r"shape \(3,\), and its truth \(2,\)"),
+        ({"b": 1.0}, ContractError, "shape"),
+        ({"b[0]": 1.0}, ContractError, "Count from 1"),
+        ({"b": [1, 2], "b[1]": 1}, ContractError, "twice"),
+        ({"mu": (1.0, 0.2)}, ContractError, "Estimate"),
+        ({"mu": "1"}, ContractError, "real numbers"),
+        ({"mu": None}, ContractError, "real numbers"),
+        ({"b": [1, np.inf]}, InvalidEstimate, r"b\[2\] is inf"),
+        ({"mu": Estimate(1.0, sd=-1.0)}, InvalidEstimate, "sd -1"),
+        ({"mu": Estimate(1.0, lower=2, upper=0)}, InvalidEstimate, "interval 2.0 to 0.0"),
+    ],
+)
+def test_estimates_that_would_mislead_are_refused(estimates, error, message):
+    with pytest.raises(error, match=message):
+        recorded(estimates, {"mu": 0.0, "b": np.zeros(2)})

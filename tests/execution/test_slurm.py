@@ -1,0 +1,108 @@
+"""Against a real SLURM on loopback, as scripts/slurm-up.sh starts it."""
+
+import os
+import stat
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import simstudy
+
+# Only the throwaway cluster will do: SLURM_CONF is also set on real ones.
+ON_TEST_CLUSTER = Path(os.environ.get("SLURM_CONF", "")).parent.name.startswith("slurm-test.")
+pytestmark = [
+    pytest.mark.slurm,
+    pytest.mark.skipif(not ON_TEST_CLUSTER, reason="start scripts/slurm-up.sh and set SLURM_CONF"),
+]
+# Each fit notes its job. While the file `gate` exists, the study is too slow to finish.
+NOTED = """
+def noted(data, rng):
+    if job := os.environ.get("SLURM_JOB_ID"):
+        Path(__file__).with_name(f"job-{job}").touch()
+        time.sleep(0.3 * Path(__file__).with_name("gate").exists())
+    return resampled(data, rng)
+"""
+
+
+def slurm(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def state(job):
+    return slurm("squeue", "--noheader", "--states=all", "--format=%T", f"--jobs={job}").strip()
+
+
+def start(project, walltime="00:10:00", extra=""):
+    (project.folder / "profile.toml").write_text(
+        f'system = "slurm"\nworkers = 1\nmemory = "1GB"\nwalltime = "{walltime}"\ninterface = "lo"\n'
+        f'check_every = 1\nshared_folder = "{project.folder}/shared"\n{extra}'
+    )
+    return project.start("--cluster", "profile.toml")
+
+
+@pytest.fixture
+def study(project):
+    project.write(NOTED, replications=2000, methods=["noted"])
+    (project.folder / "gate").touch()
+    project.jobs = lambda: sorted(int(f.name[4:]) for f in project.folder.glob("job-*"))
+    return project
+
+
+def finish(study, driver):
+    (study.folder / "gate").unlink()
+    assert driver.wait(120) == 0, driver.output()
+    estimates = simstudy.load(study.out).estimates
+    pd.testing.assert_frame_equal(estimates, study.run("local").estimates, check_exact=True)
+    study.until(lambda: not slurm("squeue", "--noheader"))
+    assert not list(study.folder.glob("shared/keys-*"))
+
+
+def test_a_cancelled_job_is_replaced(study):
+    driver = start(study)
+    study.until(study.stored)
+    (keys,) = study.folder.glob("shared/keys-*")
+    assert stat.S_IMODE(keys.stat().st_mode) == 0o700
+    slurm("scancel", str(study.jobs()[0]))
+    study.until(lambda: len(study.jobs()) == 2)
+    finish(study, driver)
+
+
+def test_a_worker_retires_before_its_walltime_and_is_replaced(study):
+    driver = start(study, extra="lifetime = 8")
+    study.until(lambda: len(study.jobs()) >= 2)
+    assert state(study.jobs()[0]) == "COMPLETED"
+    finish(study, driver)
+
+
+def test_a_job_that_reaches_its_time_limit_is_replaced(study):
+    driver = start(study, walltime="00:01:00", extra="lifetime = 1000")
+    study.until(lambda: len(study.jobs()) == 2, seconds=180)
+    assert state(study.jobs()[0]) == "TIMEOUT"
+    finish(study, driver)
+
+
+def test_jobs_that_cannot_start_end_the_run_and_point_to_their_logs(study):
+    driver = start(study, extra='prologue = ["echo no such module >&2; exit 1"]')
+    assert driver.wait(120) == 1
+    assert "ended before their workers connected" in driver.output()
+    assert "no such module" in next(study.folder.glob("shared/logs-*/*.err")).read_text()
+
+
+def test_a_refused_job_gives_slurms_reason(study):
+    driver = start(study, extra='queue = "nowhere"')
+    assert driver.wait(60) == 2
+    assert "invalid partition" in driver.output()
+    assert "Traceback" not in driver.output()
+
+
+def test_the_job_array_template_equals_a_single_run(study):
+    (study.folder / "gate").unlink()
+    template = Path(__file__).parents[2] / "cluster" / "array.sbatch"
+    options = "--wait", "--array=1-3", "--mem=1G"
+    array = study.launch("sbatch", *options, template, "design.toml", "--out", "out")
+    assert array.wait(180) == 0, [log.read_text() for log in study.folder.glob("slurm-*.out")]
+    assert len(study.jobs()) == 3
+    assert (study.out / "summary.csv").is_file()
+    pd.testing.assert_frame_equal(simstudy.load(study.out).estimates, study.run("one").estimates)

@@ -1,0 +1,173 @@
+"""What reaches the workers, and how fits are grouped there."""
+
+import os
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import simstudy
+from simstudy import Dataset, Estimation, InputError, Study
+from simstudy.execution import devices
+from simstudy.execution.backlog import Backlog
+from simstudy.execution.ledger import Costs, Ledger
+from simstudy.execution.options import Resources
+from simstudy.execution.pool import map_replications
+from simstudy.execution.replication import replicate
+from simstudy.execution.task import Cost
+
+BATCHED = """
+class Batched:
+    def prepare(self, device):
+        os.environ["PREPARED"] = device
+
+    def __call__(self, data, rng, size=1):
+        assert os.environ["PREPARED"] == "cpu"
+        return Estimation(resampled(data, rng), diagnostics={"size": size})
+
+    def batch(self, datasets, rngs):
+        if len(datasets[0]) == 9:
+            raise MemoryError("too many")
+        return [self(data, rng, len(datasets)) for data, rng in zip(datasets, rngs)]
+
+batched = Batched()
+"""
+
+
+def test_cheap_fits_share_tasks_and_equal_fits_run_one_by_one(project):
+    project.write(replications=3000, methods=["resampled"])
+    before = project.client.cluster.scheduler.n_tasks
+    results = project.run()
+    assert project.client.cluster.scheduler.n_tasks - before < 300
+    program = Study.from_file(project.design).plan().program
+    alone = [replicate(program, c, r, 0)[0].estimates["mu"] for c in (0, 1) for r in range(1, 3001)]
+    assert results.estimates["estimate"].tolist() == alone
+
+
+def test_draws_from_the_global_generator_are_reproducible(project):
+    project.write("def mean(data, rng): return {'mu': np.random.normal()}")
+    results = project.run()
+    assert results.estimates["estimate"].is_unique
+    again = simstudy.replay(project.out, results.fits["fit_id"].iloc[-1])
+    assert again.estimates["estimate"][0] == results.estimates["estimate"].iloc[-1]
+
+
+def test_tasks_are_sized_by_warm_fits():
+    ledger, costs = Ledger(2, 1), Costs(2)
+    pieces = [piece for c in (0, 1) for piece in ledger.pending(c, np.arange(1, 1001))]
+    backlog = Backlog(pieces, ledger, costs, batch=1)
+    assert [backlog.next_task(0.5).pieces[0].fits for _ in range(3)] == [1, 1, 1]
+    costs.record(
+        [Cost(0, True, 1, 20, 20), Cost(0, False, 1, 0.01, 0.01), Cost(1, True, 1, 40, 40)]
+    )
+    assert costs.seconds.tolist() == pytest.approx([0.01, 0.02])
+    assert backlog.next_task(0.5).pieces[0].fits == 50
+
+
+def test_the_batched_path_gives_the_same_fits_and_survives_a_failed_batch(project):
+    project.write(BATCHED, replications=8, methods=["batched", "mean"])
+    together, singly = project.run(batch=4), project.run("singly")
+    pd.testing.assert_frame_equal(together.estimates, singly.estimates, check_exact=True)
+    fits = together.fits.query("method == 'batched'")
+    assert fits["size"].tolist() == [4] * 8 + [1] * 8
+    assert fits["warnings"][8:].str.contains("the batch raised MemoryError").all()
+    assert together.study.manifest["runs"][0]["batch"] == 4
+
+
+def test_fits_get_one_thread_on_anyones_cluster_and_the_manifest_says_where(project):
+    code = """
+    def mean(data, rng):
+        assert (os.environ["PJRT_NPROC"], os.environ["JAX_PLATFORMS"]) == ("1", "cpu")
+        return {"mu": int(os.environ["OPENBLAS_NUM_THREADS"])}
+    """
+    project.write(code)
+    results = project.run()
+    assert results.estimates["estimate"].tolist() == [1] * 12
+    manifest = results.study.manifest
+    assert (manifest["format"], manifest["design"]["factors"]) == (1, {"n": [5, 9]})
+    (run,) = manifest["runs"]
+    assert (run["device"], run["versions"]["numpy"]) == ("cpu", np.__version__)
+    assert run["machines"][0]["system"]
+
+
+def test_a_gpu_is_never_replaced_by_the_cpu(project, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    for client in (None, project.client):
+        with pytest.raises(InputError, match="no NVIDIA GPU"):
+            project.run(device="gpu", client=client)
+    assert project.stored() == 0
+
+
+def test_each_gpu_gets_one_worker(project, monkeypatch):
+    stand_in = project.folder / "nvidia-smi"
+    stand_in.write_text("#!/bin/sh\necho GPU-a; echo GPU-b; echo GPU-c\n")
+    stand_in.chmod(0o700)
+    monkeypatch.setenv("PATH", f"{project.folder}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert devices.visible_gpus() == ["GPU-a", "GPU-b", "GPU-c"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,2")  # as a batch system would allot them
+    code = f"""
+    def mean(data, rng):
+        folder = Path({str(project.folder)!r})
+        (folder / f"gpu{{os.environ['CUDA_VISIBLE_DEVICES']}}").touch()
+        while len(list(folder.glob("gpu*"))) < 2:
+            time.sleep(0.05)
+        return {{"mu": float(os.environ["CUDA_VISIBLE_DEVICES"])}}
+    """
+    project.write(code, time_limit=60)
+    assert set(project.run(device="gpu", client=None).estimates["estimate"]) == {0, 2}
+    with pytest.raises(InputError, match="the most for this gpu is 2"):
+        project.run(device="gpu", client=None, workers=3)
+
+
+def test_a_researchers_files_reach_workers_that_cannot_read_them(project):
+    (project.folder / "lib").mkdir()
+    (project.folder / "lib" / "__init__.py").write_text("")
+    (project.folder / "lib" / "sums.py").write_text("def total(x): return float(len(x))")
+    project.write("def mean(d, rng):\n from lib.sums import total\n return {'mu': total(d)}")
+    plan = Study.from_file(project.design).plan()
+    for file in list(project.folder.rglob("*.py")):
+        file.unlink()
+
+    def first_estimate(program, condition, replication):
+        return replicate(program, condition, replication, 0)[0].estimates["mu"]
+
+    mapped = map_replications(
+        plan, first_estimate, [(0, 1), (1, 4)], Resources(client=project.client)
+    )
+    assert dict(mapped) == {(0, 1): 5, (1, 4): 9}
+
+
+def test_align_sees_the_estimation_and_supplies_the_truth(project):
+    def generate(streams):
+        return Dataset(None, {"a": 1}, lambda fit: (Estimation({"a": -fit.detail}), {"a": 7}))
+
+    methods = {"m": lambda data, rng: Estimation({}, detail=3)}
+    study = Study(generate, methods=methods, seed=1, replications=1)
+    results = simstudy.run(study, project.out, client=project.client, report=False)
+    assert results.estimates[["truth", "estimate"]].to_numpy().tolist() == [[7, -3]]
+    fit_id = results.fits["fit_id"][0]
+    assert simstudy.replay(project.out, fit_id, study).truth == {"a": 7}
+    with pytest.raises(InputError, match="study=your_study"):
+        simstudy.replay(project.out, fit_id)
+
+
+def test_functions_typed_into_an_interpreter_run_without_a_main_guard(project):
+    script = """if True:
+        import os, simstudy
+        SCALE = 3
+        def generate(streams): return simstudy.Dataset(SCALE, {"x": 1})
+        study = simstudy.Study(generate, methods={"m": lambda d, r: {"x": d}}, seed=1, replications=2)
+        before = dict(os.environ)
+        results = simstudy.run(study, "out", workers=1, report=False, quiet=True)
+        print(results.estimates["estimate"].tolist(), before == dict(os.environ))
+    """
+    process = project.launch(sys.executable, "-c", script)
+    assert (process.wait(120), process.output()) == (0, "[3.0, 3.0] True\n")
+
+
+def test_an_existing_scheduler_is_joined_by_address(project):
+    results = project.run(client=None, cluster=project.client.scheduler.address)
+    assert len(results.fits) == 12
+    assert not any("simstudy" in name for name in project.client.cluster.workers[0].plugins)
