@@ -1,0 +1,1 @@
+"""Scores, reliability, information criteria and predictive checks."""

@@ -1,0 +1,143 @@
+"""What both samplers do with their chains: start them apart, record them, and stop them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+
+from simstudy.irt.estimators.diagnostics import diagnose
+from simstudy.irt.estimators.options import SamplerOptions
+from simstudy.irt.estimators.position import Parameters, Position
+from simstudy.irt.estimators.results import Draws, Fitted
+from simstudy.irt.estimators.runtime import stack
+from simstudy.irt.estimators.start import Mode
+from simstudy.irt.models.densities import Pools
+from simstudy.irt.models.model import Model
+from simstudy.irt.models.orientation import signs_towards
+
+CHAINS = 4
+BLOCK = 50  # draws
+FIRST_CHECK = 4  # blocks
+WATCHED = 8  # parameters
+DISPERSION = 2.5  # starts lie this many times further from the mode than posterior draws do
+RIVAL_MARGIN = 3.0  # a second mode within this many log units gets a chain of its own
+
+ChainState = TypeVar("ChainState")
+
+
+def disperse(model: Model, modes: Mode, rng: np.random.Generator) -> Position:
+    """Starts scattered around the best mode or, for the last chain, around a close rival."""
+    second = min(1, len(modes.height) - 1)
+    rival = second * (modes.height[second] > modes.height[0] - RIVAL_MARGIN)
+    centres = [modes.select(0)] * (CHAINS - 1) + [modes.select(rival)]
+    return stack([_scatter(model, mode, rng) for mode in centres])  # type: ignore[no-any-return]
+
+
+def _scatter(model: Model, mode: Mode, rng: np.random.Generator) -> Position:
+    noise = np.einsum("tsab,bts->ats", mode.spread, rng.normal(size=mode.items.shape))
+    theta = mode.mean + mode.sd * rng.normal(size=mode.mean.shape)
+    root = np.eye(model.traits)
+    if model.has_correlations:
+        root = np.linalg.cholesky(0.9 * np.corrcoef(theta) + 0.1 * root)
+
+    items = mode.items + np.clip(DISPERSION * noise, -0.5, 0.5)
+    log_sd = np.zeros(model.traits)
+    if model.marker:
+        log_sd = (items[0] - model.fixed_log_slopes).mean(1, where=model.fixed[0])
+    _, sd, low, high = model.rough_prior
+    reported = np.clip(
+        model.roles.rescale(items, 0, log_sd[:, None]), low + sd / 20, high - sd / 20
+    )
+    reported = np.where(model.free, reported, model.fixed * model.fixed_log_slopes)
+    items = model.roles.rescale(reported, 0, -log_sd[:, None]) * (model.free | model.fixed)
+
+    members = model.pooled | ~model.pooled.any(-1, keepdims=True)
+    pools = Pools(items.mean(-1, where=members), np.log(items.std(-1, where=members) + 0.2))
+    position = Position(Parameters(items, pools, log_sd), theta, root)
+    return jax.tree.map(lambda values: values.astype(np.float32), position)
+
+
+class Block(NamedTuple):
+    """What a chain records over `BLOCK` steps, oriented and on the reporting scale."""
+
+    items: Any  # (steps, rows, items), constrained
+    covariance: Any  # (steps, traits, traits)
+    moments: Any  # (2, traits, persons): the means of θ and θ²
+
+
+def record_block(
+    model: Model,
+    step: Callable[[ChainState], ChainState],
+    report: Callable[[ChainState], tuple[Array, Array, Array]],
+    state: ChainState,
+    reference: Array,
+) -> tuple[ChainState, Block]:
+    """Advance one chain, turning every draw towards the ``reference`` locations.
+
+    ``report`` gives the unconstrained items, a root of the covariance, and the traits.
+    """
+    structure, roles = model.structure, model.roles
+
+    def one(carry: tuple[ChainState, Array], _: None) -> tuple[tuple[ChainState, Array], Any]:
+        state = step(carry[0])
+        items, root, theta = report(state)
+        items = structure.from_slots(items)
+        signs = signs_towards(structure, items[roles.location.argmax()], reference)
+        signs = jnp.where(model.reflectable, signs, 1)
+        items = roles.constrain(roles.reflect(items, signs[structure.home]))
+        moments = carry[1] + jnp.stack([signs[:, None] * theta, theta**2]) / BLOCK
+        return (state, moments), (items, root @ root.T * jnp.outer(signs, signs))
+
+    blank = jnp.zeros((2, *jax.eval_shape(report, state)[2].shape))
+    (state, moments), draws = lax.scan(one, (state, blank), length=BLOCK)
+    return state, Block(*draws, moments)
+
+
+@dataclass
+class Run:
+    """One data set's draws so far, and the decision to stop.
+
+    The gate covers every reported parameter. To save time, it is applied in full only when the
+    few that were worst at the last full check pass it.
+    """
+
+    model: Model
+    options: SamplerOptions
+    draws: list[tuple[NDArray, NDArray]] = field(default_factory=list)
+    columns: list[NDArray] = field(default_factory=list)
+    moments: NDArray | float = 0.0
+    watched: NDArray | None = None
+    next_check: int = FIRST_CHECK
+    result: Fitted | None = None
+
+    def add(self, block: Block) -> None:
+        """Take a block of every chain, and set `result` if that is enough."""
+        self.draws.append((block.items, block.covariance))
+        self.columns.append(Draws(block.items, block.covariance).columns(self.model))
+        self.moments = self.moments + np.mean(block.moments, 0, float)
+        count, min_ess = len(self.draws), self.options.min_ess
+        at_cap = count * BLOCK >= self.options.max_draws
+        if count < self.next_check and not at_cap:
+            return
+        self.next_check = count + 1 + count // 12
+        if self.watched is not None and not at_cap:
+            watched = np.concatenate([columns[self.watched] for columns in self.columns], -1)
+            if diagnose(watched).shortfall(min_ess).max() > 1:
+                return
+        diagnostics = diagnose(np.concatenate(self.columns, -1))
+        shortfall = diagnostics.shortfall(min_ess)
+        self.watched = np.argsort(-shortfall)[: WATCHED if count > FIRST_CHECK else 3 * WATCHED]
+        if at_cap or shortfall.max() <= 1:
+            draws = Draws(*(np.concatenate(part, 1) for part in zip(*self.draws, strict=True)))
+            mean, square = np.swapaxes(np.divide(self.moments, count), 1, 2)
+            scores = mean, np.sqrt(square - mean**2)
+            self.result = Fitted.from_draws(
+                self.model, draws, diagnostics, scores, self.options.level
+            )

@@ -1,0 +1,1 @@
+"""The lattice Gibbs sampler for between-item models."""

@@ -1,0 +1,148 @@
+"""Moves of the item parameters, given weighted counts of the answers.
+
+None of them depends on the number of persons.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from numpy.typing import NDArray
+
+from simstudy.irt.estimators.gibbs.hmc import acceptance, hmc
+from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.estimators.information import restrict
+from simstudy.irt.estimators.position import Parameters, log_prior
+from simstudy.irt.models.densities import Pools, log_probabilities
+from simstudy.irt.models.model import Model
+
+LEAPS = 3
+
+
+class Conditional(NamedTuple):
+    """The items' posterior given the persons."""
+
+    model: Model
+    grid: Grid
+    counts: Array
+    inverse_root: Array
+
+    def log_density(self, parameters: Parameters) -> tuple[Array, Array]:
+        """By item (traits, slots), and the rest by trait."""
+        table = log_probabilities(self.model, parameters.items, jnp.asarray(self.grid.nodes))
+        by_item, by_trait = log_prior(self.model, parameters, self.inverse_root)
+        return sum(self.counts * table).sum(-1) + by_item, by_trait
+
+
+class Metric(NamedTuple):
+    """Linear maps from whitened moves to parameters, with the moves' coordinates first."""
+
+    items: Array  # (rows, rows, traits, slots)
+    shared: Array  # (shared, 1 + 2·rows, traits): the log SD, then both fields of the pools
+    carried: Array  # (shared, rows, traits, slots): how items follow a move of those
+
+
+def shared_in_use(model: Model) -> NDArray[np.bool_]:
+    """Which of a trait's shared parameters are free: (1 + 2·rows, traits)."""
+    pools = model.pooled.any(-1)
+    return np.concatenate([np.full((1, model.traits), model.marker), pools, pools])
+
+
+def move_items(
+    given: Conditional, now: Parameters, metric: Metric, step: Array, normal: Array, uniform: Array
+) -> tuple[Parameters, Array]:
+    """A Hamiltonian move for every item at once."""
+
+    def moved(move: Array) -> Parameters:
+        return now._replace(items=now.items + (metric.items * move[:, None]).sum(0))
+
+    move, rate = hmc(
+        lambda move: given.log_density(moved(move))[0][..., None], normal, uniform, step, LEAPS
+    )
+    return moved(move), rate
+
+
+def slide_items(given: Conditional, now: Parameters, normal: Array, uniform: Array) -> Parameters:
+    """Slide unfolding items along their ridge, and now and then to the other side of zero.
+
+    Beyond most persons, moving an item further out while lowering its thresholds as much hardly
+    changes the answers. Local moves wander along that ridge slowly. This shear is symmetric and
+    keeps volume.
+    """
+    model = given.model
+    old = now.items[model.roles.location.argmax()]
+    new = jnp.where(uniform[0] < 0.1, -1, 1) * (old + normal * (0.05 + 0.25 * 4 ** uniform[1]))
+    change = (
+        model.roles.location[:, None, None] * (new - old)
+        - model.roles.distance[:, None, None] * (jnp.abs(new) - jnp.abs(old))
+    ) * model.free
+    proposal = now._replace(items=now.items + change)
+    log_ratio = given.log_density(proposal)[0] - given.log_density(now)[0]
+    return now._replace(items=now.items + (uniform[2] < acceptance(log_ratio)) * change)
+
+
+def move_shared(
+    given: Conditional, now: Parameters, metric: Metric, step: Array, normal: Array, uniform: Array
+) -> tuple[Parameters, Array]:
+    """Move each trait's SD and pools, carrying its items as far as they would follow."""
+
+    def moved(move: Array) -> Parameters:
+        change = (metric.shared * move[:, None]).sum(0)
+        centre, log_spread = jnp.split(change[1:], 2)
+        return Parameters(
+            now.items + (metric.carried * move[:, None, :, None]).sum(0),
+            Pools(now.pools.centre + centre, now.pools.log_spread + log_spread),
+            now.log_sd + change[0],
+        ).with_fixed_slopes(given.model)
+
+    def log_density(move: Array) -> Array:
+        return jnp.column_stack(given.log_density(moved(move)))
+
+    move, rate = hmc(log_density, normal, uniform, step, 1 if len(normal) == 1 else LEAPS)
+    return moved(move), rate
+
+
+def build_metric(model: Model, information: Array, now: Parameters) -> Metric:
+    """Whiten both moves under a normal approximation.
+
+    ``information`` is the likelihood's, (traits, slots, rows, rows). The approximate precision
+    has a block for each item, bordered by the shared parameters. An item follows a shared move
+    by regression, and the Schur complement is the precision that is left for that move.
+    """
+    rows, linear = len(model.rows), model.roles.linear[:, None, None]
+    own = jnp.exp(2 * linear * now.log_sd[:, None]) / model.rough_prior[1] ** 2
+    pooled = model.pooled * 0.7 * jnp.exp(-2 * now.pools.log_spread)[..., None]  # a t's share
+    prior = jnp.where(model.pooled, pooled, own * model.free)
+    free = np.moveaxis(model.free, 0, -1)
+    blocks = restrict(information + jnp.moveaxis(prior, 0, -1)[..., None] * np.eye(rows), free)
+    covariance = jnp.linalg.inv(blocks) * free[..., None]
+
+    through_slope = information[..., 0] * model.fixed[0][..., None]  # (traits, slots, rows)
+    through_centre = -jnp.moveaxis(pooled, 0, -1)[..., None] * np.eye(rows)
+    border = jnp.concatenate([through_slope[..., None], through_centre, 0 * through_centre], -1)
+    # Stretching the reporting scale strains each stated prior, or else the pool's.
+    share = jnp.where(model.pooled, 1 / np.maximum(model.pooled.sum(-1, keepdims=True), 1), 1)
+    strain = model.free * share * own * jnp.where(linear, 1.5 * now.items**2, 1)
+    diagonal = jnp.concatenate(
+        [
+            (through_slope[..., 0].sum(-1) + strain.sum((0, 2)) + 1)[None],
+            (pooled + model.pooled * share * own).sum(-1),
+            1.2 * model.pooled.sum(-1) + 2,
+        ]
+    )
+    follow = -covariance @ border  # (traits, slots, rows, shared)
+    schur = diagonal.T[..., None] * np.eye(1 + 2 * rows) + (border.mT @ follow).sum(1)
+    used = shared_in_use(model).T
+    shared = (_covariance_root(restrict(schur, used)) * used[..., None])[..., used.any(0)]
+    return Metric(
+        (_covariance_root(blocks) * free[..., None]).transpose(3, 2, 0, 1),
+        shared.transpose(2, 1, 0),
+        (follow @ shared[:, None]).transpose(3, 2, 0, 1),
+    )
+
+
+def _covariance_root(precision: Array) -> Array:
+    return jnp.linalg.inv(jnp.linalg.cholesky(precision)).mT

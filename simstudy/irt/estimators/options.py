@@ -1,0 +1,108 @@
+"""The estimators' options, checked without loading JAX."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import import_module
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from simstudy.contracts import InputError
+from simstudy.irt.models.build import build_model
+from simstudy.irt.models.checking import Checked, OneOrMore, Whole, unknown
+from simstudy.irt.models.data import Responses, Structure
+from simstudy.irt.models.distributions import Flat
+from simstudy.irt.models.model import Model
+
+if TYPE_CHECKING:
+    from simstudy.irt.estimators.results import Fitted
+
+MIN_ESS = 400
+MIN_ITEMS = 3
+Names = Annotated[list[Annotated[str, BeforeValidator(str)]], OneOrMore]
+
+
+class Options(Checked):
+    """What every estimator takes. The manual's page on estimators describes each option."""
+
+    name: ClassVar[str]
+    fitter: ClassVar[str]  # "module:function", imported at the first fit
+
+    model: Any = "cmggum"
+    priors: Any = "default"
+    identification: str | None = None
+    fixed_slopes: Any = None
+    anchors: Names = []
+    level: Annotated[float, Field(gt=0, lt=1)] = 0.95
+
+    def build(self, structure: Structure) -> Model:
+        """The model to fit to a test, or an `InputError` if this estimator cannot fit it."""
+        model = build_model(
+            structure, self.model, self.priors, self.identification, self.fixed_slopes
+        )
+        for trait, count in zip(
+            structure.traits, np.count_nonzero(structure.vectors, 0), strict=True
+        ):
+            if count < MIN_ITEMS:
+                raise InputError(
+                    f"Trait {trait} has {count} of the {MIN_ITEMS} items that are needed to "
+                    "identify it. Add items, or leave the trait out."
+                )
+        for anchor in self.anchors:
+            if anchor not in structure.items:
+                raise unknown("item", anchor, structure.items, "anchors")
+        if not structure.is_between and self.name != "nuts":
+            raise InputError(
+                f"`{self.name}` needs every item to measure one trait with weight 1, and these "
+                'design vectors do not. Use estimator = "nuts".',
+                "estimator",
+            )
+        return model
+
+    def fit(
+        self, datasets: Sequence[Responses], rngs: Sequence[np.random.Generator]
+    ) -> list[Fitted]:
+        """Fit data sets of one shape."""
+        module, function = self.fitter.split(":")
+        fitter = getattr(import_module(f"simstudy.irt.estimators.{module}"), function)
+        return fitter(self.build(datasets[0].structure), datasets, rngs, self)  # type: ignore[no-any-return]
+
+
+class SamplerOptions(Options):
+    min_ess: Annotated[Whole, Field(ge=MIN_ESS)] = MIN_ESS
+    max_draws: Annotated[Whole, Field(ge=50, le=1_000_000)] = 10_000
+
+    def build(self, structure: Structure) -> Model:
+        model = super().build(structure)
+        if model.has_prior(Flat).any():
+            raise InputError(
+                'Flat priors leave the posterior improper. Use other priors, or estimator = "map".',
+                "priors",
+            )
+        return model
+
+
+class GibbsOptions(SamplerOptions):
+    name = "gibbs"
+    fitter = "gibbs.fit:fit_gibbs"
+
+    nodes: Annotated[Whole, Field(ge=24, le=256)] | None = None
+    reach: Annotated[float, Field(ge=4, le=10)] | None = None
+
+
+class NutsOptions(SamplerOptions):
+    name = "nuts"
+    fitter = "nuts:fit_nuts"
+
+    warmup: Annotated[Whole, Field(ge=100, multiple_of=50)] = 500
+    target_accept: Annotated[float, Field(gt=0, lt=1)] = 0.8
+
+
+class MapOptions(Options):
+    name = "map"
+    fitter = "marginal.fit:fit_map"
+
+
+ESTIMATORS = {kind.name: kind for kind in (GibbsOptions, NutsOptions, MapOptions)}

@@ -1,0 +1,82 @@
+"""Where a chain stands, and the prior density there.
+
+Chains move on the *standard* scale, on which traits have mean 0 and variance 1, so that one grid
+always fits. Priors are stated on the *reporting* scale, which under marker identification is
+the standard one stretched by each trait's SD.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+from numpy.typing import NDArray
+
+from simstudy.irt.models.densities import (
+    Pools,
+    covariance_log_prior,
+    item_log_prior,
+    pool_log_prior,
+)
+from simstudy.irt.models.model import Model
+
+
+class Parameters(NamedTuple):
+    """The item parameters, with what a trait's items share."""
+
+    items: Array  # (rows, traits, slots), unconstrained
+    pools: Pools
+    log_sd: Array  # (traits,): each trait's SD on the reporting scale
+
+    def rescaled(self, model: Model, shift: Array, log_scale: Array) -> Parameters:
+        """The same model after θ → (θ − shift)·exp(log_scale)."""
+        roles, (centre, log_spread) = model.roles, self.pools
+        items = roles.rescale(self.items, shift[:, None], log_scale[:, None])
+        used = model.pooled.any(-1)
+        pools = Pools(
+            jnp.where(used, roles.rescale(centre, shift, log_scale), centre),
+            log_spread + (used & roles.linear[:, None]) * log_scale,
+        )
+        log_sd = self.log_sd - log_scale if model.marker else self.log_sd
+        return Parameters(jnp.where(model.free | model.fixed, items, 0), pools, log_sd)
+
+    def reported(self, model: Model) -> Parameters:
+        if not model.marker:
+            return self
+        return self.rescaled(model, jnp.zeros_like(self.log_sd), self.log_sd)
+
+    def with_fixed_slopes(self, model: Model) -> Parameters:
+        """Bring the fixed slopes into line with the traits' SDs."""
+        slopes = model.fixed_log_slopes + self.log_sd[:, None]
+        return self._replace(items=jnp.where(model.fixed, slopes, self.items))
+
+
+class Position(NamedTuple):
+    """A point in the posterior, on the standard scale."""
+
+    parameters: Parameters
+    theta: Array  # (traits, persons)
+    root: Array  # Cholesky factor of the correlation matrix
+
+
+def stretched(model: Model) -> NDArray[np.int_]:
+    """How many free values grow with each trait's unit: the Jacobian's exponent, (traits,)."""
+    return (model.free.sum(-1) + model.pooled.any(-1))[model.roles.linear].sum(0)
+
+
+def log_prior(model: Model, parameters: Parameters, inverse_root: Array) -> tuple[Array, Array]:
+    """The log prior density on the standard scale: by item (traits, slots) and by trait."""
+    items, pools, _ = parameters.reported(model)
+    by_trait = (
+        pool_log_prior(model, pools)
+        + covariance_log_prior(model, inverse_root, parameters.log_sd)
+        + stretched(model) * parameters.log_sd
+    )
+    return item_log_prior(model, items, pools), by_trait
+
+
+def invert(lower: Array) -> Array:
+    return solve_triangular(lower, jnp.eye(len(lower)), lower=True)

@@ -1,0 +1,184 @@
+"""Starting values from the data alone: the best mode that EM finds for each trait by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from numpy.typing import NDArray
+from scipy.special import ndtri
+
+from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.estimators.information import fisher, restrict, table_and_scores
+from simstudy.irt.estimators.runtime import compiled, stack
+from simstudy.irt.models.data import MISSING, Responses
+from simstudy.irt.models.densities import log_probabilities
+from simstudy.irt.models.model import Model
+from simstudy.irt.models.orientation import default_signs, signs_towards
+
+GRID = Grid(32, 4.0)
+TRIAL_LOCATIONS = (-2.0, 0.0, 2.0)
+
+
+class Mode(NamedTuple):
+    """A local mode of each trait's own posterior, on the standard scale."""
+
+    items: NDArray  # (rows, traits, slots), unconstrained
+    spread: NDArray  # (traits, slots, rows, rows): a root of each item's covariance given θ
+    mean: NDArray  # (traits, persons): the persons' posterior means
+    sd: NDArray  # and SDs
+    height: NDArray  # (traits,): the log posterior
+
+    def select(self, index: NDArray | int) -> Mode:
+        """From modes stacked along a first axis, pick one for each trait."""
+        traits = np.arange(self.height.shape[1])
+        items = self.items[index, :, traits].swapaxes(0, 1)
+        return Mode(items, *(values[index, traits] for values in self[1:]))
+
+    def locations(self, model: Model) -> NDArray:
+        """(items,)"""
+        return model.structure.from_slots(self.items[model.roles.location.argmax()])
+
+    def reflected(self, model: Model, signs: NDArray) -> Mode:
+        """With traits reversed where ``signs`` is −1 and the priors allow it."""
+        signs = np.where(model.reflectable, signs, 1)[:, None]
+        items = model.roles.reflect(self.items, signs)
+        return self._replace(items=items, mean=signs * self.mean)
+
+
+def find_modes(
+    model: Model, responses: Responses, indicators: NDArray, anchors: Sequence[str] = ()
+) -> Mode:
+    """Modes from several guesses, stacked along a first axis, each trait's highest first.
+
+    All face the way that `default_signs` gives the highest. No random number is used.
+    """
+    structure = model.structure
+    modes = stack([_climb(model, indicators, s) for s in guess_scores(model, responses)])
+    order = np.argsort(-np.nan_to_num(modes.height, nan=-np.inf), 0, kind="stable")
+    ranked = [modes.select(index) for index in order]
+    best = ranked[0].locations(model)
+    best = best * default_signs(structure, best, anchors)[structure.home]
+    return stack(
+        [m.reflected(model, signs_towards(structure, m.locations(model), best)) for m in ranked]
+    )
+
+
+def guess_scores(model: Model, responses: Responses) -> NDArray[np.float32]:
+    """Rough trait scores: (guesses, traits, persons).
+
+    Correspondence analysis finds an unfolding scale whose items span the trait. Where they all
+    lie to one side or at both ends, as in most Likert scales, the first principal component does.
+    Priors that tell the two directions apart get both.
+    """
+    guesses = []
+    for trait in range(model.traits):
+        block = responses.values[:, model.structure.home == trait]
+        answered = block != MISSING
+        means = (block * answered).sum(0) / np.maximum(answered.sum(0), 1)
+        filled = np.where(answered, block, means)
+        component = _leading_axis(filled - means)
+        own = [component * np.copysign(1, component @ (filled - means).sum(1))]
+        if model.family.unfolding:
+            mass = filled + 0.05
+            row, column = mass.sum(1, keepdims=True), mass.sum(0)
+            residual = (mass - row * column / mass.sum()) / np.sqrt(row * column)
+            own.append(_leading_axis(residual) / np.sqrt(row[:, 0]))
+            if not model.reflectable.all():
+                own += [-scores for scores in own]
+        guesses.append(own)
+    ranks = np.argsort(np.argsort(guesses, kind="stable"), kind="stable")
+    return ndtri((ranks + 0.5) / ranks.shape[-1]).swapaxes(0, 1).astype(np.float32)
+
+
+def _leading_axis(matrix: NDArray) -> NDArray:
+    return matrix @ np.linalg.eigh(matrix.T @ matrix)[1][:, -1]
+
+
+def _confine(model: Model, items: Array) -> Array:
+    """Put the items well inside their priors' bounds, and the fixed ones at their values.
+
+    Under marker identification the slopes stay free for now: the chains infer the SDs from them.
+    """
+    _, sd, low, high = model.rough_prior
+    inside = jnp.clip(items, low + 0.1 * sd, high - 0.1 * sd)
+    return jnp.where(_movable(model), inside, model.fixed * model.fixed_log_slopes)
+
+
+def _movable(model: Model) -> NDArray[np.bool_]:
+    return model.free | (model.fixed & model.marker)
+
+
+def _rough_log_prior(model: Model, items: Array) -> Array:
+    centre, sd = model.rough_prior[:2]
+    return -(_movable(model) * ((items - centre) / sd) ** 2).sum(0) / 2
+
+
+def _improve(model: Model, items: Array, counts: Array) -> tuple[Array, Array, Array]:
+    """A damped Fisher-scoring step. Also the log posterior and a precision root before it."""
+    centre, sd = model.rough_prior[:2]
+    table, scores = table_and_scores(model, items, GRID.nodes)
+    force = (scores * counts).sum((1, 4)) - (items - centre) / sd**2
+    prior = np.moveaxis(sd**-2, 0, -1)[..., None] * np.eye(len(items))
+    free = np.moveaxis(_movable(model), 0, -1)
+    root = jnp.linalg.cholesky(restrict(fisher(table, scores, counts) + prior, free))
+    push = (jnp.moveaxis(force, 0, -1) * free)[..., None]
+    move = jnp.nan_to_num(
+        jnp.moveaxis(jax.scipy.linalg.cho_solve((root, True), push)[..., 0], -1, 0)
+    )
+    move /= jnp.maximum(1, 2 * jnp.abs(move).max(0))
+    height = (table * counts).sum((0, 3)) + _rough_log_prior(model, items)
+    return _confine(model, items + move), height, root
+
+
+def _search(model: Model, items: Array, counts: Array) -> Array:
+    """Refit each item from where it is and from fresh locations, and keep its best fit."""
+    fresh = np.array(model.rough_prior[0])
+    trials = [items]
+    for location in TRIAL_LOCATIONS if model.family.unfolding else ():
+        fresh[model.roles.location] = location
+        trials.append(_confine(model, jnp.array(fresh)))
+
+    def refit(items: Array) -> tuple[Array, Array]:
+        items, heights = lax.scan(lambda v, _: _improve(model, v, counts)[:2], items, length=7)
+        return items, heights[-1]
+
+    fits, heights = lax.map(refit, jnp.stack(trials))
+    return jnp.take_along_axis(fits, heights.argmax(0)[None, None], 0)[0]
+
+
+@compiled
+def _climb(model: Model, indicators: Array, scores: Array) -> Mode:
+    """EM from rough scores, with a search over item locations before each of three rounds."""
+    nodes = GRID.nodes[:, None]
+
+    def count(weights: Array) -> Array:
+        return jnp.einsum("tcsp,tnp->ctsn", indicators, weights / weights.sum(1, keepdims=True))
+
+    def em(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Mode]:
+        items, _, root = _improve(model, *carry)
+        table = log_probabilities(model, items, jnp.asarray(GRID.nodes))
+        joint = jnp.einsum("ctsn,tcsp->tnp", table, indicators) - nodes**2 / 2
+        marginal = jax.nn.logsumexp(joint, 1, keepdims=True)
+        weights = jnp.exp(joint - marginal)
+        mean = (weights * nodes).sum(1)
+        variance = (weights * (nodes - mean[:, None]) ** 2).sum(1)
+        height = marginal.sum((1, 2)) + _rough_log_prior(model, items).sum(1)
+        mode = Mode(items, root, mean, jnp.sqrt(variance), height)
+        return (items, count(weights)), mode
+
+    def one_round(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Mode]:
+        carry, modes = lax.scan(em, (_search(model, *carry), carry[1]), length=8)
+        return carry, jax.tree.map(lambda values: values[-1], modes)
+
+    counts = count(jnp.exp(-(((nodes - 0.9 * scores[:, None]) / 0.4) ** 2) / 2))
+    first = _confine(
+        model, jnp.array(model.rough_prior[0] + 0.5 * model.roles.location[:, None, None])
+    )
+    _, modes = lax.scan(one_round, (first, counts), length=3)
+    mode = jax.tree.map(lambda values: values[-1], modes)
+    return mode._replace(spread=jnp.linalg.inv(mode.spread).mT)

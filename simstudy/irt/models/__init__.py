@@ -1,0 +1,1 @@
+"""Response functions, priors, populations and generators."""

@@ -1,0 +1,152 @@
+"""From a method's options to a checked `Model`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from simstudy.contracts import InputError
+from simstudy.irt.models.checking import unknown
+from simstudy.irt.models.data import Structure
+from simstudy.irt.models.distributions import Distribution, Flat, Pooled, Prior, at_step, is_number
+from simstudy.irt.models.family import Family, Parameter, resolve
+from simstudy.irt.models.ggum import GGUM
+from simstudy.irt.models.model import Model
+
+# Each built-in model's family, and whether its traits are correlated.
+MODELS = {"cmggum": (GGUM, True), "ggum": (GGUM, False)}
+IDENTIFICATIONS = ("unit-variance", "marker")
+PRIOR_KEY = re.compile(r"(?P<name>[^\[]+)(\[(?P<index>.+)\])?")
+
+
+def find_family(model: str | Family) -> tuple[Family, bool]:
+    if isinstance(model, Family):
+        return model, True
+    if not isinstance(model, str) or model not in MODELS:
+        raise unknown("model", model, list(MODELS), "model")
+    return MODELS[model]
+
+
+def build_model(
+    structure: Structure,
+    model: str | Family = "cmggum",
+    priors: str | Mapping[str, Any] = "default",
+    identification: str | None = None,
+    fixed_slopes: float | Sequence[float] | Mapping[str, float] | None = None,
+) -> Model:
+    """The model that these options describe, or an `InputError` that says what is wrong.
+
+    Without an ``identification``, variances are 1 unless fixed slopes set every trait's unit.
+    """
+    family, correlated = find_family(model)
+    fixed = _fixed_slopes(structure, fixed_slopes)
+    members = [np.flatnonzero(structure.home == trait) for trait in range(len(structure.traits))]
+    unscaled = [own[0] for own in members if not any(fixed[item] for item in own)]
+    if identification is None:
+        identification = "unit-variance" if unscaled else "marker"
+    if identification not in IDENTIFICATIONS:
+        raise unknown("identification", identification, IDENTIFICATIONS, "identification")
+    marker = identification == "marker"
+    if marker:
+        for item in unscaled:
+            fixed[item] = 1.0
+
+    overrides = dict(priors) if isinstance(priors, Mapping) else {"base": priors}
+    base = overrides.pop("base", "default")
+    table = _base_priors(family, structure, base)
+    # The most specific statement wins, whatever their order in the file.
+    for key in sorted(overrides, key=lambda key: ("[" in key, "," in key)):
+        _override(table, family, structure, key, overrides[key])
+    table[0, [value is not None for value in fixed]] = None
+    return Model(
+        family,
+        structure,
+        correlated,
+        "marker" if marker else "unit-variance",
+        tuple(fixed),
+        tuple(map(tuple, table)),
+        wishart=marker and base == "paper",
+    )
+
+
+def _fixed_slopes(structure: Structure, given: Any) -> list[float | None]:
+    items = structure.items
+    if given is None:
+        given = {}
+    elif isinstance(given, list | tuple | np.ndarray):
+        if len(given) != len(items):
+            raise InputError(
+                f"{len(given)} slopes are listed for {len(items)} items. Give one for each, a "
+                "single number, or a table such as { 1 = 1.0, 11 = 0.4 }.",
+                "fixed_slopes",
+            )
+        given = dict(zip(items, given, strict=True))
+    elif not isinstance(given, Mapping):
+        given = dict.fromkeys(items, given)
+    given = {str(item): value for item, value in given.items()}
+    for item, value in given.items():
+        if item not in items:
+            raise unknown("item", item, items, "fixed_slopes")
+        if not is_number(value) or value <= 0:
+            raise InputError(f"A slope must be a positive number, not {value!r}.", "fixed_slopes")
+    return [float(given[item]) if item in given else None for item in items]
+
+
+def _base_priors(family: Family, structure: Structure, base: Any) -> np.ndarray:
+    known = ["default", "flat", *dict.fromkeys(n for p in family.parameters for n in p.presets)]
+    if base not in known:
+        raise unknown("priors", base, known, "priors")
+    rows = family.rows(max(structure.categories))
+    table = np.full((len(rows), len(structure.items)), None, object)
+    for row, item in np.argwhere(family.present(structure.categories)):
+        parameter, step = rows[row]
+        stated = Flat() if base == "flat" else parameter.presets.get(base, parameter.prior)
+        table[row, item] = resolve(stated, step, parameter.steps(structure.categories[item]))
+    return table
+
+
+def _override(
+    table: np.ndarray, family: Family, structure: Structure, key: str, stated: Any
+) -> None:
+    """Apply one entry of a priors table: ``location``, ``delta[3]`` or ``tau[3,1]``."""
+    place = f"priors.{key}"
+    parameters = {name: p for p in family.parameters for name in (p.group, p.name)}
+    parsed = PRIOR_KEY.fullmatch(key)
+    if parsed is None or parsed["name"] not in parameters:
+        raise unknown("parameter", key, ["base", *parameters], place)
+    if not isinstance(stated, Mapping):
+        raise InputError('Give a table such as { distribution = "normal", sd = 2 }.', place)
+    parameter, index = parameters[parsed["name"]], parsed["index"]
+    rows, touched = family.rows(max(structure.categories)), False
+    for row, item in np.argwhere(family.present(structure.categories)):
+        name, step = structure.items[item], rows[row].step
+        spellings = (None, name, f"{name},{step + 1}", f"{name}, {step + 1}")
+        if rows[row].parameter is parameter and index in spellings:
+            steps = parameter.steps(structure.categories[item])
+            own = at_step(stated, step, steps, place)
+            table[row, item] = read_distribution(own, parameter, step, steps, place)
+            touched = True
+    if not touched:
+        example = parameter.label(structure.items[0], 0)
+        raise InputError(f"The test has no `{key}`. Name one like `{example}`.", place)
+
+
+def read_distribution(
+    table: Mapping[str, Any], parameter: Parameter, step: int, steps: int, key: str
+) -> Distribution:
+    """A stated distribution for a parameter. An omitted mean is that of its default prior."""
+    default: Prior = resolve(parameter.prior, step, steps)
+    mean = default.mean if isinstance(default, Pooled) else 0.0
+    if isinstance(default, Distribution):
+        mean = default.named.get("mean", 0.0)
+    distribution = Distribution.from_table(table, key, mean)
+    if parameter.role in {"slope", "gap"} and distribution.bounds[0] < 0:
+        raise InputError(
+            f"A {parameter.group} is positive, but this {distribution.kind} distribution allows "
+            "negative values. Use lognormal, half-normal, gamma, or a `low` of 0 or more.",
+            key,
+        )
+    return distribution

@@ -1,0 +1,187 @@
+"""The built-in generator's settings, checked without drawing anything."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from simstudy.contracts import InputError
+from simstudy.irt.models.build import find_family
+from simstudy.irt.models.checking import Checked, OneOrMore, Share, Whole
+from simstudy.irt.models.data import (
+    MAX_CATEGORIES,
+    MAX_CELLS,
+    MAX_ITEMS,
+    MAX_PERSONS,
+    MAX_TRAITS,
+    Structure,
+)
+from simstudy.irt.models.distributions import is_number
+from simstudy.irt.models.family import Family
+from simstudy.irt.models.item_files import ItemBank, read_item_bank
+
+
+class Booklets(Checked):
+    """Each trait's items are dealt into ``blocks``; a person gets ``answered`` consecutive ones."""
+
+    blocks: Annotated[Whole, Field(ge=2)]
+    answered: Annotated[Whole, Field(ge=2)]
+
+
+class Settings(Checked):
+    """The manual's page on the CMGGUM describes each setting."""
+
+    persons: Annotated[Whole, Field(ge=10, le=MAX_PERSONS)]
+    model: Any = "cmggum"
+    traits: Annotated[Whole, Field(ge=1, le=MAX_TRAITS)] | None = None
+    items_per_trait: Annotated[list[Annotated[Whole, Field(ge=1, le=MAX_ITEMS)]], OneOrMore] = [15]
+    categories: Annotated[list[Annotated[Whole, Field(ge=2, le=MAX_CATEGORIES)]], OneOrMore] = [4]
+    design_vectors: list[list[float]] | None = None
+    correlation: Any = None
+    covariance: list[list[float]] | None = None
+    items: str | None = None
+    slopes: Any = None
+    locations: Any = None
+    thresholds: Any = None
+    first_slope: Any = 1.0
+    item_set: Annotated[Whole, Field(ge=1)] = 1
+    redraw_items: Annotated[bool, Field(strict=True)] = False
+    population: Literal["normal", "skewed", "heavy-tailed", "bimodal"] = "normal"
+    missing: Share = 0.0
+    booklets: Booklets | None = None
+    careless: Share = 0.0
+
+    @cached_property
+    def family(self) -> Family:
+        return find_family(self.model)[0]
+
+    @cached_property
+    def bank(self) -> ItemBank | None:
+        if self.items is None:
+            return None
+        self._refuse_beside("items", "items_per_trait", "categories", "design_vectors", "slopes")
+        self._refuse_beside("items", "locations", "thresholds", "first_slope", "item_set")
+        self._refuse_beside("items", "redraw_items")
+        return read_item_bank(self.items, self.family)
+
+    @cached_property
+    def structure(self) -> Structure:
+        structure = self.bank.structure if self.bank else self._described_structure()
+        found, items = len(structure.traits), len(structure.items)
+        if self.traits not in (None, found):
+            raise InputError(f"The items measure {found} traits. Set that, or omit it.", "traits")
+        if found > MAX_TRAITS or items > MAX_ITEMS:
+            limits = f"{MAX_TRAITS} traits and {MAX_ITEMS:,} items"
+            raise InputError(f"The test exceeds the limits of {limits}. Shorten it.", "traits")
+        if self.persons * items * max(structure.categories) > MAX_CELLS:
+            raise InputError(
+                f"Persons × items × categories exceeds {MAX_CELLS:,}. Use fewer.", "persons"
+            )
+        if self.booklets:
+            shortest = np.bincount(structure.home).min()
+            if not self.booklets.answered <= self.booklets.blocks <= shortest:
+                raise InputError(
+                    f"Make `answered` at most `blocks`, and `blocks` at most {shortest}, the "
+                    "length of the shortest subscale.",
+                    "booklets",
+                )
+        return structure
+
+    def _described_structure(self) -> Structure:
+        if self.design_vectors is None:
+            lengths = self.items_per_trait
+            lengths = lengths * (self.traits or 1) if len(lengths) == 1 else lengths
+            if len(lengths) != (self.traits or len(lengths)) or not 0 < len(lengths) <= MAX_TRAITS:
+                raise InputError(
+                    f"{len(lengths)} lengths are listed. Give one number, or one for each trait.",
+                    "items_per_trait",
+                )
+            vectors = np.repeat(np.eye(len(lengths)), lengths, 0)
+        else:
+            self._refuse_beside("design_vectors", "items_per_trait")
+            vectors = _matrix(self.design_vectors, "design_vectors")
+            leads = set((vectors != 0).argmax(1))
+            if not vectors.any(1).all() or len(leads) < vectors.shape[1]:
+                raise InputError(
+                    "Give every item a weight that is not 0, and make every trait the first one "
+                    "that some item measures.",
+                    "design_vectors",
+                )
+        if not self.categories or len(vectors) % len(self.categories):
+            raise InputError(
+                f"{len(self.categories)} counts are listed for {len(vectors)} items. Give one "
+                "for each, or a pattern that repeats a whole number of times.",
+                "categories",
+            )
+        items, traits = (tuple(str(i + 1) for i in range(n)) for n in vectors.shape)
+        categories = np.resize(self.categories, len(items)).tolist()
+        return Structure(items, traits, tuple(categories), tuple(map(tuple, vectors.tolist())))
+
+    @cached_property
+    def sigma(self) -> NDArray[np.float64] | None:
+        """The traits' covariance matrix, or None if it is drawn with the items."""
+        traits = len(self.structure.traits)
+        saved = self.bank.covariance if self.bank else None
+        if self.covariance is not None:
+            self._refuse_beside("covariance", "correlation")
+            return _positive_definite(_matrix(self.covariance, "covariance"), traits, "covariance")
+        if self.correlation is None:
+            return np.eye(traits) if saved is None else saved
+        if isinstance(self.correlation, str) and self.correlation == "uniform":
+            return None
+        sd = np.ones(traits) if saved is None else np.sqrt(saved.diagonal())
+        return _correlation_matrix(self.correlation, traits) * np.outer(sd, sd)
+
+    def _refuse_beside(self, key: str, *others: str) -> None:
+        for other in self.model_fields_set.intersection(others):
+            raise InputError(f"`{key}` already settles `{other}`. Remove one of them.", other)
+
+
+def _matrix(rows: Any, key: str) -> NDArray[np.float64]:
+    lengths = {len(row) if isinstance(row, list | tuple | np.ndarray) else 0 for row in rows}
+    if len(lengths) != 1 or 0 in lengths or not all(is_number(v) for row in rows for v in row):
+        raise InputError("Give rows of numbers, all of the same length.", key)
+    return np.array(rows, float)
+
+
+def _correlation_matrix(given: Any, traits: int) -> NDArray[np.float64]:
+    upper = np.triu_indices(traits, 1)
+    values = [given] * max(len(upper[0]), 1) if is_number(given) else given
+    if not isinstance(values, list | tuple | np.ndarray):
+        raise InputError(
+            f'Give a number, a list, a matrix or "uniform", not {given!r}.', "correlation"
+        )
+    if all(map(is_number, values)):
+        if len(values) != len(upper[0]) and not is_number(given):
+            raise InputError(
+                f"{traits} traits have {len(upper[0])} correlations, but {len(values)} are "
+                "listed. List the upper triangle, row by row.",
+                "correlation",
+            )
+        if any(abs(value) >= 1 for value in values):
+            raise InputError(f"{given} is out of range. Stay between −1 and 1.", "correlation")
+        matrix = np.eye(traits)
+        matrix[upper] = matrix.T[upper] = values
+    else:
+        matrix = _matrix(values, "correlation")
+    if (matrix.diagonal() != 1).any():
+        raise InputError("Put 1 on the diagonal, or set `covariance` instead.", "correlation")
+    return _positive_definite(matrix, traits, "correlation")
+
+
+def _positive_definite(matrix: NDArray, traits: int, key: str) -> NDArray[np.float64]:
+    if matrix.shape != (traits, traits) or not np.allclose(matrix, matrix.T, atol=1e-10):
+        raise InputError(f"Give a symmetric {traits} × {traits} matrix.", key)
+    smallest = np.linalg.eigvalsh(matrix)[0]
+    if smallest <= 1e-10:
+        raise InputError(
+            f"The {key} matrix is not positive definite (its smallest eigenvalue is "
+            f"{smallest:.3g}), so no population has it. Move the correlations closer to zero, "
+            "or check their signs and order.",
+            key,
+        )
+    return matrix

@@ -1,0 +1,137 @@
+"""The truth behind a simulated test, and how estimates are brought into line with it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simstudy.contracts import Estimate, Estimation
+from simstudy.irt.models.data import Structure
+from simstudy.irt.models.family import Family, Roles
+from simstudy.irt.models.model import Model
+from simstudy.irt.models.naming import pair_label
+from simstudy.irt.models.orientation import signs_towards
+
+
+class Detail(NamedTuple):
+    """What a built-in estimator leaves for `Truth.align`."""
+
+    model: Model
+    scores: NDArray | None  # (persons, traits), when person recovery is an outcome
+
+
+@dataclass(frozen=True)
+class Truth:
+    family: Family
+    structure: Structure
+    items: NDArray  # (rows, items), constrained
+    covariance: NDArray
+    theta: NDArray  # (persons, traits)
+
+    def named(self) -> dict[str, float]:
+        structure, rows = self.structure, self.family.rows(max(self.structure.categories))
+        truth = {
+            rows[row].parameter.label(structure.items[item], rows[row].step): self.items[row, item]
+            for row, item in np.argwhere(self.family.present(structure.categories))
+        }
+        sd = np.sqrt(self.covariance.diagonal())
+        for a, b in zip(*np.triu_indices(len(sd)), strict=True):
+            truth[pair_label("sigma", structure.traits, a, b)] = self.covariance[a, b]
+            if a != b:
+                rho = self.covariance[a, b] / (sd[a] * sd[b])
+                truth[pair_label("rho", structure.traits, a, b)] = rho
+        return {name: float(value) for name, value in truth.items()}
+
+    def align(self, estimation: Estimation) -> tuple[Estimation, dict[str, float]]:
+        """Put the truth on the method's scale, and turn the estimated traits towards it."""
+        detail = estimation.detail if isinstance(estimation.detail, Detail) else None
+        model = detail.model if detail else None
+        truth = self._on_scale(estimation.scale, model)
+        named, estimates = truth.named(), dict(_scalars(estimation.estimates))
+        if model and model.family.name != self.family.name:  # its items mean something else
+            named = {k: v for k, v in named.items() if k.startswith("rho[")}
+        signs = truth._signs(estimates, model)
+
+        reversed_names = truth._reversed_names(signs) & estimates.keys()
+        estimates |= {name: _negated(estimates[name]) for name in reversed_names}
+        draws = estimation.draws and {
+            name: -values if name in reversed_names else values
+            for name, values in estimation.draws.items()
+        }
+        if detail and detail.scores is not None:
+            estimates |= truth._recovery(detail.scores * signs)
+        return replace(estimation, estimates=estimates, draws=draws), named
+
+    def _on_scale(self, scale: str | None, model: Model | None) -> Truth:
+        """Design vectors tie the traits' units together, so such tests keep their own."""
+        structure = self.structure
+        if scale not in {"marker", "unit-variance"} or not structure.is_between:
+            return self
+        factor = 1 / np.sqrt(self.covariance.diagonal())
+        if scale == "marker" and (model is None or model.family.name == self.family.name):
+            log_slopes = structure.to_slots(np.log(self.items[0]))
+            if model is None:
+                factor = np.exp(log_slopes[:, 0])
+            else:
+                factor = np.exp((log_slopes - model.fixed_log_slopes).mean(1, where=model.fixed[0]))
+        roles = Roles(self.family.rows(max(structure.categories)))
+        power = (roles.linear + roles.power)[:, None]
+        return replace(
+            self,
+            items=self.items * factor[structure.home] ** power,
+            covariance=self.covariance * np.outer(factor, factor),
+            theta=self.theta * factor,
+        )
+
+    def _location_names(self) -> tuple[list[str], NDArray]:
+        rows = self.family.rows(max(self.structure.categories))
+        row = int(Roles(rows).location.argmax())
+        return [rows[row].parameter.label(item, 0) for item in self.structure.items], self.items[
+            row
+        ]
+
+    def _signs(self, estimates: Mapping[str, Estimate], model: Model | None) -> NDArray:
+        """±1 by trait: the direction in which the estimated locations agree with the true ones."""
+        if not self.family.unfolding or (model and not model.family.unfolding):
+            return np.ones(len(self.structure.traits))
+        names, locations = self._location_names()
+        estimated = [estimates[name].value if name in estimates else 0 for name in names]
+        return signs_towards(self.structure, np.array(estimated, float), locations)
+
+    def _reversed_names(self, signs: NDArray) -> set[str]:
+        structure, names = self.structure, self._location_names()[0]
+        return {names[item] for item in np.flatnonzero(signs[structure.home] < 0)} | {
+            pair_label(name, structure.traits, a, b)
+            for a, b in np.argwhere(np.outer(signs, signs) < 0)
+            for name in ("sigma", "rho")
+        }
+
+    def _recovery(self, scores: NDArray) -> Iterator[tuple[str, Estimate]]:
+        for trait, score, theta in zip(self.structure.traits, scores.T, self.theta.T, strict=True):
+            correlation = np.corrcoef(score, theta)[0, 1]
+            yield f"person_rmse[{trait}]", Estimate(np.sqrt(np.mean((score - theta) ** 2)))
+            yield f"person_correlation[{trait}]", Estimate(correlation)
+            yield f"true_reliability[{trait}]", Estimate(correlation**2)
+
+
+def _scalars(estimates: Mapping[str, Any]) -> Iterator[tuple[str, Estimate]]:
+    """A researcher's estimator may return arrays; these are their elements, by name."""
+    for name, given in estimates.items():
+        whole = given if isinstance(given, Estimate) else Estimate(given)
+        shape, fields = np.shape(whole.value), (whole.value, whole.sd, whole.lower, whole.upper)
+        for index in np.ndindex(shape):
+            label = f"{name}[{','.join(str(i + 1) for i in index)}]" if index else name
+            parts = [None if f is None else np.broadcast_to(f, shape)[index] for f in fields]
+            yield label, Estimate(*parts, group=whole.group) if index else whole  # type: ignore[arg-type, misc]
+
+
+def _negated(estimate: Estimate) -> Estimate:
+    value, lower, upper = (
+        None if x is None else np.negative(x)
+        for x in (estimate.value, estimate.upper, estimate.lower)
+    )
+    return replace(estimate, value=value, lower=lower, upper=upper)  # type: ignore[arg-type]

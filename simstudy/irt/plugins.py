@@ -1,0 +1,106 @@
+"""The built-in generator and estimators, behind the same contracts as a researcher's own.
+
+JAX loads at the first fit, so checking a design stays quick.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from simstudy.contracts import Dataset, Estimate, Estimation, InputError, Streams
+from simstudy.irt.assessment.outcomes import check_outcomes, compute_outcomes
+from simstudy.irt.estimators.options import GibbsOptions, MapOptions, NutsOptions, Options
+from simstudy.irt.models.data import Responses, Structure
+from simstudy.irt.models.generator import draw_test, generate
+from simstudy.irt.models.naming import columns_of, pair_label
+from simstudy.irt.models.settings import Settings
+from simstudy.irt.models.truth import Detail
+
+if TYPE_CHECKING:
+    from simstudy.irt.estimators.results import Fitted
+
+
+class ResponseGenerator:
+    """Simulates answers to a test. `Settings` lists what it takes."""
+
+    version = "1"
+
+    def validate(self, settings: Mapping[str, Any]) -> Structure:
+        checked = Settings.read(settings)
+        draw_test(checked, np.random.SeedSequence(0))
+        return checked.structure
+
+    def __call__(self, streams: Streams, /, **settings: Any) -> Dataset:
+        return generate(streams, Settings.read(settings))
+
+
+@dataclass(frozen=True)
+class ModelEstimator:
+    """Fits an item response model. ``kind`` lists its options, beside ``outcomes``."""
+
+    kind: type[Options]
+    version: str
+
+    def validate(self, options: Mapping[str, Any], outline: Structure | None) -> None:
+        checked = self.kind.read({k: v for k, v in options.items() if k != "outcomes"})
+        check_outcomes(options.get("outcomes", ()), checked)
+        if isinstance(outline, Structure):
+            checked.build(outline)
+
+    def prepare(self, device: str) -> None:
+        from simstudy.irt.estimators.runtime import prepare
+
+        prepare(device)
+
+    def __call__(
+        self, data: Responses, rng: np.random.Generator, /, level: float = 0.95, **options: Any
+    ) -> Estimation:
+        return self.batch([data], [rng], level=level, **options)[0]
+
+    def batch(
+        self,
+        datasets: Sequence[Responses],
+        rngs: Sequence[np.random.Generator],
+        outcomes: Sequence[str] | str = (),
+        **options: Any,
+    ) -> list[Estimation]:
+        if not isinstance(datasets[0], Responses):
+            raise InputError(
+                f"`{self.kind.name}` fits simstudy.irt.Responses, but the generator made "
+                f"{type(datasets[0]).__name__}. Name your own estimator in the method."
+            )
+        checked = self.kind.read(options)
+        wanted = check_outcomes(outcomes, checked)
+        return [
+            _estimation(fit, compute_outcomes(wanted, fit, data, rng), "persons" in wanted)
+            for fit, data, rng in zip(checked.fit(datasets, rngs), datasets, rngs, strict=True)
+        ]
+
+
+def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], with_scores: bool) -> Estimation:
+    model, columns = fit.model, columns_of(fit.model)
+    rows = zip(columns.names, fit.estimate, fit.sd, fit.lower, fit.upper, strict=True)
+    estimates = {name: Estimate(*values, group=columns.group_of[name]) for name, *values in rows}  # type: ignore[misc]
+    if not model.correlated:  # the consecutive approach correlates the persons' scores
+        correlation = np.corrcoef(fit.scores.T)
+        for a, b in zip(*np.triu_indices(model.traits, 1), strict=True):
+            name = pair_label("rho", model.structure.traits, a, b)
+            estimates[name] = Estimate(correlation[a, b], group="correlation")
+    return Estimation(
+        estimates | dict(outcomes),
+        fit.converged,
+        fit.details,
+        model.identification,
+        dict(zip(columns.names, fit.draws.columns(model), strict=True)) if fit.draws else None,
+        Detail(model, fit.scores if with_scores else None),
+    )
+
+
+cmggum = ResponseGenerator()
+gibbs = ModelEstimator(GibbsOptions, version="1")
+nuts = ModelEstimator(NutsOptions, version="1")
+marginal_map = ModelEstimator(MapOptions, version="1")
