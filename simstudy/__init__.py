@@ -12,6 +12,7 @@ from simstudy.contracts import Dataset, Estimate, Estimation, InputError
 
 if TYPE_CHECKING:
     from simstudy.analysis import performance
+    from simstudy.calibration import calibrate
     from simstudy.design.schema import Study
     from simstudy.execution import RunError
     from simstudy.execution.replay import replay
@@ -22,6 +23,7 @@ _HOMES = {
     "Results": "simstudy.results",
     "RunError": "simstudy.execution",
     "Study": "simstudy.design.schema",
+    "calibrate": "simstudy.calibration",
     "load": "simstudy.results",
     "performance": "simstudy.analysis",
     "replay": "simstudy.execution.replay",
@@ -35,6 +37,7 @@ __all__ = [
     "Results",
     "RunError",
     "Study",
+    "calibrate",
     "load",
     "performance",
     "replay",

@@ -119,13 +119,21 @@ class Results:
 
         return figure_named(name)(self, **options)
 
-    def write(self, unconverged: Policy = "include", **choices: Any) -> list[Path]:
+    def write(
+        self,
+        unconverged: Policy = "include",
+        *,
+        reference: str | None = None,
+        null: float = 0.0,
+        test: Test = "interval",
+    ) -> list[Path]:
         """Write ``summary.csv``, the tables, the figures and ``report.html`` into the folder."""
         from simstudy.report.files import write_all
 
-        paths = write_all(self.digest(unconverged, **choices), self.path)
+        study = self.digest(unconverged, reference=reference, null=null, test=test)
+        (self.path / "outputs.json").unlink(missing_ok=True)  # it vouches for the files replaced
         self._written = unconverged
-        return paths
+        return write_all(study, self.path)
 
     def __repr__(self) -> str:
         study = self.digest(self._written)

@@ -26,7 +26,7 @@ def replications_needed(estimates: pd.DataFrame, measure: str, target_mcse: floa
     Each method and group's SE is scaled by the 1/√n law. Failed fits are taken to go on at
     their present rate. A cell with too few replications for an SE asks for twice as many. Cells
     in which more replications cannot help, such as coverage without intervals, are passed over,
-    and if that leaves none the answer is the number done.
+    and if that leaves none the answer is zero.
     """
     check_choice("measure", measure, MEASURES)
     if not target_mcse > 0:
@@ -41,16 +41,19 @@ def replications_needed(estimates: pd.DataFrame, measure: str, target_mcse: floa
     cells = measure_cells(Layout(estimates, by, (), None, Options()), {measure: definition})
     value, mcse, n = (cells[name].to_numpy() for name in ("value", "mcse", "n"))
 
-    if definition.proportion or (measure == "mean" and estimates["estimate"].isin([0, 1]).all()):
-        binomial = (cells["parameters"].to_numpy() == 1) | (mcse < 1e-12)
+    binomial = (cells["parameters"].to_numpy() == 1) | (mcse < 1e-12)
+    if measure == "mean":  # an outcome that is only ever 0 or 1 is a proportion too
+        binary = estimates["estimate"].isin([0, 1])
+        binary = binary.groupby([estimates[c] for c in by] or np.zeros(len(binary))).transform(
+            "all"
+        )
+        binomial &= binary.to_numpy()[cells["row"]]
+    if definition.proportion or measure == "mean":
         mcse = np.where(binomial, np.fmax(mcse, _cautious_binomial_se(value, n)), mcse)
-    elif measure == "mean":
-        extreme = (mcse == 0) & ((value == 0) | (value == 1))
-        mcse = np.where(extreme, _cautious_binomial_se(value, n), mcse)
     needed = done * (mcse[np.isfinite(mcse)] / target_mcse) ** 2
     too_few = (np.isnan(mcse) & (n > 0) & (n < 3)).any()
     if not len(needed) and not too_few:
-        return done
+        return 0
     return math.ceil(min(max(needed.max(initial=1), 2 * done * too_few), 2**53))
 
 

@@ -11,7 +11,7 @@ import sys
 
 import typer
 
-from simstudy.cli import folders, init, studies
+from simstudy.cli import calibration, folders, init, studies
 from simstudy.cli.printing import complain
 from simstudy.contracts import InputError
 from simstudy.execution import RunError
@@ -30,6 +30,7 @@ app.command()(studies.run)
 app.command()(folders.status)
 app.command()(folders.report)
 app.command()(folders.replay)
+app.command()(calibration.calibrate)
 
 
 def main() -> None:

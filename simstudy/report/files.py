@@ -10,7 +10,7 @@ from simstudy.report.figures import FIGURES, standard_figures
 from simstudy.report.formats import write_csv, write_table
 from simstudy.report.html import Picture
 from simstudy.report.page import report_page
-from simstudy.report.tables import TABLE_NAMES, study_tables
+from simstudy.report.tables import study_tables
 
 #: ``parameters.csv`` is written for up to this many parameters, counted over all cells.
 MOST_PARAMETERS = 20_000
@@ -44,9 +44,16 @@ def write_all(study: Digest, folder: Path) -> list[Path]:
     written.append(folder / "report.html")
     written[-1].write_text(report_page(study, folder, tables, pictures), encoding="utf-8")
 
-    possible = [f"{name}.csv" for name in ("contrasts", "variation", "parameters")]
-    possible += [f"tables/{name}.{kind}" for name in TABLE_NAMES for kind in ("csv", "md", "tex")]
-    possible += [f"figures/{name}.{kind}" for name in wanted for kind in ("png", "pdf")]
-    for stale in {folder / name for name in possible} - set(written):
-        stale.unlink(missing_ok=True)
+    _remove_stale(folder, written)
     return written
+
+
+def _remove_stale(folder: Path, written: list[Path]) -> None:
+    """Only files that a report recorded as its own are removed, never a user's."""
+    record = folder / ".report-files"
+    earlier = set(record.read_text(encoding="utf-8").split()) if record.exists() else set()
+    current = [path.relative_to(folder).as_posix() for path in written]
+    for path in (*folder.glob("*.csv"), *folder.glob("tables/*"), *folder.glob("figures/*")):
+        if path.relative_to(folder).as_posix() in earlier.difference(current):
+            path.unlink()
+    record.write_text("\n".join(current), encoding="utf-8")

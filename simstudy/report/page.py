@@ -92,6 +92,10 @@ def _data(study: Digest) -> dict[str, str]:
     facts["Number of conditions"], facts["Replications in each"] = f"{len(study.grid):,}", size
     if design.get("precision"):
         facts["Run to a precision"] = _text(design["precision"])
+        rounds = study.study.manifest.get("rounds", {}).values()
+        facts["Conditions that missed it"] = (
+            f"{sum(r['settled'] and not r['reached'] for r in rounds):,}"
+        )
     return facts
 
 

@@ -142,7 +142,7 @@ def panels(
     wrapped = min(len(rows), len(columns)) == 1
     across = math.ceil(count / math.ceil(count / per_row)) if wrapped else len(columns)
     down = math.ceil(count / across)
-    width = PAGE_WIDTH if across > 1 else 4.4
+    width = PAGE_WIDTH if across > 1 else 5.4
     figure = Plot(figsize=(width, min(0.7 + height * down, 10.5)), layout="constrained")
     grid = figure.add_gridspec(down, across)
     axes = np.empty((len(rows), len(columns)), object)

@@ -15,10 +15,6 @@ from simstudy.report.formats import BLANK, with_error
 
 #: A table for reading stops here. The CSV files beside it hold every row.
 MOST_ROWS = 2000
-TABLE_NAMES = (
-    "accuracy", "standard_errors", "intervals", "outcomes", "differences", "outcome_differences",
-    "variation", "fit_counts",
-)  # fmt: skip
 
 _SHORT = {
     "mean_absolute_bias": "Mean |bias|",

@@ -1,0 +1,74 @@
+"""The `calibrate` command."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from simstudy.cli.printing import show, show_table
+from simstudy.cli.studies import Cluster, Design, Device, Replications, Workers
+from simstudy.execution import RunError
+from simstudy.execution.text import count
+
+
+def calibrate(
+    design: Design,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default, results/<name>-calibration.")
+    ] = None,
+    replications: Replications = None,
+    draws: Annotated[int, typer.Option(help="Thin each fit to this many draws.")] = 99,
+    alpha: Annotated[float, typer.Option(help="The family-wise level of the test.")] = 0.01,
+    workers: Workers = None,
+    cluster: Cluster = None,
+    device: Device = None,
+) -> None:
+    """Check samplers by simulation-based calibration. The truths must come from their prior."""
+    from simstudy.calibration import calibrate as run
+    from simstudy.calibration.ranking import ESS_MARGIN
+
+    try:
+        result = run(
+            design,
+            out,
+            replications=replications,
+            draws=draws,
+            alpha=alpha,
+            workers=workers,
+            cluster=cluster,
+            device=device,
+        )
+    except KeyboardInterrupt:
+        raise RunError("Interrupted. Calibration stores nothing until it ends.") from None
+
+    tests, fits = result.numbered_tests, result.numbered_fits
+    rows = []
+    for (method, group), own in tests.groupby(["method", "group"], sort=False):
+        worst = own.iloc[own["p_value"].argmin()]
+        place = ", ".join(
+            filter(None, (worst["parameter"], result.grid.describe(worst["condition"])))
+        )
+        rows.append(
+            [method, group, len(own), own["rejected"].sum(), place, f"{worst['p_adjusted']:.2g}"]
+        )
+    show_table(["method", "group", "tests", "rejected", "worst", "adjusted p"], rows)
+
+    failed, unconverged = (fits[fits["status"] == status] for status in ("failed", "unconverged"))
+    show(
+        f"\n{count(len(fits), 'fit')}: {len(failed):,} failed, {len(unconverged):,} unconverged (included)."
+    )
+    if len(failed):
+        show(f"The first failure: {failed['error'].iloc[0]}")
+    if low := int(fits["low_ess"].sum()):
+        show(
+            f"{count(low, 'fit')} had an ESS below {ESS_MARGIN * draws}, which can make a right "
+            "sampler fail. Sample for longer, or lower --draws."
+        )
+    show(f"Written: calibration.csv, ranks.csv and figures/rank_ecdf.png in {result.path}")
+    rejections = f"{tests['rejected'].sum():,} of {count(len(tests), 'test')} rejected"
+    verdict = "Passed" if result.passed else "Not passed"
+    show(f"{verdict}: {rejections} at a family-wise level of {100 * alpha:g}%.")
+    if not result.passed:
+        raise typer.Exit(1)
