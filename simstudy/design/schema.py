@@ -150,13 +150,17 @@ class Study:
             study.plan()
         return study
 
+    @property
+    def is_file(self) -> bool:
+        return self.source != "Study"
+
     def replace(self, **changes: Any) -> Self:
         """A copy with other top-level keys. A number of replications replaces a precision."""
         keys = {key: getattr(self.design, key) for key in self.design.model_fields_set}
         if "replications" in changes:
             keys.pop("precision", None)
         study = type(self).__new__(type(self))
-        vars(study).update(vars(self), design=checked(Design, keys | changes, self.source))
+        vars(study).update(vars(self), design=checked(Design, keys | changes, "The options"))
         return study
 
     def plan(self) -> Plan:

@@ -31,7 +31,7 @@ class Backlog:
         self._pieces.extend(rest for piece in pieces if (rest := piece[batch:]).fits)
         self._retries: deque[Task] = deque()
         self._suspects: set[tuple[int, int, int]] = set()
-        self._idle_crashes = 0
+        self.idle_crashes = 0  # in a row
 
     def __bool__(self) -> bool:
         return bool(self._pieces or self._retries)
@@ -64,21 +64,23 @@ class Backlog:
 
         A fit is blamed when it passes its time limit, or dies twice.
         """
-        if crash.replication == 0:
-            self._idle_crashes += 1
-            if self._idle_crashes > MAX_IDLE_CRASHES:
+        found = [
+            (number, int(at))
+            for number, piece in enumerate(task.pieces)
+            if piece.condition == crash.condition and crash.method in (GENERATOR, *piece.methods)
+            for at in np.flatnonzero(piece.replications == crash.replication)
+        ]
+        if not found:
+            self.idle_crashes += 1
+            if self.idle_crashes > MAX_IDLE_CRASHES:
                 raise RunError(f"Workers keep dying between fits. {crash.error}\n{crash.traceback}")
             self._retries.append(task)
             return None
-        for number, piece in enumerate(task.pieces):  # noqa: B007
-            found = np.flatnonzero(piece.replications == crash.replication)
-            in_it = crash.method in (GENERATOR, *piece.methods)
-            if piece.condition == crash.condition and len(found) and in_it:
-                break
         if task.batch > 1:
             self._retries.append(replace(task, batch=1))
             return None
-        at = int(found[0])
+        number, at = found[0]
+        piece = task.pieces[number]
         methods = piece.methods if crash.method == GENERATOR else (crash.method,)
         others = tuple(method for method in piece.methods if method not in methods)
         harmless = [*task.pieces[:number], piece[:at], replace(piece[at : at + 1], methods=others)]

@@ -20,6 +20,7 @@ from simstudy.execution.progress import Display
 from simstudy.execution.task import Done, Piece, Task, run_task
 from simstudy.execution.text import count, duration
 from simstudy.store.folder import Folder
+from simstudy.store.manifest import read_manifest
 from simstudy.store.rows import FAILED, Rows
 from simstudy.store.writer import Writer
 
@@ -113,7 +114,7 @@ class Driver(ExitStack):
         rows: Rows | None = None
         if isinstance(outcome, Done):
             self.costs.record(outcome.costs)
-            rows = outcome.rows
+            rows, backlog.idle_crashes = outcome.rows, 0
         elif isinstance(outcome, Exception):
             rows = backlog.after_lost_workers(task)
         elif outcome is not None:
@@ -135,8 +136,18 @@ class Driver(ExitStack):
         facts = {"device": resources.device, "batch": resources.batch, "machines": [*pool.machines]}
         if pool.machines and facts != self._facts:
             self._facts, versions = facts, pool.machines[0]["versions"]
+            self._note_upgrades(versions)
             self._folder.record_run(workers=pool.slots, versions=versions, **facts)
         self._writer.save()
+
+    def _note_upgrades(self, versions: Mapping[str, str]) -> None:
+        runs = [run for run in read_manifest(self._folder.path)["runs"] if "versions" in run]
+        for name, old in runs[-1]["versions"].items() if runs else ():
+            if versions.get(name, old) != old:
+                self._display.warn(
+                    f"The last run had {name} {old}, and this one has {versions[name]}. "
+                    "New fits may differ from what that would have given."
+                )
 
     def _check_inputs(self) -> None:
         """Fits read their input files as they go, so an edit must end the run."""

@@ -15,10 +15,10 @@ ENOUGH = 10
 
 
 class FailureWatch:
-    """Shows each method's first failure, and stops a run whose first fits all fail alike.
+    """Shows each method's first failure and warning, and stops a run that only fails.
 
-    It waits for ten fits, from ten conditions if there are so many, so that one hard condition
-    stops nothing. A single success disarms it.
+    It waits for ten like failures, from ten conditions if there are so many, so that one hard
+    condition stops nothing. A single success disarms it.
     """
 
     def __init__(
@@ -29,9 +29,15 @@ class FailureWatch:
         self._kinds: dict[int, str] = {}
         self._conditions: set[int] = set()
         self._example = ""
+        self._warned: set[int] = set()
         self.failed = 0
 
     def record(self, rows: Rows) -> None:
+        for row, note in rows.notes.items():
+            if "warnings" in note and (method := int(rows.fits["method"][row])) not in self._warned:
+                self._warned.add(method)
+                first = note["warnings"].partition("\n")[0]
+                self._display.warn(f"A fit of {self._methods[method]} warned: {first}")
         failed = np.flatnonzero(rows.fits["status"] == FAILED)
         self.failed += len(failed)
         self.armed &= len(failed) == len(rows.fits)

@@ -23,6 +23,7 @@ from simstudy.execution import RunError
 from simstudy.execution.devices import describe_machine, visible_gpus
 
 MARKER_BYTES = 24  # the condition, replication and method under way
+IDLE_SECONDS = 600  # then it ends, since a killed driver leaves it behind on a shared cluster
 
 
 def open_marker(descriptor: int) -> Any:
@@ -51,6 +52,8 @@ def serve(channel: int, marker_file: int, stack_file: int) -> None:
     program = None
     while True:
         try:
+            if not connection.poll(IDLE_SECONDS):
+                return
             request = connection.recv_bytes()
         except (EOFError, ConnectionError):
             return

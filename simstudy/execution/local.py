@@ -30,6 +30,7 @@ from simstudy.execution.supervisor import Limits
 
 LOOPBACK = "127.0.0.1"
 MAX_FAILED_STARTS = 5
+WORKER_BYTES = 1_000_000_000
 #: For the clusters that we start. TLS does not cover Dask's HTTP pages, so there are none.
 SETTINGS = {
     "distributed.scheduler.http.routes": [],
@@ -82,7 +83,9 @@ class _Processes(Cluster):
 
 
 def default_workers(device: str) -> int:
-    return len(visible_gpus()) if device == "gpu" else CPU_COUNT
+    """One for each GPU, or for each core as far as memory goes."""
+    cores = min(CPU_COUNT, max(1, MEMORY_LIMIT // WORKER_BYTES))
+    return len(visible_gpus()) if device == "gpu" else cores
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from simstudy.store.index import scan
 from simstudy.store.rows import FAILED
 
 MAX_CONDITIONS = 40
+ENOUGH_SECONDS = 120  # then no further round starts
 WARM_FITS = 16  # at least so many in all, since their times vary
 WARM_SECONDS = 1.5  # cheap studies go on until their warm fits have taken about so long
 
@@ -52,7 +54,8 @@ def forecast(
         ):
             done = dict.fromkeys(sample, 0)
             more = dict.fromkeys(sample, resources.batch)
-            while any(more.values()):
+            deadline = time.monotonic() + ENOUGH_SECONDS
+            while any(more.values()) and not (driver.costs.is_warm and time.monotonic() > deadline):
                 done = {c: min(total, done[c] + more[c]) for c in sample}
                 driver.complete({c: np.arange(1, done[c] + 1) for c in sample})
                 more = {

@@ -53,7 +53,7 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
         stored.data_hash(condition, replication),
         stored.layout["methods"][method]["key"],
     )
-    plan = (study or _recorded_study(stored.manifest)).plan()
+    plan = (study or _recorded_study(Path(path), stored.manifest)).plan()
 
     levels, layout = levels_of(stored.layout, was), plan.layout
     matches = [i for i, c in enumerate(layout["conditions"]) if levels_of(layout, c) == levels]
@@ -89,10 +89,12 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
     return result
 
 
-def _recorded_study(manifest: dict[str, Any]) -> Study:
-    if not manifest["from_file"]:
+def _recorded_study(path: Path, manifest: dict[str, Any]) -> Study:
+    if not manifest["design_folders"]:
         raise InputError(
             "This study was defined in Python, and a store holds no code. "
             "Call simstudy.replay(folder, fit_id, study=your_study)."
         )
-    return Study.from_keys(manifest["design"], Path(manifest["folder"], f"{manifest['name']}.toml"))
+    # The results may have been moved together with the design, or by themselves.
+    files = [(path / f / f"{manifest['name']}.toml").resolve() for f in manifest["design_folders"]]
+    return Study.from_keys(manifest["design"], next((f for f in files if f.exists()), files[-1]))

@@ -80,6 +80,9 @@ class Fitter:
             self._start = None
         return self._exchange(request, limits), machine
 
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def close(self) -> None:
         if self._process.returncode is None:
             with suppress(ProcessLookupError, PermissionError):
@@ -94,7 +97,7 @@ class Fitter:
                 if fit != (fit := self._marker.tolist()):
                     since = time.monotonic()
                 passed = fit[1] and self._passed(limits, time.monotonic() - since)
-                if self._process.poll() is not None:  # a child of its own holds the pipe open
+                if not self.is_alive():  # a child of its own holds the pipe open
                     raise EOFError
             if not passed:
                 error, result = pickle.loads(self._connection.recv_bytes())
@@ -158,6 +161,7 @@ class Supervisor(WorkerPlugin):
         with self._lock:
             if self._closed:
                 return None, None
+            self._idle = [fitter for fitter in self._idle if fitter.is_alive()]
             fitter = self._idle.pop() if self._idle else Fitter(self._start, self._device)
             self._all.add(fitter)
         result, machine = fitter.call(request, limits)

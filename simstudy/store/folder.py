@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -39,14 +40,20 @@ def lock(path: Path, name: str) -> FileLock:
 
 
 def active_drivers(path: Path) -> list[str]:
-    active = []
-    for file in sorted(path.glob("locks/driver-*.lock")):
-        try:
-            with suppress(PermissionError), FileLock(file, timeout=0):
-                pass
-        except Timeout:
-            active.append(file.stem.removeprefix("driver-"))
-    return active
+    """Their names: `all` for a run of the whole study, or such as `3-of-10` for a shard."""
+    return [name for name in _drivers(path) if _is_active(path, name, patience=0)]
+
+
+def _drivers(path: Path) -> list[str]:
+    return sorted(file.stem.removeprefix("driver-") for file in path.glob("locks/driver-*.lock"))
+
+
+def _is_active(path: Path, driver: str, patience: float) -> bool:
+    try:
+        with lock(path, f"driver-{driver}").acquire(timeout=patience):
+            return False
+    except OSError as error:  # a folder that cannot be written tells nothing
+        return isinstance(error, Timeout)
 
 
 class Folder:
@@ -124,8 +131,9 @@ def _adopt(
     same = old.get("layout") == name and all(
         old["design"].get(key) == design.get(key) for key in ("replications", "precision")
     )
-    for other in active_drivers(path):
-        if not same or other == driver or other.split("-")[-1] != driver.split("-")[-1]:
+    for other in _drivers(path):
+        sibling = same and other != driver and other.split("-")[-1] == driver.split("-")[-1]
+        if not sibling and _is_active(path, other, patience=0.3):  # `status` holds it briefly
             who = "Another run" if other == "all" else f"Shard {other.replace('-of-', '/')}"
             raise InputError(
                 f"{who} is at work in {path}. Wait for it or stop it, or use another --out. "
@@ -142,12 +150,12 @@ def _adopt(
             note = "\n(Another minor version of Python also counts as changed code.)" * code
             raise StudyChanged(path, changes, note)
     write_json(manifests.layout_path(path, name), plan.layout, indent=None)
+    home = plan.study.folder.resolve() if plan.study.is_file else None
     manifest = {
         "format": manifests.FORMAT,
         "name": plan.study.name,
         "design": design,
-        "folder": str(plan.study.folder),
-        "from_file": plan.study.source != "Study",
+        "design_folders": [os.path.relpath(home, path.resolve()), str(home)] if home else [],
         "layout": name,
         "rounds": old["rounds"] if same and not new_rounds else {},
         "runs": old["runs"],

@@ -151,9 +151,14 @@ class Stored:
         return pa.concat_tables(tables).unify_dictionaries().take(np.argsort(order))
 
     def _factor_columns(self, conditions: np.ndarray) -> dict[str, Any]:
+        """Text is categorical, in the design's order. Numbers stay numbers, to compute with."""
         return {
-            name: pd.Categorical.from_codes(self._levels[conditions, i], levels, ordered=True)
-            for i, (name, levels) in enumerate(self.factors.items())
+            name: pd.Categorical.from_codes(codes, levels)
+            if isinstance(levels[0], str)
+            else np.array(levels)[codes]
+            for codes, (name, levels) in zip(
+                self._levels[conditions].T, self.factors.items(), strict=True
+            )
         }
 
     def _labels(self, fits: np.ndarray) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import shlex
 import stat
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,7 @@ def test_each_profile_makes_a_job_for_one_private_worker(name, kind, lines, tmp_
     with kind(**job_options(profile, tmp_path, tmp_path / "logs")) as cluster:
         script = cluster.job_script().splitlines()
         command = shlex.split(next(line for line in script if "dask_worker" in line))
-        option = dict(zip(command, command[1:], strict=False))
+        option = dict(pairwise(command))
         assert stat.S_IMODE(Path(option["--tls-key"]).stat().st_mode) == 0o600
     assert {*lines, "module load x"} <= set(script)
     assert command[0] == "/my env/python"

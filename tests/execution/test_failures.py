@@ -1,5 +1,7 @@
 """Fits that go wrong in every way, and what is recorded of them."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -147,7 +149,7 @@ def test_a_study_that_cannot_load_on_the_workers_says_why(project):
         project.run()
 
 
-def test_replay_gives_the_stored_bits_or_the_live_error_with_its_data(project):
+def test_replay_gives_the_stored_bits_or_the_live_error_with_its_data(project, tmp_path_factory):
     project.write(TROUBLE, methods=["resampled", "raises"])
     results = project.run()
     fits = results.fits.set_index("fit_id")
@@ -162,8 +164,10 @@ def test_replay_gives_the_stored_bits_or_the_live_error_with_its_data(project):
     with pytest.raises(InputError, match="has no fit"):
         simstudy.replay(project.out, failed + "000")
 
+    moved = shutil.copytree(project.folder, tmp_path_factory.mktemp("moved") / "project")
     project.write(TROUBLE + "def hard(data): return False", methods=["resampled", "raises"])
     mended = simstudy.replay(project.out, failed)
     assert mended.error is None
     assert "changed" in mended.notes[0]
     np.testing.assert_array_equal(mended.data, broken.data)
+    assert simstudy.replay(moved / "out", failed).error is not None  # it finds the copy's code

@@ -100,9 +100,9 @@ def test_the_local_cluster_answers_nobody_without_its_credentials(project, midwa
                     opener.open(f"http://{host}:{port}/{page}", timeout=30)
             pages.append(port)
         except OSError:
-            with socket.create_connection((host, port), 30) as plain:
-                with pytest.raises((ssl.SSLError, ConnectionError)):
-                    stranger.wrap_socket(plain)
+            refused = pytest.raises((ssl.SSLError, ConnectionError))
+            with socket.create_connection((host, port), 30) as plain, refused:
+                stranger.wrap_socket(plain)
     assert (len(addresses), len(pages)) == (6, 3)  # the scheduler and two workers have one of each
 
 

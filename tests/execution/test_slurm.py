@@ -36,8 +36,8 @@ def state(job):
 
 def start(project, walltime="00:10:00", extra=""):
     (project.folder / "profile.toml").write_text(
-        f'system = "slurm"\nworkers = 1\nmemory = "1GB"\nwalltime = "{walltime}"\ninterface = "lo"\n'
-        f'check_every = 1\nshared_folder = "{project.folder}/shared"\n{extra}'
+        f'system = "slurm"\nworkers = 1\nmemory = "1GB"\nwalltime = "{walltime}"\n'
+        f'interface = "lo"\ncheck_every = 1\nshared_folder = "{project.folder}/shared"\n{extra}'
     )
     return project.start("--cluster", "profile.toml")
 

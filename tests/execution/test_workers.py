@@ -158,7 +158,8 @@ def test_functions_typed_into_an_interpreter_run_without_a_main_guard(project):
         import os, simstudy
         SCALE = 3
         def generate(streams): return simstudy.Dataset(SCALE, {"x": 1})
-        study = simstudy.Study(generate, methods={"m": lambda d, r: {"x": d}}, seed=1, replications=2)
+        methods = {"m": lambda data, rng: {"x": data}}
+        study = simstudy.Study(generate, methods=methods, seed=1, replications=2)
         before = dict(os.environ)
         results = simstudy.run(study, "out", workers=1, report=False, quiet=True)
         print(results.estimates["estimate"].tolist(), before == dict(os.environ))

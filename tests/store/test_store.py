@@ -38,7 +38,7 @@ def store(folder, *groups, fail=False):
             out = writer.Writer(folder, plan.layout)
             for c, m, r in group:
                 recorder = Recorder(0.95)
-                outcome = Estimation({f"p{c}": [c, m, r][: 1 + m] + [r]}), {}
+                outcome = Estimation({f"p{c}": [c] * (1 + m) + [r]}), {}
                 note = {"error": "no"} if fail else {}
                 recorder.add((c, m, r), 0.5, 1, None if fail else outcome, note)
                 out.add(recorder.rows())
@@ -55,7 +55,7 @@ def test_tables_do_not_depend_on_how_fits_fell_into_files(tmp_path_factory, orde
     folder = tmp_path_factory.mktemp("study")
     store(folder, order[: max(cuts)], order[min(cuts) :])  # which overlap, as after a retry
     table = estimates(folder)
-    assert table["estimate"].tolist() == [x for c, m, r in EVERY_FIT for x in [c, m][: 1 + m] + [r]]
+    assert table["estimate"].tolist() == [x for c, m, r in EVERY_FIT for x in [c] * (1 + m) + [r]]
     assert list(table["group"].cat.categories) == ["p0", "p1", "p2"]
     assert open_study(folder).fits()[["sd_", "method", "replication"]].to_numpy().tolist() == [
         [[3, 1, 2][c], "ab"[m], r] for c, m, r in EVERY_FIT
