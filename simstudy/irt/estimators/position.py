@@ -80,3 +80,8 @@ def log_prior(model: Model, parameters: Parameters, inverse_root: Array) -> tupl
 
 def invert(lower: Array) -> Array:
     return solve_triangular(lower, jnp.eye(len(lower)), lower=True)
+
+
+def diagonal(matrix: Array) -> Array:
+    """Compiles to less than ``jnp.diagonal``, whose gradient is a scatter."""
+    return (matrix * np.eye(len(matrix))).sum(0)

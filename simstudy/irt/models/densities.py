@@ -112,5 +112,5 @@ def covariance_log_prior(model: Model, inverse_root: Array, log_sd: Array) -> Ar
         return dist.Normal(*TRAIT_SD_PRIOR.arguments).log_prob(log_sd)
     df = wishart_df(model)
     precision = (inverse_root**2).sum(0) * jnp.exp(-2 * log_sd)
-    determinant = (df + model.traits + 1) * jnp.log(jnp.diagonal(inverse_root))
+    determinant = (df + model.traits + 1) * jnp.log((inverse_root * np.eye(model.traits)).sum(0))
     return determinant - df * log_sd - WISHART_SCALE / 2 * precision

@@ -24,7 +24,7 @@ def log_weights(
     for z in reversed(range(len(tau))):
         ratios.insert(0, xp.where(z < categories - 1, ratios[0] * decay * decay, decay))
     return [
-        xp.log(1 + ratio) - z * distance - alpha * sum(tau[:z]) for z, ratio in enumerate(ratios)
+        xp.log1p(ratio) - z * distance - alpha * sum(tau[:z]) for z, ratio in enumerate(ratios)
     ]
 
 

@@ -10,7 +10,11 @@ from jax import Array, lax
 
 
 def hmc(
-    log_density: Callable[[Array], Array], momentum: Array, uniform: Array, step: Array, leaps: int
+    log_density: Callable[[Array], Array],
+    momentum: Array,
+    uniform: Array,
+    step: Array,
+    leaps: Array | int,
 ) -> tuple[Array, Array]:
     """Move from the origin of whitened coordinates. Returns the move and its acceptance rate.
 

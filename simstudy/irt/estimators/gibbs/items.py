@@ -19,7 +19,7 @@ from simstudy.irt.estimators.position import Parameters, log_prior
 from simstudy.irt.models.densities import Pools, log_probabilities
 from simstudy.irt.models.model import Model
 
-LEAPS = 3
+LEAPS = 2
 
 
 class Conditional(NamedTuple):
@@ -49,6 +49,12 @@ def shared_in_use(model: Model) -> NDArray[np.bool_]:
     """Which of a trait's shared parameters are free: (1 + 2·rows, traits)."""
     pools = model.pooled.any(-1)
     return np.concatenate([np.full((1, model.traits), model.marker), pools, pools])
+
+
+def centre_of(model: Model, items: Array) -> Array:
+    """Each trait's mean item location, weighted by the slopes: (traits,)."""
+    weights = jnp.exp(items[0]) * (model.free | model.fixed)[0]
+    return (weights * items[model.roles.location.argmax()]).sum(1) / weights.sum(1)
 
 
 def move_items(

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from numpyro.infer.mcmc import MCMCKernel
 
-from simstudy.irt.estimators.gibbs import items, persons, population
+from simstudy.irt.estimators.gibbs import correlations, items, persons, population
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import fisher, table_and_scores
 from simstudy.irt.estimators.position import Parameters, Position, invert
@@ -33,7 +33,7 @@ class Steps(NamedTuple):
 
 
 TARGET_RATES = Steps(items=0.8, shared=0.75, persons=0.65, correlations=0.75, scale=0.8)
-LARGEST_STEPS = Steps(items=0.7, shared=1.4, persons=1.4, correlations=1.0, scale=0.9)
+LARGEST_STEPS = Steps(items=0.9, shared=1.4, persons=1.4, correlations=1.0, scale=0.9)
 
 
 class Tuning(NamedTuple):
@@ -44,6 +44,7 @@ class Tuning(NamedTuple):
     information: tuple[Array, Array]  # about the items, and the correlations
     metric: items.Metric
     correlation_spread: Array
+    correlation_leaps: Array
 
 
 class State(NamedTuple):
@@ -78,7 +79,7 @@ class LatticeGibbs(MCMCKernel):
         model_kwargs: dict[str, Any],
     ) -> State:
         rows, traits, slots = self.model.free.shape
-        pairs = traits * (traits - 1) // 2
+        pairs = traits * (traits + 1) // 2
         shared = int(items.shared_in_use(self.model).any(1).sum())
         steps = Steps(np.full((traits, slots), 0.3), np.full(traits, 0.3), 0.8, 0.3, 0.3)
         metric = items.Metric(
@@ -92,6 +93,7 @@ class LatticeGibbs(MCMCKernel):
             (jnp.zeros((traits, slots, rows, rows)), jnp.zeros((pairs, pairs))),
             metric,
             jnp.zeros((pairs, pairs)),
+            jnp.zeros(()),
         )
         return State(jnp.array(0, int), init_params, tuning, jnp.array(num_warmup, int), rng_key)
 
@@ -107,7 +109,8 @@ class LatticeGibbs(MCMCKernel):
         theta = persons.draw_each_trait(grid, curves, theta, root, uniform["each"])
         if model.has_correlations:
             if model.family.unfolding:
-                theta = persons.mirror(grid, curves, theta, uniform["mirror"])
+                fold = items.centre_of(model, parameters.items)
+                theta = persons.mirror(grid, curves, theta, root, fold, uniform["mirror"])
             sketch = lax.cond(
                 adapting,
                 lambda: persons.learn_sketch(grid, curves, theta, tuning.sketch, 3 / (i + 3)),
@@ -118,9 +121,9 @@ class LatticeGibbs(MCMCKernel):
                 grid, curves, theta, root, sketch, steps.persons,
                 normal["persons"], uniform["persons"],
             )  # fmt: skip
-            theta, root, rates["correlations"] = population.move_correlations(
+            theta, root, rates["correlations"] = correlations.move_correlations(
                 model, grid, curves, theta, root, parameters.log_sd, sketch,
-                tuning.correlation_spread, steps.correlations,
+                tuning.correlation_spread, steps.correlations, tuning.correlation_leaps.round().astype(int),
                 normal["correlations"], uniform["correlations"],
             )  # fmt: skip
 
@@ -131,11 +134,11 @@ class LatticeGibbs(MCMCKernel):
             lambda: tuning,
         )
         given = items.Conditional(model, grid, counts, invert(root))
+        if model.family.unfolding:
+            parameters = items.slide_items(given, parameters, normal["slide"], uniform["slide"])
         parameters, rates["items"] = items.move_items(
             given, parameters, tuning.metric, steps.items, normal["items"], uniform["items"]
         )
-        if model.family.unfolding:
-            parameters = items.slide_items(given, parameters, normal["slide"], uniform["slide"])
         if len(tuning.metric.shared):
             parameters, rates["shared"] = items.move_shared(
                 given, parameters, tuning.metric, steps.shared, normal["shared"], uniform["shared"]
@@ -157,17 +160,19 @@ class LatticeGibbs(MCMCKernel):
     ) -> Tuning:
         """Blend the current information into the metrics, forgetting the earliest turns."""
         model, (about_items, about_correlations) = self.model, tuning.information
-        weight, spread = 2 / (turn + 2), tuning.correlation_spread
+        weight, spread, leaps = 2 / (turn + 2), tuning.correlation_spread, tuning.correlation_leaps
         current = fisher(*table_and_scores(model, parameters.items, self.grid.nodes), counts)
         about_items += weight * (current - about_items)
         if model.has_correlations:
-            current = population.correlation_information(root, tuning.sketch)
+            current = correlations.correlation_information(root, tuning.sketch)
             about_correlations += weight * (current - about_correlations)
             spread = invert(jnp.linalg.cholesky(about_correlations)).T
+            leaps += weight * (correlations.leaps_needed(root, tuning.sketch) - leaps)
         return tuning._replace(
             information=(about_items, about_correlations),
             metric=items.build_metric(model, about_items, parameters),
             correlation_spread=spread,
+            correlation_leaps=leaps,
         )
 
     def _noise(
@@ -182,15 +187,15 @@ class LatticeGibbs(MCMCKernel):
             "scale": (traits + 1, traits),
         }
         uniform = {
-            "each": (traits, 3, people),
+            "each": (traits, 2, people),
             "items": (2, traits, slots),
             "slide": (3, traits, slots),
             "shared": (2, traits),
             "scale": (2,),
         }
         if self.model.has_correlations:
-            normal |= {"persons": (traits, people), "correlations": (traits * (traits - 1) // 2,)}
-            uniform |= {"persons": (2, people), "mirror": (people,), "correlations": (2,)}
+            normal |= {"persons": (traits, people), "correlations": (traits * (traits + 3) // 2,)}
+            uniform |= {"persons": (2, people), "mirror": (2, people), "correlations": (2,)}
         return _deal(jax.random.normal, keys[0], normal), _deal(
             jax.random.uniform, keys[1], uniform
         )

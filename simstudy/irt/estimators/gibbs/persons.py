@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from simstudy.irt.estimators.gibbs.hmc import acceptance
@@ -37,41 +37,62 @@ def draw_each_trait(grid: Grid, curves: Array, theta: Array, root: Array, unifor
     """Redraw each trait given the others, over its whole range, so that modes are crossed.
 
     The proposal is the conditional density as a histogram over the grid's cells, and a
-    Metropolis step removes the difference. ``uniform`` is (traits, 3, persons).
+    Metropolis step removes the difference. ``uniform`` is (traits, 2, persons).
     """
-    inverse = invert(root)
-    precision, nodes = inverse.T @ inverse, jnp.asarray(grid.nodes)
+    inverse, edge = invert(root), grid.nodes[0] - grid.spacing / 2
+    # The trait whose turn it is stands first, in the tuple and in its row of the precision.
+    precision = jnp.stack([jnp.roll(row, -d) for d, row in enumerate(inverse.T @ inverse)])
 
-    def redraw(theta: Array, inputs: tuple[Array, ...]) -> tuple[Array, None]:
-        trait, row, uniform = inputs
-        curve, old, own = curves[trait], theta[trait], row[trait]
-        mean = old - combine(row[None], theta)[0] / own
+    def redraw(theta: tuple[Array, ...], inputs: Any) -> tuple[tuple[Array, ...], None]:
+        (old, *others), (curve, (own, *row), uniform) = theta, inputs
+        mean = -sum(p * other for p, other in zip(row, others, strict=True)) / own
         blurred = 1 / (1 / own + grid.spacing**2 / 12)
 
-        def excess(value: Array, cell: Array) -> Array:
-            """Log of the conditional density over the proposal's."""
-            prior = own * (value - mean) ** 2 - blurred * (nodes[cell] - mean) ** 2
-            return grid.evaluate(curve, value) - pick(curve, cell) - prior / 2
+        def log_proposal(value: Array) -> Array:
+            cell = jnp.clip(((value - edge) / grid.spacing).astype(jnp.int32), 0, grid.size - 1)
+            return (
+                pick(curve, cell) - blurred / 2 * (grid.nodes[0] + cell * grid.spacing - mean) ** 2
+            )
 
-        log_weight = curve - blurred / 2 * (nodes[:, None] - mean) ** 2
-        weight = list(jnp.exp(log_weight - log_weight.max(0)))
-        left, cell = uniform[0] * sum(weight), jnp.zeros(old.shape, jnp.int32)
-        for mass in weight[:-1]:  # unrolled, this is twice as fast as a cumulative sum
-            left -= mass
-            cell += left > 0
-        new = nodes[cell] + grid.spacing * (uniform[1] - 0.5)
-        home = jnp.round((old - nodes[0]) / grid.spacing).astype(jnp.int32)
-        log_ratio = excess(new, cell) - excess(old, jnp.clip(home, 0, grid.size - 1))
-        accept = (home >= 0) & (home < grid.size) & (uniform[2] < acceptance(log_ratio))
-        return theta.at[trait].set(jnp.where(accept, new, old)), None
+        # Weights are relative to the current cell's, which saves a pass to find the largest.
+        level = log_proposal(old)
+        log_weight = curve - blurred / 2 * (grid.nodes[:, None] - mean) ** 2 - level
+        new = edge + grid.spacing * _quantile(jnp.exp(jnp.minimum(log_weight, 80)), uniform[0])
+        prior = own / 2 * ((old - mean) ** 2 - (new - mean) ** 2)
+        target = grid.evaluate(curve, new) - grid.evaluate(curve, old) + prior
+        rate = acceptance(target + level - log_proposal(new))
+        return (*others, jnp.where((jnp.abs(old) < -edge) & (uniform[1] < rate), new, old)), None
 
-    return lax.scan(redraw, theta, (np.arange(len(theta)), precision, uniform))[0]
+    return jnp.stack(lax.scan(redraw, tuple(theta), (curves, precision, uniform))[0])
 
 
-def mirror(grid: Grid, curves: Array, theta: Array, uniform: Array) -> Array:
-    """Propose θ → −θ. Whoever disagrees with everything may be at either end of all traits."""
-    log_ratio = (grid.evaluate(curves, -theta) - grid.evaluate(curves, theta)).sum(0)
-    return jnp.where(uniform < acceptance(log_ratio), -theta, theta)
+def _quantile(weights: Array, share: Array) -> Array:
+    """Where a histogram (cells, persons) reaches a share of its mass, counted in cells.
+
+    Unrolled, this is one vectorised pass, and several times faster than a cumulative sum.
+    """
+    left = share * sum(weights)
+    cell, rest, mass = 0.0, left, weights[0]
+    for previous, following in pairwise(weights):
+        left -= previous
+        beyond = left > 0
+        cell += beyond
+        rest, mass = jnp.where(beyond, left, rest), jnp.where(beyond, following, mass)
+    return (cell * mass + rest) / mass
+
+
+def mirror(
+    grid: Grid, curves: Array, theta: Array, root: Array, fold: Array, uniform: Array
+) -> Array:
+    """Propose the mirror image of all traits at once, about zero or about the items' centre.
+
+    Answers to unfolding items can fit a person on either side of them, and correlated traits
+    cannot cross over one at a time. ``uniform`` is (2, persons).
+    """
+    new = fold[:, None] * jnp.where(uniform[0] < 0.3, 0, 1.35 + uniform[0]) - theta
+    inverse = invert(root)
+    after, before = (grid.evaluate(curves, t) - combine(inverse, t) ** 2 / 2 for t in (new, theta))
+    return jnp.where(uniform[1] < acceptance((after - before).sum(0)), new, theta)
 
 
 def value_and_slope(grid: Grid, curves: Array, theta: Array) -> tuple[Array, Array]:

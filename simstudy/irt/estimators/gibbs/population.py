@@ -1,17 +1,14 @@
-"""Moves of the traits' mean, scale and correlations."""
+"""The move that shifts and stretches persons and items together."""
 
 from __future__ import annotations
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from simstudy.irt.estimators.gibbs.hmc import hmc
-from simstudy.irt.estimators.gibbs.persons import Sketch, combine
-from simstudy.irt.estimators.grid import Grid
-from simstudy.irt.estimators.position import Parameters, invert, log_prior, stretched
-from simstudy.irt.models.densities import covariance_log_prior
+from simstudy.irt.estimators.gibbs.persons import combine
+from simstudy.irt.estimators.position import Parameters, diagonal, invert, log_prior, stretched
 from simstudy.irt.models.model import Model
 
 
@@ -58,7 +55,7 @@ def restandardise(
 
     def log_density(move: Array) -> Array:
         offset, factor, log_sd, new_root = unpack(move.reshape(normal.shape))
-        inverse, log_diagonal = invert(factor), jnp.log(jnp.diagonal(factor))
+        inverse, log_diagonal = invert(factor), jnp.log(diagonal(factor))
         fit = log_diagonal + ((inverse**2).sum(1) - 1 + (inverse @ offset) ** 2) / 2
         by_item, by_trait = log_prior(model, standardised(offset, log_sd), invert(new_root))
         jacobian = -stretched(model) * log_sd
@@ -70,80 +67,3 @@ def restandardise(
     offset, _, log_sd, new_root = unpack(move.reshape(normal.shape))
     theta = (theta - (frame @ (offset - start))[:, None]) * jnp.exp(-log_sd)[:, None]
     return standardised(offset, log_sd), theta, new_root, rate
-
-
-def to_root(free: Array, traits: int) -> Array:
-    """A correlation matrix's Cholesky factor, accurate near singularity. For two traits,
-    ``free`` is Fisher's z.
-    """
-    rows = jnp.eye(traits).at[np.tril_indices(traits, -1)].set(jnp.sinh(free))
-    return rows / jnp.linalg.norm(rows, axis=1, keepdims=True)
-
-
-def from_root(root: Array) -> Array:
-    return jnp.arcsinh((root / jnp.diagonal(root)[:, None])[np.tril_indices(len(root), -1)])
-
-
-def move_correlations(
-    model: Model,
-    grid: Grid,
-    curves: Array,
-    theta: Array,
-    root: Array,
-    log_sd: Array,
-    sketch: Sketch,
-    spread: Array,
-    step: Array,
-    normal: Array,
-    uniform: Array,
-) -> tuple[Array, Array, Array]:
-    """Move the correlations and carry the persons along.
-
-    Each person keeps their standardised place within their sketched posterior. Were the sketch
-    exact, this would equal summing the traits out. So correlations mix well even where they are
-    near 1 or subscales are short, and the persons' traits would otherwise pin them down.
-    """
-    traits, persons = theta.shape
-    start, factor = from_root(root), sketch.precision_root(root)
-    residual = combine(factor.T @ invert(root), theta) - combine(
-        invert(factor) @ root.T, sketch.pull
-    )
-    inputs = jnp.concatenate([residual, sketch.pull])
-
-    def place(move: Array) -> tuple[Array, Array, Array, Array]:
-        """The new correlations, and the matrix that takes ``inputs`` to whitened traits."""
-        free = start + spread @ move
-        root = to_root(free, traits)
-        inverse = invert(sketch.precision_root(root))
-        return free, root, inverse, inverse.T @ jnp.hstack([jnp.eye(traits), inverse @ root.T])
-
-    def log_density(move: Array) -> Array:
-        free, root, inverse, whiten = place(move)
-        z, theta = jnp.split(jnp.vstack([whiten, root @ whiten]) @ inputs, 2)
-        by_person = (grid.evaluate(curves, theta) - z**2 / 2).sum(0)
-        shared = (
-            covariance_log_prior(model, invert(root), log_sd).sum()
-            + (traits + 1) * jnp.log(jnp.diagonal(root)).sum()  # from the rows to correlations
-            + jnp.log(jnp.cosh(free)).sum()
-            + persons * jnp.log(jnp.diagonal(inverse) / jnp.diagonal(invert(factor))).sum()
-        )
-        return jnp.append(by_person, shared)
-
-    move, rate = hmc(log_density, normal, uniform, step, leaps=2)
-    _, new_root, _, whiten = place(move)
-    return combine(new_root @ whiten, inputs), new_root, rate
-
-
-def correlation_information(root: Array, sketch: Sketch) -> Array:
-    """The information in the sketched likelihood about the free form of the correlations."""
-    traits, persons = sketch.pull.shape
-
-    def covariance(free: Array) -> Array:
-        root = to_root(free, traits)
-        return root @ root.T + jnp.diag(1 / sketch.information)
-
-    free = from_root(root)
-    change = jnp.einsum(
-        "ab,bcp->acp", jnp.linalg.inv(covariance(free)), jax.jacfwd(covariance)(free)
-    )
-    return persons / 2 * jnp.einsum("abp,baq->pq", change, change) + 4 * np.eye(len(free))
