@@ -2,7 +2,7 @@
 
 Each trait has one vector: its items' parameters slot by slot, its log SD, its pools' centres and
 their log spreads. Positive parameters are logarithms, and those whose prior has two bounds are
-logits. Spreads are on the standard scale and all else is on the reporting scale.
+logits. All are on the reporting scale.
 """
 
 from __future__ import annotations
@@ -84,7 +84,7 @@ class Coordinates:
         items = np.where(model.free, items, model.fixed * model.fixed_log_slopes)
         share = np.clip((model.roles.constrain(items) - self.low) / self.width, 0.02, 0.98)
         centre = (items * model.pooled).sum(-1) / np.maximum(model.pooled.sum(-1), 1)
-        spread = np.log(np.maximum(standard.std(-1), 0.2))
+        spread = np.log(np.maximum(items.std(-1), 0.2))
         return self.join(np.where(self.bounded, logit(share), items), log_sd, centre, spread)
 
     def unconstrained(self, x: Array) -> tuple[Array, Array]:
@@ -104,15 +104,13 @@ class Coordinates:
         return table.transpose(1, 3, 2, 0)
 
     def log_prior(self, x: Array) -> Array:
-        """(traits,). Pooled parameters count by their density on the standard scale."""
+        """The density of the coordinates: (traits,)."""
         model, (_, log_sd, centre, spread) = self.model, self.split(x)
         items, jacobian = self.unconstrained(x)
-        stretch = model.roles.linear[:, None] * log_sd
-        pools = densities.Pools(centre, spread + stretch)
+        pools = densities.Pools(centre, spread)
         total = jacobian + densities.item_log_prior(model, items, pools).sum(1)
         if model.pooled.any():
             total += densities.pool_log_prior(model, pools)
-            total += (model.pooled.sum(-1) * stretch).sum(0)
         if not is_flat(model):
             total += densities.covariance_log_prior(model, jnp.eye(model.traits), log_sd)
         return total

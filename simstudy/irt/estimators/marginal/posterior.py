@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.irt.estimators.marginal.coordinates import Coordinates, differentiate, tabulate
-from simstudy.irt.models.densities import POOLED_DF
+from simstudy.irt.estimators.marginal.volume import Volume
 
 NEGLIGIBLE = 1e-10  # a posterior weight that the information can do without
 LOG_TINY = -200.0  # weights stop here, since subnormal numbers are slow
@@ -42,7 +42,7 @@ class Posterior:
         cells = self.answers.argmax(-1) + self.categories * np.arange(slots)
         self.cells = np.where(self.answers.any(-1), cells, -1)
         self.answers = self.answers.reshape(traits, persons, -1)
-        self.pool_information: dict[int, NDArray] = {}
+        self.volumes: dict[int, Volume] = {}
 
     def at(self, x: NDArray, traits: list[int]) -> dict[int, Point]:
         """Evaluate some of the traits."""
@@ -71,7 +71,7 @@ class Posterior:
                 own,
                 person_scores,
             )
-            points[t] = self._with_volume(t, point) if space.model.pooled[:, t].any() else point
+            points[t] = self._with_volume(t, x, point) if space.model.pooled[:, t].any() else point
         return points
 
     def error(self, x: NDArray) -> float:
@@ -129,34 +129,12 @@ class Posterior:
         hessian[:items, items:] = hessian[items:, :items].T
         return hessian
 
-    def _with_volume(self, trait: int, point: Point) -> Point:
-        """Add the log volume of the items' posterior, −½ log det(data's + prior's precision).
-
-        The joint density of items and pools peaks where a spread is near zero and all items
-        agree, though that peak holds little probability. With this term, the pools maximise
-        Laplace's approximation to their own marginal posterior instead. The data's precision is
-        taken once, at the first point evaluated, so that there is one fixed function to climb.
-        """
-        space, model = self.space, self.space.model
-        free = np.flatnonzero(space.free[trait])
-        cells = free[free < space.log_sd]
-        slot, row = np.divmod(cells, space.rows)
-        pooled = model.pooled[row, trait, slot]
-        if trait not in self.pool_information:
-            unit = np.exp(point.x[space.log_sd] * model.roles.linear[row])
-            scores = point.person_scores[:, : len(cells)] * unit
-            others = np.where(pooled, 0, model.rough_prior[1, row, trait, slot] ** -2)
-            self.pool_information[trait] = scores.T @ scores + np.diag(others)
-
-        spread = space.size - space.rows + row
-        precision = pooled * (POOLED_DF + 1) / (POOLED_DF + 3) * np.exp(-2 * point.x[spread])
-        total = self.pool_information[trait] + np.diag(precision)
-        covariance = np.linalg.inv(total)
-        members = precision[:, None] * (spread[:, None] == free)
-        gradient = covariance.diagonal() @ members
-        hessian = 2 * members.T @ covariance**2 @ members - 2 * np.diag(gradient)
+    def _with_volume(self, trait: int, x: NDArray, point: Point) -> Point:
+        if trait not in self.volumes:
+            self.volumes[trait] = Volume(self.space, trait, x, point.person_scores)
+        height, gradient, hessian = self.volumes[trait].at(point.x)
         return point._replace(
-            height=point.height - np.linalg.slogdet(total)[1] / 2,
+            height=point.height + height,
             gradient=point.gradient + gradient,
             information=point.information - hessian,
         )

@@ -1,0 +1,263 @@
+"""The `map` estimator, against a plain float64 likelihood and against repeated sampling."""
+
+import tomllib
+from pathlib import Path
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, stats
+from scipy.special import logsumexp
+
+from simstudy.irt.estimators.marginal.coordinates import coordinates_of
+from simstudy.irt.estimators.marginal.correlations import positive_definite
+from simstudy.irt.estimators.marginal.posterior import Posterior
+from simstudy.irt.estimators.options import MapOptions
+from simstudy.irt.models.data import MISSING, Responses, Structure
+from simstudy.irt.models.generator import generate
+from simstudy.irt.models.naming import columns_of
+from simstudy.irt.models.settings import Settings
+
+NODES = np.linspace(-6.5, 6.5, 81)
+# Two unequal subscales with mixed categories: slopes, locations and thresholds.
+TRAITS = np.array([0] * 5 + [1] * 4)
+SLOPES = np.array([1.5, 1.2, 1.8, 1.4, 1.6, 1.5, 1.7, 1.3, 1.6])
+LOCATIONS = np.array([-1.0, -0.5, 0.3, 0.6, 1.0, -0.8, 0.3, 0.6, 1.0])
+THRESHOLDS = [[-1.4, -0.7]] * 2 + [[-1.0]] + [[-1.4, -0.7]] * 6
+NAMES = [str(item + 1) for item in range(9)]
+STRUCTURE = Structure.between_items(
+    {"a": NAMES[:5], "b": NAMES[5:]},
+    {name: len(tau) + 1 for name, tau in zip(NAMES, THRESHOLDS, strict=True)},
+)
+RHO = 0.6
+STATED = {
+    "priors": {
+        "base": "paper",
+        "alpha[2]": {"distribution": "uniform", "low": 0.2, "high": 3},
+        "location": {"distribution": "beta", "a": 2, "b": 2, "low": -4, "high": 4},
+    },
+    "fixed_slopes": {"1": 1.0, "6": 2.0},
+}
+
+
+def fit(data, **options):
+    return MapOptions.read(options).fit([data], [None])[0]
+
+
+def probabilities(theta, alpha, delta, tau):
+    """The GGUM as it is printed: (categories, points)."""
+    z, sums = np.arange(len(tau) + 1)[:, None], np.r_[0, np.cumsum(tau)][:, None]
+    weights = sum(np.exp(alpha * (k * (theta - delta) - sums)) for k in (z, 2 * len(tau) + 1 - z))
+    return weights / weights.sum(0)
+
+
+def simulate(seed, persons=800):
+    rng = np.random.default_rng(seed)
+    theta = rng.multivariate_normal([0, 0], [[1, RHO], [RHO, 1]], persons).T
+    items = zip(theta[TRAITS], SLOPES, LOCATIONS, THRESHOLDS, strict=True)
+    values = np.array([(probabilities(*i).cumsum(0) < rng.random(persons)).sum(0) for i in items]).T
+    values[rng.random(values.shape) < 0.05] = MISSING
+    return Responses(values.astype(np.int8), STRUCTURE)
+
+
+def log_curves(data, items, trait, theta):
+    """Each person's log-likelihood on one trait, from items as (rows, items): (persons, nodes)."""
+    total = 0
+    for item in np.flatnonzero(data.structure.home == trait):
+        alpha, delta, *tau = items[: data.structure.categories[item] + 1, item]
+        table = np.log(probabilities(theta, alpha, delta, tau))
+        total = total + np.r_[table, [0 * theta]][data.values[:, item]]
+    return total
+
+
+def log_likelihood(data, items, trait, sd=1.0):
+    weights = stats.norm.pdf(NODES) * (NODES[1] - NODES[0])
+    return logsumexp(log_curves(data, items, trait, sd * NODES), 1, weights).sum()
+
+
+def joint_weights(data, items, rho):
+    """Likelihood times population density: (persons, nodes, nodes)."""
+    a, b = (np.exp(log_curves(data, items, trait, NODES)) for trait in (0, 1))
+    grid = np.stack(np.meshgrid(NODES, NODES), -1)
+    return (
+        a[:, :, None] * b[:, None] * stats.multivariate_normal.pdf(grid, cov=[[1, rho], [rho, 1]])
+    )
+
+
+@pytest.fixture(scope="module")
+def data():
+    return simulate(0)
+
+
+@pytest.fixture(scope="module")
+def flat(data):
+    return fit(data, priors="flat")
+
+
+def test_maximum_likelihood_agrees_with_a_general_optimiser(data, flat):
+    cells = columns_of(flat.model).item_cells
+    own = np.flatnonzero(TRAITS[cells[1]] == 1)
+
+    def loss(values):
+        items = flat.items.copy()
+        items[*cells[:, own]] = values
+        return -log_likelihood(data, items, 1)
+
+    start = flat.estimate[own] + 0.1 * np.cos(own)
+    best = optimize.minimize(loss, start, method="L-BFGS-B", options={"ftol": 1e-13})
+    assert flat.converged
+    assert flat.estimate[own] == pytest.approx(best.x, abs=1e-3)
+    total = log_likelihood(data, flat.items, 0) - best.fun
+    assert flat.details["log_likelihood"] == pytest.approx(total, abs=1e-3)
+
+    hessian = optimize.approx_fprime(
+        flat.estimate[own], lambda at: optimize.approx_fprime(at, loss, 1e-5), 1e-4
+    )
+    assert flat.sd[own] == pytest.approx(np.sqrt(np.linalg.inv(hessian).diagonal()), rel=0.01)
+
+
+def test_correlation_maximises_the_joint_likelihood_given_the_items(data, flat):
+    best = optimize.minimize_scalar(
+        lambda rho: -np.log(joint_weights(data, flat.items, rho).sum((1, 2))).sum(),
+        bounds=(-0.95, 0.95),
+    )
+    assert flat.covariance[0, 1] == pytest.approx(best.x, abs=1e-4)
+
+
+def test_scores_are_close_to_the_exact_joint_posterior(data, flat):
+    joint = joint_weights(data, flat.items, flat.covariance[0, 1])
+    margins = np.stack([joint.sum(2), joint.sum(1)], 1) / joint.sum((1, 2))[:, None, None]
+    mean = margins @ NODES
+    sd = np.sqrt(margins @ NODES**2 - mean**2)
+    # Errors of a twentieth of a posterior SD add a quarter of a percent to the squared error.
+    assert np.sqrt(np.mean(((flat.scores - mean) / sd) ** 2)) < 0.05
+    assert np.sqrt(np.mean((flat.score_sd / sd - 1) ** 2)) < 0.05
+
+
+def test_separate_traits_have_the_same_items_and_exact_scores(data, flat):
+    separate = fit(data, priors="flat", model="ggum")
+    assert np.array_equal(separate.items, flat.items)
+    weights = np.exp(log_curves(data, flat.items, 0, NODES)) * stats.norm.pdf(NODES)
+    assert separate.scores[:, 0] == pytest.approx(weights @ NODES / weights.sum(1), abs=1e-3)
+
+
+def test_anchor_reverses_one_trait(data, flat):
+    turned = fit(data, priors="flat", anchors=["1"])
+    assert turned.items[1, 0] > 0 > flat.items[1, 0]
+    assert turned.scores == pytest.approx(flat.scores * [-1, 1], abs=1e-4)
+    assert turned.covariance[0, 1] == pytest.approx(-flat.covariance[0, 1], abs=1e-5)
+
+
+def test_stated_priors_peak_on_their_unbounded_scales(data):
+    fitted = fit(data, **STATED)
+    cells = columns_of(fitted.model).item_cells
+    cells = cells[:, TRAITS[cells[1]] == 0]
+
+    def log_posterior(values):
+        items, sd = fitted.items.copy(), values[-1]
+        items[*cells] = values[:-1]
+        alpha, delta, first, second = items[:, :5]
+        return (
+            log_likelihood(data, items, 0, sd)
+            + stats.norm.logpdf(np.log(alpha[2:]), 0, 0.5).sum()
+            + np.log((alpha[1] - 0.2) * (3 - alpha[1]))  # the logit's Jacobian
+            + 2 * np.log(16 - delta**2).sum()  # the beta density, and that Jacobian
+            + stats.norm.logpdf(first, [-2, -2, -1, -2, -2], 2).sum()
+            + stats.norm.logpdf(second[[0, 1, 3, 4]], -0.5, 2).sum()
+            + stats.invgamma.logpdf(sd**2, 0.5, scale=0.0005)
+            + np.log(sd**2)
+        )
+
+    at = np.r_[fitted.items[*cells], np.sqrt(fitted.covariance[0, 0])]
+    assert fitted.converged
+    assert fitted.items[0, [0, 5]] == pytest.approx([1, 2])
+    assert optimize.approx_fprime(at, log_posterior, 1e-7) == pytest.approx(0, abs=0.01)
+
+
+def test_standard_errors_match_the_spread_over_replications():
+    """Without priors, which make estimates vary less than their posterior SDs."""
+    replications, unit = 60, SLOPES[[0, 5]] / [1, 2]
+    options = STATED | {"priors": "flat", "anchors": ["5", "9"]}
+    fits = [fit(simulate(seed, 3000), **options) for seed in range(replications)]
+    items = np.array([SLOPES, LOCATIONS, *np.array([[*tau, 0][:2] for tau in THRESHOLDS]).T])
+    items *= unit[TRAITS] ** np.array([[-1], [1], [1], [1]])
+    columns = columns_of(fits[0].model)
+    truth = columns.gather(items, np.array([[1, RHO], [RHO, 1]]) * np.outer(unit, unit))
+    assert all(one.converged for one in fits)
+
+    spread = np.std([one.estimate for one in fits], 0, ddof=1)
+    ratios = spread / np.sqrt(np.mean([one.sd**2 for one in fits], 0))
+    covered = np.array([(one.lower < truth) & (truth < one.upper) for one in fits])
+    # Three Monte Carlo SEs, as if all the parameters of a group moved together.
+    for group in set(columns.groups):
+        own = np.array(columns.groups) == group
+        assert abs(np.log(ratios[own]).mean()) < 3 / np.sqrt(2 * replications), group
+        assert covered[:, own].mean() > 0.95 - 3 * np.sqrt(0.95 * 0.05 / replications), group
+
+
+def test_pools_shrink_without_collapsing_and_have_exact_derivatives():
+    streams = SimpleNamespace(fixed=np.random.default_rng(1), fresh=np.random.default_rng(2))
+    dataset = generate(streams, Settings.read({"persons": 300, "items_per_trait": 12}))
+    pooled = fit(dataset.data, model="ggum")
+    assert pooled.converged
+    # Thresholds vary with SD 0.2. A collapsed pool would report them as alike and precisely known.
+    assert pooled.items[2:].std(1).min() > 0.05
+    assert pooled.sd[24:].min() > 0.05
+
+    space = coordinates_of(pooled.model)
+    posterior = Posterior(space, dataset.data.indicators(), np.linspace(-6, 6, 61))
+    x = space.start(pooled.model.roles.unconstrain(pooled.items[:, None]))
+    here = posterior.at(x, [0])[0]
+    step = 1e-5 * np.random.default_rng(0).normal(size=x.shape) * space.free
+    up, down = (posterior.at(x + sign * step, [0])[0] for sign in (1, -1))
+    step = step[space.free]
+    assert up.height - down.height == pytest.approx(2 * here.gradient @ step, rel=1e-5)
+    assert down.gradient - up.gradient == pytest.approx(2 * here.information @ step, abs=1e-7)
+
+
+@pytest.mark.parametrize("fault", ["unused category", "unanswered item", "too few answers"])
+def test_a_likelihood_without_a_peak_is_not_converged(data, fault):
+    values = data.values.copy()
+    if fault == "unused category":  # its threshold runs off
+        values[values[:, 0] == 2, 0] = 1
+    elif fault == "unanswered item":
+        values[:, 0] = MISSING
+    else:  # nobody answers two items of the second trait, which leaves a surface of equal fits
+        values[:, 5:][np.arange(len(values))[:, None] % 4 != np.arange(4)] = MISSING
+    fitted = fit(Responses(values, STRUCTURE), priors="flat")
+    assert not fitted.converged
+    trait = TRAITS[columns_of(fitted.model).item_cells[1]] == (fault == "too few answers")
+    assert np.isnan(fitted.sd[:-1][trait]).all()
+    assert np.isfinite(fitted.sd[:-1][~trait]).all()
+    assert np.isfinite(fitted.estimate).all()
+
+
+def test_indefinite_correlations_are_repaired():
+    repaired = positive_definite(np.array([[1, 0.9, 0.9], [0.9, 1, 0.6], [0.9, 0.6, 1]]))
+    assert np.linalg.eigvalsh(repaired)[0] > 0
+    assert repaired == pytest.approx(np.array([[1, 0.9, 0.9], [0.9, 1, 0.6], [0.9, 0.6, 1]]), 0.01)
+    assert (repaired.diagonal() == 1).all()
+
+
+def test_fit_is_repeatable_and_leaves_jax_in_single_precision(data, flat):
+    assert np.array_equal(fit(data, priors="flat").estimate, flat.estimate)
+    assert not jax.config.jax_enable_x64
+
+
+def test_science_data_match_mirt(outside_data):
+    table = pd.read_csv(outside_data / "science.csv")
+    structure = Structure.between_items({"science": list(table)}, dict.fromkeys(table, 4))
+    fitted = fit(Responses(table.to_numpy(np.int8), structure), priors="flat")
+    mirt = pd.read_csv(outside_data / "science_est_mirt.csv", index_col=0)
+    assert fitted.converged
+    assert fitted.details["log_likelihood"] >= -1611.49
+    assert fitted.items == pytest.approx(mirt.to_numpy().T, abs=0.01)
+
+
+def test_manual_example_is_a_valid_method():
+    page = (Path(__file__).parents[3] / "docs" / "map.md").read_text(encoding="utf-8")
+    for method in tomllib.loads(page.split("```toml")[1].split("```")[0])["methods"].values():
+        assert method.pop("estimator") == "map"
+        MapOptions.read(method).build(STRUCTURE)
