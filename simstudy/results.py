@@ -128,9 +128,10 @@ class Results:
         test: Test = "interval",
     ) -> list[Path]:
         """Write ``summary.csv``, the tables, the figures and ``report.html`` into the folder."""
+        study = self.digest(unconverged, reference=reference, null=null, test=test)
+        _ = study.summary  # before the plotting libraries load, so their memory is not added to it
         from simstudy.report.files import write_all
 
-        study = self.digest(unconverged, reference=reference, null=null, test=test)
         (self.path / "outputs.json").unlink(missing_ok=True)  # it vouches for the files replaced
         self._written = unconverged
         return write_all(study, self.path)

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from simstudy.analysis.layout import Batch, Piece
-from simstudy.analysis.measures import ERROR, ESTIMATE, Measure, Part
-from simstudy.analysis.moments import Array, Rows, Sample
+from simstudy.analysis.measures import ESTIMATE, Measure, Part
+from simstudy.analysis.moments import Array, Contributions, Term
 
 
 @dataclass(frozen=True)
@@ -36,42 +36,37 @@ class Averages:
     def __init__(self, batch: Batch, measures: Iterable[Measure], jackknife: bool) -> None:
         self.batch, self._measures, self._jackknife = batch, list(measures), jackknife
         self._parts = {part for measure in self._measures for part in measure.parts}
-        self._terms = {ESTIMATE, ERROR, *(part.term for part in self._parts)}
+        self._terms = {ESTIMATE, *(part.term for part in self._parts)}
+        self._terms |= {term for measure in self._measures for term in measure.mcse_terms}
         self._obstacles = {measure.obstacle for measure in self._measures if measure.obstacle}
         fits = len(batch.cell_of_fit)
         self._sums: dict[Any, Array] = defaultdict(lambda: np.zeros(batch.cells))
         self._shifts: dict[Part, Array] = defaultdict(lambda: np.zeros(fits))
-        self._present = {term: np.zeros(fits, bool) for term in self._terms}
+        self._present: dict[Term, Array] = defaultdict(lambda: np.zeros(fits, bool))
 
-    def add(self, piece: Piece, rows: Rows) -> None:
-        sample = Sample(rows)
+    def add(self, piece: Piece) -> None:
+        rows, sample = piece.rows, {}
 
         def tally(key: Any, by_series: Array) -> None:
             self._sums[key] += np.bincount(piece.cell, by_series, self.batch.cells)
 
-        tally("truths", rows.total(~np.isnan(rows.truth)))
         tally("rows", rows.lengths)
-        for term in self._terms:
-            moments = sample[term]
-            tally(("parameters", term), moments.n > 0)
-            tally(("rows", term), moments.n)
-            self._present[term][piece.fit[moments.present]] = True
         for obstacle in self._obstacles:
             tally(obstacle, obstacle.applies(rows))
-        for part in self._parts:
-            moments = sample[part.term]
-            statistic = part.statistic(moments)
-            tally(part, np.where(moments.n > 0, statistic, 0))
-            if self._jackknife:
-                shift = part.statistic(moments.left_out) - rows.spread(statistic)
-                np.add.at(self._shifts[part], piece.fit, np.where(moments.present, shift, 0))
+        for term in self._terms:
+            each = Contributions(term.values(rows), rows)
+            moments = sample[term] = each.moments
+            tally(("parameters", term), moments.n > 0)
+            tally(("rows", term), moments.n)
+            self._present[term][piece.fit[each.present]] = True
+            for part in (part for part in self._parts if part.term is term):
+                statistic = part.statistic(moments)
+                tally(part, np.where(moments.n > 0, statistic, 0))
+                if self._jackknife:
+                    shift = part.statistic(each.left_out) - rows.spread(statistic)
+                    np.add.at(self._shifts[part], piece.fit, np.where(each.present, shift, 0))
         for measure in self._measures:
             tally(measure, np.where(sample[measure.term].n > 0, measure.mcse(sample), 0))
-
-    @property
-    def outcomes(self) -> Array:
-        """Which cells have no truth."""
-        return self._sums["truths"] == 0
 
     def _parameters(self, measure: Measure) -> Array:
         return self._sums["parameters", measure.term]

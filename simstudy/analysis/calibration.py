@@ -62,6 +62,8 @@ def _chance_of_leaving(n: int, draws: int, tail: float) -> float:
     shares = _cuts(draws) / (draws + 1)
     if tail < TINY:
         return len(shares) * tail
+    if tail >= 1:
+        return 1.0
     lower, upper = (np.append(limit, n) for limit in _limits(n, shares, tail))
     if (lower > upper).any():
         return 1.0

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from simstudy.analysis.columns import NUMBERS, Options
+from simstudy.analysis.columns import Options
+from simstudy.analysis.extracts import OUTLIERS, Sampler, largest_errors
 from simstudy.analysis.grid import Grid
 from simstudy.analysis.health import Health
 from simstudy.analysis.layout import Layout
@@ -29,8 +31,6 @@ from simstudy.contracts import StoredStudy
 
 #: Small chunks are joined up to this many rows, since each has a fixed cost.
 CHUNK_ROWS = 250_000
-#: Rows kept for the figures that show single estimates.
-SAMPLED_ROWS = 60_000
 #: The measures whose variation is split among the factors.
 DECOMPOSED = ("bias", "mean_absolute_bias", "mean_rmse", "coverage", "power", "mean")
 
@@ -86,7 +86,7 @@ class Digest:
     def _pass(self) -> dict[str, pd.DataFrame]:
         by = ["condition", "group", "method"]
         measures = choose(None, default_measures(by, len(self.grid.methods)))
-        summaries, differences, sample = [], [], Sampler()
+        summaries, differences, outliers, sample = [], [], [], Sampler()
         for chunk in self._chunks():
             layout = self._layout(chunk, by)
             summaries.append(_labelled(measure_cells(layout, measures), layout))
@@ -94,10 +94,12 @@ class Digest:
                 paired = contrast_cells(layout, choose(None, CONTRASTED))
                 differences.append(_labelled(paired, layout))
             sample.add(layout)
+            outliers.append(largest_errors(layout))
         return {
             "summary": self._completed(summaries, list(measures)),
             "contrasts": self._completed(differences, list(CONTRASTED), contrast=True),
             "sample": sample.rows(),
+            "outliers": pd.concat(outliers) if outliers else pd.DataFrame(),
         }
 
     @property
@@ -114,6 +116,17 @@ class Digest:
     def sample(self) -> pd.DataFrame:
         """The usable estimates of the earliest replications, with intervals completed."""
         return self._pass["sample"]
+
+    @cached_property
+    def outliers(self) -> pd.DataFrame:
+        """The fits with the largest errors for their cell, each with its ``fit_id``."""
+        worst, keys = self._pass["outliers"], ["condition", "method", "replication"]
+        if worst.empty:
+            return worst
+        worst = worst.nlargest(OUTLIERS, "error").drop_duplicates(keys)
+        fits = self.study.fits()
+        fits = self.grid.numbered(fits[fits["replication"].isin(worst["replication"])])
+        return worst.merge(fits[[*keys, "fit_id", "status"]], on=keys)
 
     @cached_property
     def groups(self) -> pd.DataFrame:
@@ -157,6 +170,7 @@ class Digest:
 
     def _chunks(self, keep_factors: bool = False) -> Iterator[pd.DataFrame]:
         for stored in _joined(self.study.estimate_chunks()):
+            pa.default_memory_pool().release_unused()  # Arrow keeps what it read the files with
             labels = {name: _in_order(stored[name]) for name in ("group", "parameter")}
             chunk = with_outcomes_apart(self.grid.numbered(stored.assign(**labels)))
             if keep_factors:
@@ -195,32 +209,6 @@ class Digest:
         return table
 
 
-class Sampler:
-    """Keeps the earliest replications of every condition, thinned at random if one is too many.
-
-    Replication numbers are unrelated to the results, so this sample is a fair one.
-    """
-
-    def __init__(self) -> None:
-        self._random, self._kept = np.random.default_rng(0), pd.DataFrame()
-
-    def add(self, layout: Layout) -> None:
-        table = layout.table
-        index = layout.order[layout.columns.usable(layout.order)]
-        priority = table["replication"].to_numpy()[index] + self._random.random(len(index))
-        first = np.sort(np.argpartition(priority, min(SAMPLED_ROWS, len(index) - 1))[:SAMPLED_ROWS])
-        rows = layout.columns.rows(index[first], np.array([]), np.array([]))
-        labels = table[["condition", "method", "group", "parameter"]].iloc[index[first]]
-        new = labels.assign(priority=priority[first], **{n: getattr(rows, n) for n in NUMBERS})
-        self._kept = pd.concat([self._kept, new], ignore_index=True)
-        if len(self._kept) > SAMPLED_ROWS:
-            self._kept = self._kept.nsmallest(SAMPLED_ROWS, "priority").sort_index()
-
-    def rows(self) -> pd.DataFrame:
-        columns = ["condition", "method", "group", "parameter", *NUMBERS]
-        return self._kept.reindex(columns=columns)
-
-
 def _joined(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
     waiting: list[pd.DataFrame] = []
     rows = 0
@@ -228,8 +216,8 @@ def _joined(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
         waiting.append(chunk)
         rows += len(chunk)
         if rows >= CHUNK_ROWS:
-            yield pd.concat(waiting, ignore_index=True)
-            waiting, rows = [], 0
+            joined, waiting, rows = pd.concat(waiting, ignore_index=True), [], 0
+            yield joined
     if rows:
         yield pd.concat(waiting, ignore_index=True)
 

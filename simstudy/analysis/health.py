@@ -22,7 +22,7 @@ class Health:
     ----------
     sample : up to `SAMPLED_FITS` fits with their `DIAGNOSTICS`
     errors, warnings : the commonest messages, each with its count of ``fits`` and one example
-    worst : the fits that converged least well, or else the slowest
+    worst : the fits that converged least well, of those that report on their convergence
     seconds : by method, the ``median`` and ``sum``
     scales : each method's reporting scale, where it names one
     """
@@ -61,8 +61,8 @@ def _commonest(fits: pd.DataFrame, column: str) -> pd.DataFrame:
 
 
 def _worst(fits: pd.DataFrame) -> pd.DataFrame:
-    """Unconverged fits first, then by R-hat, then by time."""
-    keys = [fits[name].astype(float).fillna(0).to_numpy() for name in ("seconds", "rhat_max")]
-    rank = 1 * (fits["status"] == "unconverged") - 1 * (fits["status"] == "failed")
-    worst = fits.iloc[np.lexsort([*keys, rank.to_numpy()])[::-1][:LISTED]]
-    return worst[worst["status"] != "failed"]
+    """Unconverged fits first, then by R-hat."""
+    unconverged = (fits["status"] == "unconverged").to_numpy()
+    rhat = fits["rhat_max"].to_numpy(float)
+    rows = np.flatnonzero(unconverged | (~np.isnan(rhat) & (fits["status"] == "ok")))
+    return fits.iloc[rows[np.lexsort([rhat[rows], unconverged[rows]])[::-1][:LISTED]]]

@@ -32,6 +32,13 @@ class Piece:
     cell: Array
     fit: Array
 
+    def paired(self, cells: Array) -> tuple[Piece, Piece]:
+        """The series of the marked cells, and in their place the reference method's."""
+        chosen = cells[self.cell]
+        cell, fit = self.cell[chosen], self.fit[self.rows.spread(chosen)]
+        own, other = self.rows.paired(chosen)
+        return Piece(own, cell, fit), Piece(other, cell, fit)
+
 
 class Layout:
     """A checked table in canonical order."""
@@ -121,6 +128,15 @@ class Layout:
         marks = self.key[start:stop:PIECE] // stride * stride
         return pairwise([*np.unique(np.searchsorted(self.key, marks)), stop])
 
+    def partners(self, start: int, stop: int) -> Array:
+        """Where in a range the reference method has the same parameter and replication, or -1."""
+        key = self.key[start:stop]
+        wanted = (
+            key + (self.reference - key // self.replications % self.methods) * self.replications
+        )
+        found = np.minimum(np.searchsorted(key, wanted), len(key) - 1)
+        return np.where(key[found] == wanted, found, -1)
+
     def batches(self) -> Iterator[Batch]:
         stride = self.parameters * self.methods * self.replications
         return (Batch(self, *ends) for ends in self.cuts(0, len(self.key), stride))
@@ -166,14 +182,10 @@ class Batch:
         layout = self.layout
         stride = layout.methods * layout.replications
         for start, stop in layout.cuts(self.start, self.start + len(self.index), stride):
-            key = layout.key[start:stop]
-            wanted = key - key % stride + layout.reference * layout.replications
-            wanted += key % layout.replications
-            found = np.minimum(np.searchsorted(key, wanted), len(key) - 1)
-            partner = np.where(key[found] == wanted, found, -1)
             span = slice(start - self.start, stop - self.start)
             series = slice(*np.searchsorted(self._starts, (span.start, span.stop)))
-            rows = layout.columns.rows(self.index[span], partner, self._lengths[series])
+            partner, lengths = layout.partners(start, stop), self._lengths[series]
+            rows = layout.columns.rows(self.index[span], partner, lengths)
             yield Piece(rows, self._cell[series], self.fit[span])
 
 

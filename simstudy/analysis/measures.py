@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simstudy.analysis.moments import Array, LeftOut, Moments, Rows, Sample, Term
+from simstudy.analysis.moments import Array, Contributions, Moments, Rows, Sample, Term
 
 
 def _covers(rows: Rows, target: Array) -> Array:
@@ -22,7 +22,7 @@ def _covers(rows: Rows, target: Array) -> Array:
 
 
 def _covers_without_bias(rows: Rows) -> Array:
-    return _covers(rows, rows.truth + rows.spread(Moments(rows.error, rows).mean))
+    return _covers(rows, rows.truth + rows.spread(Contributions(rows.error, rows).moments.mean))
 
 
 def _where_known(values: Array, other: Array) -> Array:
@@ -52,7 +52,7 @@ class Part:
     """A statistic of one parameter, from the moments of one term."""
 
     term: Term
-    statistic: Callable[[Moments | LeftOut], Array]
+    statistic: Callable[[Moments], Array]
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ class Measure:
     label : its name in figures and tables
     parts : averaged over parameters, then passed to ``combine``
     mcse : the closed-form Monte Carlo SE for a single parameter
+    mcse_terms : what that needs beyond the parts' terms
     finish : turns the value and its SE into those of a function that the jackknife cannot follow
     """
 
@@ -93,6 +94,7 @@ class Measure:
     obstacle: Obstacle | None = None
     finish: Callable[[Array, Array], tuple[Array, Array]] | None = None
     proportion: bool = False
+    mcse_terms: tuple[Term, ...] = ()
 
     @property
     def term(self) -> Term:
@@ -100,24 +102,24 @@ class Measure:
         return self.parts[0].term
 
 
-def _mean(moments: Moments | LeftOut) -> Array:
+def _mean(moments: Moments) -> Array:
     return moments.mean
 
 
-def _variance(moments: Moments | LeftOut) -> Array:
+def _variance(moments: Moments) -> Array:
     return moments.variance
 
 
-def _root_mean(moments: Moments | LeftOut) -> Array:
+def _root_mean(moments: Moments) -> Array:
     return np.sqrt(np.maximum(moments.mean, 0))
 
 
-def _floor(errors: Moments | LeftOut) -> Array:
+def _floor(errors: Moments) -> Array:
     """What an unbiased estimator would score as absolute bias: the mean of a folded normal."""
     return np.sqrt(errors.variance * 2 / (np.pi * errors.n))
 
 
-def _squared_bias(errors: Moments | LeftOut) -> Array:
+def _squared_bias(errors: Moments) -> Array:
     """Unbiased for the squared bias, and therefore sometimes negative."""
     return errors.mean**2 - errors.variance / errors.n
 
@@ -199,6 +201,7 @@ MEASURES: dict[str, Measure] = {
         (Part(PAIRED_ERROR, _variance), Part(REFERENCE_ERROR, _variance)),
         _precision_gain_mcse,
         lambda own, reference: 100 * (_ratio(reference, own) - 1),
+        mcse_terms=(ERROR_DIFFERENCE,),
     ),
     "coverage": _proportion("Coverage", COVERED),
     "bias_eliminated_coverage": _proportion("Bias-eliminated coverage", COVERED_WITHOUT_BIAS),

@@ -6,8 +6,8 @@ condition. Nothing here knows of tables.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -31,24 +31,13 @@ class Term:
     needs: str
 
 
+@dataclass(frozen=True)
 class Moments:
-    """The count, mean and variance of a term in each series."""
+    """A term's count, mean and variance: in each series, or in each row's series without it."""
 
-    def __init__(self, values: Array, rows: Rows) -> None:
-        self.rows = rows
-        self.present = ~np.isnan(values)
-        self._values = values if self.present.all() else np.where(self.present, values, 0.0)
-        self.n = rows.total(self.present)
-        self.mean = rows.total(self._values) / self.n
-
-    @cached_property
-    def deviations(self) -> Array:
-        return (self._values - self.rows.spread(self.mean)) * self.present
-
-    @cached_property
-    def sum_of_squares(self) -> Array:
-        total = self.rows.total(self.deviations**2)
-        return np.where(total <= self.n * (ROUNDING * self.mean) ** 2, 0.0, total)
+    n: Array
+    mean: Array
+    sum_of_squares: Array
 
     @cached_property
     def variance(self) -> Array:
@@ -59,27 +48,30 @@ class Moments:
         """Of the mean."""
         return np.sqrt(self.variance / self.n)
 
+
+Sample: TypeAlias = Mapping[Term, Moments]
+
+
+class Contributions:
+    """What each row adds to the moments of its series."""
+
+    def __init__(self, values: Array, rows: Rows) -> None:
+        self.rows, self.present = rows, ~np.isnan(values)
+        values = values if self.present.all() else np.where(self.present, values, 0.0)
+        n = rows.total(self.present)
+        mean = rows.total(values) / n
+        self.deviations = (values - rows.spread(mean)) * self.present
+        squares = rows.total(self.deviations**2)
+        self.moments = Moments(n, mean, np.where(squares <= n * (ROUNDING * mean) ** 2, 0, squares))
+
     @cached_property
-    def left_out(self) -> LeftOut:
-        return LeftOut(self)
-
-
-class LeftOut:
-    """For each row, the moments of its series without it, by downdating in linear time."""
-
-    def __init__(self, full: Moments) -> None:
-        self._mean, self._deviations = full.mean, full.deviations
-        self._sum_of_squares, self._spread = full.sum_of_squares, full.rows.spread
-        self.n = self._spread(full.n) - full.present
-
-    @cached_property
-    def mean(self) -> Array:
-        return self._spread(self._mean) - self._deviations / self.n
-
-    @cached_property
-    def variance(self) -> Array:
-        rest = self._spread(self._sum_of_squares) - self._deviations**2 * (1 + 1 / self.n)
-        return np.where(self.n > 1, np.maximum(rest, 0) / (self.n - 1), np.nan)
+    def left_out(self) -> Moments:
+        """For each row, the moments without it, by downdating in linear time."""
+        full, spread = self.moments, self.rows.spread
+        n = spread(full.n) - self.present
+        step = self.deviations / n
+        squares = spread(full.sum_of_squares) - self.deviations * (self.deviations + step)
+        return Moments(n, spread(full.mean) - step, np.maximum(squares, 0))
 
 
 @dataclass(frozen=True)
@@ -118,26 +110,13 @@ class Rows:
     def of_partner(self, values: Array) -> Array:
         return np.where(self.partner >= 0, values[self.partner], np.nan)
 
-    def paired(self) -> tuple[Rows, Rows]:
-        """These rows and their partners, each keeping only what the other also has."""
-        own, other = {}, {}
+    def paired(self, chosen: Array) -> tuple[Rows, Rows]:
+        """The chosen series and their partners, each keeping only what the other also has."""
+        own, other, kept = {}, {}, self.spread(chosen)
         for name in ("truth", "estimate", "sd", "lower", "upper", "rejected"):
-            mine = getattr(self, name)
-            theirs = self.of_partner(mine)
+            mine, theirs = getattr(self, name)[kept], self.of_partner(getattr(self, name))[kept]
             lacking = np.isnan(mine) | np.isnan(theirs)
-            own[name], other[name] = np.where(lacking, np.nan, (mine, theirs))
-        shared = {"partner": self.partner, "lengths": self.lengths}
+            mine[lacking] = theirs[lacking] = np.nan
+            own[name], other[name] = mine, theirs
+        shared = {"partner": np.broadcast_to(-1, len(mine)), "lengths": self.lengths[chosen]}
         return Rows(**own, **shared), Rows(**other, **shared)
-
-
-@dataclass
-class Sample:
-    """The moments of any term of some rows, each computed once: ``sample[ERROR].mean``."""
-
-    rows: Rows
-    _known: dict[Term, Moments] = field(default_factory=dict)
-
-    def __getitem__(self, term: Term) -> Moments:
-        if term not in self._known:
-            self._known[term] = Moments(term.values(self.rows), self.rows)
-        return self._known[term]

@@ -19,6 +19,9 @@ from simstudy.contracts import InputError
 Measures: TypeAlias = "str | OwnMeasure | Iterable[str | OwnMeasure] | Mapping[str, OwnMeasure]"
 Chosen: TypeAlias = "Mapping[str, Measure | OwnMeasure]"
 
+#: The jackknife keeps a number for each fit and measure. Past this, it takes two measures a pass.
+MANY_FITS = 500_000
+
 _TYPES = {
     "row": int, "measure": "str", "value": float, "mcse": float, "n": int, "parameters": int,
     "failed": int, "unconverged": int, "note": "str",
@@ -144,14 +147,14 @@ def measure_cells(layout: Layout, chosen: Chosen) -> pd.DataFrame:
     def summarise(batch: Batch) -> dict[str, Array]:
         averages = Averages(batch, built_in, jackknife=batch.sizes.max() > 1)
         for piece in batch.pieces():
-            averages.add(piece, piece.rows)
+            averages.add(piece)
         values = {
             name: averages.estimate(measure)
             if isinstance(measure, Measure)
             else own_measure(name, measure, batch)
             for name, measure in chosen.items()
         }
-        return _stack(batch, values, lambda name: _has_meaning(name, values, averages.outcomes))
+        return _stack(batch, values, np.ones(batch.cells, bool))
 
     return _collect(layout, summarise)
 
@@ -167,35 +170,35 @@ def contrast_cells(layout: Layout, chosen: Chosen) -> pd.DataFrame:
             )
         measures[name] = measure
 
-    def summarise(batch: Batch) -> dict[str, Array]:
-        own, other = (Averages(batch, measures.values(), jackknife=True) for _ in range(2))
-        for piece in batch.pieces():
-            for averages, rows in zip((own, other), piece.rows.paired(), strict=True):
-                averages.add(piece, rows)
-        values = {name: own.minus(other, measure) for name, measure in measures.items()}
-        truths = ~np.isnan(layout.columns.number("truth", batch.index))
-        outcomes = batch.by_cell(batch.fits_with(truths)) == 0
-        return _stack(
-            batch, values, lambda name: _has_meaning(name, values, outcomes) & ~batch.is_reference
+    def differences(batch: Batch, names: list[str]) -> dict[str, Values]:
+        own, other = (
+            Averages(batch, [measures[n] for n in names], jackknife=True) for _ in range(2)
         )
+        for piece in batch.pieces():
+            mine, theirs = piece.paired(~batch.is_reference)
+            own.add(mine)
+            other.add(theirs)
+        return {name: own.minus(other, measures[name]) for name in names}
+
+    def summarise(batch: Batch) -> dict[str, Array]:
+        names, values = list(measures), {}
+        step = len(names) if len(batch.cell_of_fit) < MANY_FITS else 2
+        for start in range(0, len(names), step):
+            values |= differences(batch, names[start : start + step])
+        return _stack(batch, values, ~batch.is_reference)
 
     return _collect(layout, summarise)
 
 
-def _has_meaning(name: str, values: Mapping[str, Values], outcomes: Array) -> Array:
-    """Outcomes get their mean and whatever else can be had without a truth."""
-    return ~outcomes | (values[name].n > 0) | (name == "mean")
-
-
-def _stack(
-    batch: Batch, values: Mapping[str, Values], keep: Callable[[str], Array]
-) -> dict[str, Array]:
-    """Lay a batch's measures out as columns, cell by cell."""
+def _stack(batch: Batch, values: Mapping[str, Values], wanted: Array) -> dict[str, Array]:
+    """Lay out the wanted cells' measures as columns. Outcomes get those that need no truth."""
     columns, index = batch.layout.columns, batch.index
     failed = ~batch.fits_with(columns.estimated(index))
     failed |= batch.fits_with(columns.has_status("failed", index))
     unconverged = batch.fits_with(columns.has_status("unconverged", index))
-    cell, measure = np.nonzero(np.column_stack([keep(name) for name in values]))
+    has_truth = batch.by_cell(batch.fits_with(~np.isnan(columns.number("truth", index)))) > 0
+    kept = [has_truth | (each.n > 0) | (name == "mean") for name, each in values.items()]
+    cell, measure = np.nonzero(np.column_stack(kept) & wanted[:, None])
     stacked = {
         field: np.column_stack([getattr(each, field) for each in values.values()])[cell, measure]
         for field in ("value", "mcse", "n", "parameters", "note")

@@ -12,18 +12,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.calibration import ranks_among, thinned, uniformity
+from simstudy.analysis.calibration import uniformity
 from simstudy.analysis.grid import Grid
 from simstudy.calibration.ranking import RankedFit, rank_replication
-from simstudy.contracts import Estimate, Estimation, InputError, Truth
+from simstudy.contracts import InputError
 from simstudy.design.plan import Plan
-from simstudy.design.program import Program
 from simstudy.design.schema import Study
 from simstudy.execution import RunError
 from simstudy.execution.options import Resources
 from simstudy.execution.progress import Display
-from simstudy.execution.recorder import Recorder
-from simstudy.execution.replication import estimate, generate
 from simstudy.report.formats import write_csv
 from simstudy.runner import output_folder, plan_study
 

@@ -22,7 +22,7 @@ ESS_MARGIN = 2
 
 @dataclass(frozen=True)
 class RankedFit:
-    """What a worker sends back. ``continuous`` marks the parameters that are neither discrete nor fixed."""
+    """What a worker sends back. ``continuous`` marks parameters neither discrete nor fixed."""
 
     status: str
     error: str = ""
@@ -69,7 +69,8 @@ def _ranked(
         if values.ndim < 2 or values.shape[0] * values.shape[1] < count:
             raise _Unsuitable(
                 f"The method {method} gives draws of {name} in the shape {values.shape}. They "
-                f"must be (chains, draws), with at least {count} in all: draw more, or lower --draws."
+                f"must be (chains, draws), with at least {count} in all. "
+                "Draw more, or lower --draws."
             )
         kept.append(thinned(values, count).reshape(count, -1))
         group = getattr(estimation.estimates.get(name), "group", None)

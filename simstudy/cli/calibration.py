@@ -57,7 +57,8 @@ def calibrate(
 
     failed, unconverged = (fits[fits["status"] == status] for status in ("failed", "unconverged"))
     show(
-        f"\n{count(len(fits), 'fit')}: {len(failed):,} failed, {len(unconverged):,} unconverged (included)."
+        f"\n{count(len(fits), 'fit')}: {len(failed):,} failed, "
+        f"{len(unconverged):,} unconverged (included)."
     )
     if len(failed):
         show(f"The first failure: {failed['error'].iloc[0]}")

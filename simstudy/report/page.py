@@ -41,7 +41,12 @@ def report_page(
         methods=_methods(study),
         errors=_messages(study, folder, health.errors),
         warnings=_messages(study, folder, health.warnings),
-        worst=_worst(study, folder),
+        worst=_listed(
+            study, folder, health.worst, rhat_max=("R-hat", ".3f"), ess_bulk_min=("ESS", ".0f")
+        ),
+        outliers=_listed(
+            study, folder, study.outliers, group=("Group", ""), error=("Error", ".1f")
+        ),
         provenance={
             "Seed": study.design.get("seed", BLANK),
             "Runs": f"{len(runs):,}"
@@ -124,7 +129,10 @@ def _methods(study: Digest) -> pd.DataFrame:
     return pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)})
 
 
-def _replay(folder: Path, fit_id: str) -> str:
+def _replay(study: Digest, folder: Path, fit_id: str) -> str:
+    """A study defined in Python has no design file for the command to find its code by."""
+    if study.study.manifest.get("design_folders") == []:
+        return f"simstudy.replay({str(folder)!r}, {fit_id!r}, study=study)"
     return shlex.join(["simstudy", "replay", str(folder), fit_id])
 
 
@@ -135,27 +143,28 @@ def _messages(study: Digest, folder: Path, examples: pd.DataFrame) -> list[dict[
             "method": fit["method"],
             "message": shortened(fit["message"], 500),
             "condition": study.grid.describe(fit["condition"]),
-            "replay": _replay(folder, fit["fit_id"]),
+            "replay": _replay(study, folder, fit["fit_id"]),
             "traceback": trace[-4000:] if isinstance(trace := fit.get("traceback"), str) else "",
         }
         for fit in examples.to_dict("records")
     ]
 
 
-def _worst(study: Digest, folder: Path) -> pd.DataFrame:
-    fits = study.health.worst
-
-    def numbers(name: str, form: str) -> list[str]:
-        return ["" if pd.isna(value) else format(value, form) for value in fits[name]]
-
+def _listed(
+    study: Digest, folder: Path, fits: pd.DataFrame, **forms: tuple[str, str]
+) -> pd.DataFrame:
+    """Some fits with their commands, and the named columns, each with a title and a format."""
+    if fits.empty:
+        return pd.DataFrame()
     columns = {
         "Condition": [study.grid.describe(condition) for condition in fits["condition"]],
         "Method": list(fits["method"]),
         "Status": list(fits["status"]),
-        "R-hat": numbers("rhat_max", ".3f"),
-        "ESS": numbers("ess_bulk_min", ".0f"),
-        "Seconds": [rounded(float(seconds))[0] for seconds in fits["seconds"]],
-        "Command": [_replay(folder, fit_id) for fit_id in fits["fit_id"]],
+        **{
+            title: ["" if pd.isna(value) else format(value, form) for value in fits[name]]
+            for name, (title, form) in forms.items()
+        },
+        "Replay": [_replay(study, folder, fit_id) for fit_id in fits["fit_id"]],
     }
     return pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)})
 

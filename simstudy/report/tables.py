@@ -159,6 +159,8 @@ def study_tables(study: Digest) -> Iterator[Table]:
     parameters, outcomes = split(study, study.contrasts)
     title = f"Differences from {study.reference}"
     about = f"Each method minus {study.reference}, on the same data sets and parameters."
+    if bias_measure(study) == "mean_absolute_bias":
+        about += " Mean absolute biases differ in their noise floors too."
     compared = [bias_measure(study), "mean_rmse", "coverage", "interval_width"]
     yield from _table(study, "differences", title, about, parameters, compared)
     yield from _table(study, "outcome_differences", f"{title}: outcomes", about, outcomes, ["mean"])

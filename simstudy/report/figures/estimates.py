@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from simstudy.analysis.digest import SAMPLED_ROWS, Digest
+from simstudy.analysis.digest import Digest
+from simstudy.analysis.extracts import SAMPLED_ROWS
 from simstudy.report import style
 from simstudy.report.figures.common import Series, captioned, evenly, groups_of, shown, study_figure
 from simstudy.report.style import COLOURS, GREY, LIGHT_GREY, Panels, Plot, look
@@ -160,5 +161,6 @@ def _zip(ax: Axes, rows: pd.DataFrame) -> None:
     ends = np.array([lower, upper])[:, chosen]
     edge = 1.2 * np.abs(ends[np.isfinite(ends)]).max(initial=1e-12)  # for one-sided intervals
     colours = np.where(misses[chosen], COLOURS[4], LIGHT_GREY).tolist()
-    ax.hlines(100 * centile, *ends.clip(-edge, edge), colors=colours, lw=min(90 / count, 2))
+    left, right = ends.clip(-edge, edge)
+    ax.hlines(100 * centile, left, right, colors=colours, lw=min(90 / count, 2))
     ax.axvline(0, color="black", linewidth=0.6)

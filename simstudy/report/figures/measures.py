@@ -116,7 +116,7 @@ def _points(
     for index, own in enumerate(series.split(rows.sort_values("x"))):
         if not own["value"].notna().any():
             continue
-        marks = look(index) | {"markeredgewidth": 0}
+        marks = look(index)
         colour = marks["color"]
         x = own["x"].to_numpy() + gap * series.offset(index, min(0.1 * len(series), 0.5))
         y, margin = own["value"].to_numpy(), Z * own["mcse"].to_numpy()
@@ -128,7 +128,7 @@ def _points(
             drawn, stretch = len(ax.lines), np.isnan(y).cumsum()  # no line crosses a blank
             sns.lineplot(x=x, y=y, units=stretch, estimator=None, ax=ax)
             for line in ax.lines[drawn:]:
-                line.set(**marks)
+                line.set(**marks, markeredgewidth=0)
         if "floor" in own:
             ax.plot(x, own["floor"], color=colour, marker="" if many else "_", ms=5, **FLOOR)
 

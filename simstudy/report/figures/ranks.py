@@ -32,7 +32,11 @@ def rank_ecdf(
         panels = style.panels(titles, groups, 1.8, per_row=4)
         for (row, column), ax in np.ndenumerate(panels.axes):
             key = (*chosen[row], groups[column])
-            own = tests[(tests[["condition", "method", "group"]] == key).all(axis=1)]
+            own = tests[
+                (tests[["condition", "method", "group"]].to_numpy() == np.array(key, object)).all(
+                    axis=1
+                )
+            ]
             if own.empty:
                 style.say(ax, "not estimated")
                 continue
