@@ -31,7 +31,7 @@ class Coordinates:
         self.model = model
         self.rows, traits, self.slots = model.free.shape
         self.log_sd = self.rows * self.slots  # its index, which follows the items'
-        used = model.pooled.any(-1)
+        used = np.asarray(model.pooled.any(-1))
         self.free = self.join(model.free, np.full(traits, model.marker), used, used)
         self.size = self.free.shape[1]
 
@@ -56,11 +56,11 @@ class Coordinates:
         own = items.transpose(1, 2, 0).reshape(len(log_sd), -1)
         return np.c_[own, log_sd, centre.T, spread.T]
 
-    def split(self, x: Array | NDArray) -> tuple[Array, Array, Array, Array]:
+    def split(self, x: Array | NDArray) -> tuple[Any, Any, Any, Any]:
         """Items (rows, traits, slots), log SDs, and centres and log spreads (rows, traits)."""
         items = x[:, : self.log_sd].reshape(len(x), self.slots, -1).transpose(2, 0, 1)
         pools = x[:, self.log_sd + 1 :].T
-        return items, x[:, self.log_sd], pools[: self.rows], pools[self.rows :]  # type: ignore[return-value]
+        return items, x[:, self.log_sd], pools[: self.rows], pools[self.rows :]
 
     def values(self, x: NDArray) -> NDArray:
         """The item parameters as they are reported: (rows, traits, slots)."""

@@ -42,7 +42,8 @@ def fit_map(
 def _fit(model: Model, data: Responses, options: MapOptions) -> Fitted:
     space, indicators = coordinates_of(replace(model, correlated=False)), data.indicators()
     modes = find_modes(space.model, data, indicators, options.anchors)
-    x, climbs = space.start(modes.items[0]), []
+    x = space.start(modes.items[0])
+    climbs: list[Climb] = []
     for size in LADDER:
         posterior = Posterior(space, indicators, np.linspace(-REACH, REACH, size))
         if size != LADDER[-1] and posterior.error(x) > QUADRATURE_TOLERANCE:

@@ -84,7 +84,7 @@ class Posterior:
             with jax.enable_x64():
                 tables = np.asarray(tabulate(self.space, x, nodes)[0])
             both.append([self._integrate(t, table, nodes)[0] for t, table in enumerate(tables)])
-        return float(np.sqrt((np.subtract(*both) ** 2).mean(1).max()) / 2)
+        return float(np.sqrt((np.subtract(both[0], both[1]) ** 2).mean(1).max()) / 2)
 
     def score_sum(self, trait: int, point: Point, weights: NDArray) -> NDArray:
         """The sum of persons' scores at the nodes under other (persons, nodes) weights: (free,)."""
