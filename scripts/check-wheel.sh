@@ -12,5 +12,12 @@ env/bin/pip install --quiet ./simstudy-*.whl
 env/bin/simstudy init
 env/bin/simstudy run designs/means.toml --replications 50
 test -s results/means/report.html
-env/bin/simstudy run designs/quick.toml --replications 1 --no-report
+
+cat >tiny.toml <<'DESIGN'
+seed = 1
+replications = 1
+data = { generator = "cmggum", traits = 1, items_per_trait = 8, categories = 4, persons = 200 }
+methods.default = {}
+DESIGN
+env/bin/simstudy run tiny.toml --no-report
 echo "The wheel works."

@@ -36,6 +36,7 @@ app.command()(calibration.calibrate)
 def main() -> None:
     """Exit with 0 when done, 2 after a mistake in the input, and 1 after any other trouble."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="simstudy")
     except InputError as error:

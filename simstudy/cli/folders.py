@@ -48,7 +48,7 @@ def report(
         typer.Option(case_sensitive=False, help="Whether unconverged fits count."),
     ] = "include",
 ) -> None:
-    """Rebuild the tables, the figures and report.html from the stored fits."""
+    """Rebuild the tables, the figures and report.html."""
     from simstudy.outputs import write_outputs
     from simstudy.store import open_study
 
@@ -65,7 +65,7 @@ def replay(
         bool, typer.Option("--pdb", help="Open the debugger where the fit raises, or at its end.")
     ] = False,
 ) -> None:
-    """Run one fit again in this process, where breakpoint() and debuggers work."""
+    """Run one fit again in this process, for a debugger."""
     from simstudy.execution.devices import fit_environment
 
     os.environ.update(fit_environment("cpu"))  # before NumPy loads, to match the workers' bits

@@ -100,7 +100,7 @@ def run(
     ] = False,
     report: Annotated[bool, typer.Option(help="End by writing tables and figures.")] = True,
 ) -> None:
-    """Run a study, or resume it, and write its tables, figures and report."""
+    """Run or resume a study, and write its report."""
     from simstudy.execution.options import Resources, parse_shard
     from simstudy.execution.progress import Display
     from simstudy.execution.run import run_fits

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import getpass
+import itertools
 import logging
 import re
 import shlex
@@ -20,7 +21,7 @@ from typing import Any
 import dask
 import psutil
 from dask_jobqueue import PBSCluster, SLURMCluster
-from distributed import Client, Security
+from distributed import Client, Security, Status
 from distributed.utils import silence_logging_cmgr
 
 from simstudy.contracts import InputError
@@ -54,8 +55,8 @@ def job_options(profile: Profile, credentials: Path, logs: Path) -> dict[str, An
         "job_name": "simstudy",
         "python": shlex.quote(profile.python or sys.executable) + " -P",
         "log_directory": str(logs),
-        "security": Security.temporary(),
-        "shared_temp_directory": str(credentials),
+        "security": _temporary_security(credentials),
+        "job_cls": _closing(_SYSTEMS[profile.system][0].job_cls),
         "scheduler_options": scheduler,
         "silence_logs": False,
         "job_extra_directives": list(profile.directives),
@@ -76,6 +77,27 @@ def job_options(profile: Profile, credentials: Path, logs: Path) -> dict[str, An
     return options
 
 
+def _temporary_security(folder: Path) -> Security:
+    """Credentials for one run, with the workers' share in files that only this user can read."""
+    security = Security.temporary()
+    for name in ("tls_ca_file", "tls_worker_cert", "tls_worker_key"):
+        (folder / name).touch(mode=0o600)
+        (folder / name).write_text(getattr(security, name))
+        setattr(security, name, str(folder / name))
+    return security
+
+
+def _closing(job_class: Any) -> type:
+    """Dask asserts that closed jobs say so, and dask-jobqueue's do not."""
+
+    class Job(job_class):
+        async def close(self) -> None:
+            await super().close()
+            self.status = Status.closed
+
+    return Job
+
+
 class _Jobs(Cluster):
     """Keeps the jobs at their number.
 
@@ -91,6 +113,7 @@ class _Jobs(Cluster):
         self._profile, self._logs, self._jobs = profile, logs, client.cluster
         self._checked, self._failed_starts = time.monotonic(), 0
         self._seen: set[str] = set()
+        self._numbers = itertools.count(1)
         if (refusal := self._submit()) and not self._jobs.workers:
             raise InputError(f"The batch system refused the job. Check the profile.\n{refusal}")
 
@@ -99,11 +122,12 @@ class _Jobs(Cluster):
 
         async def submit() -> str | None:
             while len(self._jobs.worker_spec) < self.workers:
-                self._jobs.worker_spec.update(job := self._jobs.new_worker_spec())
+                name = f"worker-{next(self._numbers)}"
+                self._jobs.worker_spec[name] = self._jobs.new_spec
                 try:
                     await self._jobs
                 except RuntimeError as error:
-                    await self._jobs.scale_down(list(job))
+                    await self._jobs.scale_down([name])
                     return str(error).rpartition("stderr:")[2].strip() or str(error)
             return None
 
@@ -150,7 +174,7 @@ def batch_cluster(profile: Profile, workers: int) -> Iterator[Cluster]:
         raise InputError(f"{shared} cannot go into a job script. Set a plainer `shared_folder`.")
     shared.mkdir(mode=0o700, parents=True, exist_ok=True)
     logs = Path(tempfile.mkdtemp(prefix=time.strftime("logs-%Y%m%d-%H%M%S-"), dir=shared))
-    # Dask would drop a lost worker by itself and reuse its name, behind the back of `_Jobs`.
+    # Dask would drop a lost worker by itself, behind the back of `_Jobs`.
     settings = SETTINGS | {"distributed.deploy.lost-worker-timeout": "1000d"}
     with (
         tempfile.TemporaryDirectory(prefix="keys-", dir=shared) as credentials,

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from simstudy.execution.text import printable
+from simstudy.execution.text import count, printable
 
 LOG_SECONDS = 15
 
@@ -40,7 +40,7 @@ class Display:
 
         def update(done: int, remark: str) -> None:
             nonlocal logged
-            text = f"{done:,} of {total:,} fits, {remark}"
+            text = f"{done:,} of {count(total, 'fit')}, {remark}"
             progress.update(bar, completed=done, description=text)
             if not live and time.monotonic() - logged > LOG_SECONDS:
                 logged = time.monotonic()

@@ -87,6 +87,7 @@ def test_jobs_that_cannot_start_end_the_run_and_point_to_their_logs(study):
     driver = start(study, extra='prologue = ["echo no such module >&2; exit 1"]')
     assert driver.wait(120) == 1
     assert "ended before their workers connected" in driver.output()
+    assert "Traceback" not in driver.output()
     assert "no such module" in next(study.folder.glob("shared/logs-*/*.err")).read_text()
 
 
