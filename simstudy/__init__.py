@@ -16,10 +16,14 @@ if TYPE_CHECKING:
     from simstudy.design.schema import Study
     from simstudy.execution import RunError
     from simstudy.execution.replay import replay
+    from simstudy.questionnaires import Comparison, Fit, compare, fit, load_fit, score
     from simstudy.results import Results, load
     from simstudy.runner import run
 
 _HOMES = {
+    **dict.fromkeys(
+        ("Comparison", "Fit", "compare", "fit", "load_fit", "score"), "simstudy.questionnaires"
+    ),
     "Results": "simstudy.results",
     "RunError": "simstudy.execution",
     "Study": "simstudy.design.schema",
@@ -30,18 +34,24 @@ _HOMES = {
     "run": "simstudy.runner",
 }
 __all__ = [
+    "Comparison",
     "Dataset",
     "Estimate",
     "Estimation",
+    "Fit",
     "InputError",
     "Results",
     "RunError",
     "Study",
     "calibrate",
+    "compare",
+    "fit",
     "load",
+    "load_fit",
     "performance",
     "replay",
     "run",
+    "score",
 ]
 
 

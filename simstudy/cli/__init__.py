@@ -11,7 +11,7 @@ import sys
 
 import typer
 
-from simstudy.cli import calibration, folders, init, studies
+from simstudy.cli import calibration, folders, init, questionnaires, studies
 from simstudy.cli.printing import complain
 from simstudy.contracts import InputError
 from simstudy.execution import RunError
@@ -31,6 +31,9 @@ app.command()(folders.status)
 app.command()(folders.report)
 app.command()(folders.replay)
 app.command()(calibration.calibrate)
+app.command()(questionnaires.fit)
+app.command()(questionnaires.compare)
+app.command()(questionnaires.score)
 
 
 def main() -> None:

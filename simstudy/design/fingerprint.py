@@ -20,6 +20,7 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -71,6 +72,7 @@ class CodeHasher(Hasher):
         self._open: list[int] = []
         for name, value in self._queue:  # which grows as names are met
             super().__init__()
+            self._met: dict[int, tuple[int, Any]] = {}
             self.add(value)
             self.parts[name] = self.parts.get(name, "") + self.hash.hexdigest()
 
@@ -90,8 +92,15 @@ class CodeHasher(Hasher):
         super().scalar(value)
 
     def other(self, value: Any) -> None:
+        if id(value) in self._met:
+            self.text(f"again {self._met[id(value)][0]}")
+            return
+        self._met[id(value)] = len(self._met), value  # kept alive, so that its id stays its own
         if isinstance(value, FunctionType) and self._follows(value, value.__code__.co_filename):
             self._function(value)
+        elif isinstance(value, FunctionType):  # a library's, which may enclose the user's values
+            self.add([value.__module__, value.__code__.co_qualname, _cells(value)])
+            self.add(getattr(value, "__wrapped__", None))
         elif isinstance(value, type) and self._follows(value, _file_of(value)):
             members = {k: v for k, v in vars(value).items() if callable(v) or k[:2] != "__"}
             self.add([value.__name__, value.__bases__, members])
@@ -106,7 +115,7 @@ class CodeHasher(Hasher):
         elif isinstance(value, functools.cached_property):
             self.add(value.func)
         elif hasattr(value, "__wrapped__"):
-            self.add([value.__wrapped__, list(getattr(value, "registry", {}).values())])
+            self.add([type(value), value.__wrapped__])
         elif hasattr(value, "__qualname__"):
             self.text(f"{getattr(value, '__module__', '')}.{value.__qualname__}")
         else:
@@ -121,10 +130,7 @@ class CodeHasher(Hasher):
     def _function(self, function: FunctionType) -> None:
         codes = list(_nested(function.__code__))
         steps = [step for code in codes for step in _steps(code)]
-        cells = []
-        for cell in function.__closure__ or ():
-            with suppress(ValueError):  # not yet assigned
-                cells.append(cell.cell_contents)
+        cells = _cells(function)
         arguments = [c.co_varnames[: c.co_argcount + c.co_kwonlyargcount] for c in codes]
         self.add([steps, arguments, function.__defaults__, function.__kwdefaults__, cells])
         self.add(vars(function))
@@ -174,6 +180,14 @@ def _is_installed(root: Any) -> bool:
     return isinstance(root, FunctionType) and not is_local(root.__code__.co_filename)
 
 
+def _cells(function: FunctionType) -> list[Any]:
+    cells = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # not yet assigned
+            cells.append(cell.cell_contents)
+    return cells
+
+
 def _file_of(cls: type) -> str | None:
     module = sys.modules.get(cls.__module__)
     return getattr(module, "__file__", "<notebook>" if cls.__module__ == "__main__" else None)
@@ -185,7 +199,7 @@ def _public(namespace: dict[str, Any]) -> list[str]:
 
 def _state(value: Any) -> Any:
     """What pickling would keep of an object, apart from state that differs in every process."""
-    if isinstance(value, np.random.RandomState) or value is os.environ:
+    if isinstance(value, np.random.RandomState | WeakKeyDictionary) or value is os.environ:
         return None
     try:
         reduced = value.__reduce_ex__(4)

@@ -74,7 +74,8 @@ def _factor(levels: Any, key: str) -> Factor:
     for label, value in zip(factor.labels, factor.values, strict=True):
         marks = {("label", label), ("value", value if callable(value) else canonical(value))}
         if marks & seen:
-            raise InputError(f"the level {label} is a duplicate. Remove one of the two.", key)
+            remedy = "Remove one of the two, or if they differ, name the levels in a table."
+            raise InputError(f"the level {label} is a duplicate. {remedy}", key)
         seen |= marks
     return factor
 

@@ -100,7 +100,9 @@ def checked(model: type[T], keys: Mapping[str, Any], source: object) -> T:
         # A misspelt key also leaves a required one missing, and the spelling is the cause.
         first = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
     key = ".".join(map(str, first["loc"]))
-    if first["type"] == "extra_forbidden":
+    if key == "methods":
+        problem = "needs at least one method. Add a [methods.NAME] table; in Python, {name: f}."
+    elif first["type"] == "extra_forbidden":
         table = Precision if len(first["loc"]) > 1 else model
         problem = f"is not a known key. {suggest(first['loc'][-1], table.model_fields)}"
     elif first["type"] == "missing":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,12 +29,14 @@ def generate(program: Program, condition: int, replication: int) -> Dataset:
     call = program.conditions[condition]
     streams = ReplicationStreams(program.seed, call.stream, replication)
     dataset = program.generator(streams, **_own(call.keywords))
-    if not isinstance(dataset, Dataset) or not isinstance(dataset.truth, dict | Mapping):
+    if not isinstance(dataset, Dataset):
         raise ContractError(
             f"the generator returned a {type(dataset).__name__}. "
             'Return Dataset(data=..., truth={"name": value}).'
         )
-    return dataset
+    if type(dataset.truth) is dict:
+        return dataset
+    return replace(dataset, truth=_by_name(dataset.truth, "the truth", '{"mu": 0.5}'))
 
 
 def estimate(
@@ -72,13 +75,18 @@ def _rng(program: Program, condition: int, replication: int, method: int) -> np.
 
 def _aligned(dataset: Dataset, result: Any) -> tuple[Estimation, Truth]:
     if not isinstance(result, Estimation):
-        if not isinstance(result, dict | Mapping):
-            raise ContractError(
-                f"the estimator returned a {type(result).__name__}. "
-                'Return the estimates by name, as in {"mu": Estimate(value, sd=se)}.'
-            )
-        result = Estimation(result)
+        example = '{"mu": Estimate(value, sd=se)}'
+        result = Estimation(_by_name(result, "the estimator's result", example))
     return dataset.align(result) if dataset.align else (result, dataset.truth)
+
+
+def _by_name(values: Any, what: str, example: str) -> dict[str, Any]:
+    """A mapping or a pandas Series as a dictionary."""
+    if not hasattr(values, "items"):
+        raise ContractError(
+            f"{what} is of type {type(values).__name__}. Give values by name, as in {example}."
+        )
+    return dict(values.items())
 
 
 def _own(value: Any) -> Any:

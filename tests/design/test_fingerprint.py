@@ -1,9 +1,10 @@
 import shutil
+import subprocess
 import sys
 
 import pytest
 
-from simstudy import InputError, Study
+from simstudy import InputError
 
 CODE = '''
 import functools, logging, threading
@@ -34,6 +35,11 @@ def make(power):
     return lambda x: x ** power
 closure, bound = make(4), functools.partial(np.round, decimals=6)
 
+@functools.singledispatch
+def size(x):
+    return 1 if x in {"a", "b", "c"} else 0
+size.register(float, lambda x: 41)
+
 def helper(x, offset=0.25):
     """Old words."""
     return [item * SCALE + offset for item in x] if len(x) else helper([1])
@@ -48,7 +54,7 @@ def estimate(data, rng):
     import lazy
     with LOCK:
         LOG.info(np.loadtxt(HERE / "weights.csv"))
-    total = sum(helper(data)) + TABLE[0] + Box().area() + cached(1) + NOISE.mean()
+    total = sum(helper(data)) + TABLE[0] + Box().area() + cached(1) + NOISE.mean() + size(1.0)
     return {"mu": bound(closure(total)) + tools.used() + imported() + lazy.late()}
 '''
 FILES = {
@@ -83,6 +89,7 @@ def keys(planned, tmp_path):
         ("make(4)", "make(5)"),
         ("decimals=6", "decimals=7"),
         ("stats.t(5)", "stats.t(6)"),
+        ("x: 41", "x: 42"),
         ("return 21", "return 0"),
         ("return 22", "return 0"),
         ("return 31", "return 0"),
@@ -114,10 +121,13 @@ def test_a_data_file_that_the_code_names_is_part_of_it(keys, tmp_path):
     assert keys()[1] != before[1]
 
 
-def test_a_study_can_be_moved_and_leaves_no_module_behind(keys, tmp_path, tmp_path_factory):
+def test_another_folder_and_process_change_nothing(keys, tmp_path, tmp_path_factory):
     before = keys()
     moved = shutil.copytree(tmp_path, tmp_path_factory.mktemp("elsewhere") / "study")
-    assert Study.from_file(moved / "design.toml").plan().layout["methods"][0]["key"] == before[1]
+    script = "import simstudy; print(simstudy.Study.from_file('design.toml').plan().layout)"
+    assert before[1] in subprocess.check_output(
+        [sys.executable, "-c", script], cwd=moved, text=True
+    )
     assert not {"tools", "lazy"} & set(sys.modules)
 
 

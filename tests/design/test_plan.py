@@ -49,6 +49,7 @@ def keys(plan, kind="conditions"):
         (LEVELS, "n = [10, 10.0]", "factors.n", "duplicate"),
         (LEVELS, "n = { a = 10, b = 10 }", "factors.n", "duplicate"),
         (LEVELS, f"n = {[*range(400)]}\nshift = {[*range(400)]}", "factors", "the limit is"),
+        (f"[methods.mean]\n{METHOD}", "", "methods", "Add a [methods.NAME]"),
         (METHOD, METHOD + "\ntrimm = 1", "methods.mean.trimm", "Did you mean `trim`?"),
         ("estimator =", "estimater =", "methods.mean.estimater", "Did you mean `estimator`?"),
         (METHOD, f"{METHOD}\n[methods.twin]\n{METHOD}", "methods.twin", "same as"),

@@ -1,13 +1,17 @@
 """Fits that go wrong in every way, and what is recorded of them."""
 
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import simstudy
 from simstudy import InputError, RunError
+from simstudy.execution.local import Cluster
+from simstudy.execution.supervisor import Limits
 
 TROUBLE = """
 def hard(data):
@@ -171,3 +175,16 @@ def test_replay_gives_the_stored_bits_or_the_live_error_with_its_data(project, t
     assert "changed" in mended.notes[0]
     np.testing.assert_array_equal(mended.data, broken.data)
     assert simstudy.replay(moved / "out", failed).error is not None  # it finds the copy's code
+
+
+@pytest.mark.parametrize("percent_full", [50, 99])
+def test_a_fit_beyond_its_share_is_stopped_only_if_memory_runs_out(
+    project, monkeypatch, percent_full
+):
+    monkeypatch.setattr("simstudy.execution.pool.Cluster", partial(Cluster, limits=Limits(share=1)))
+    memory = psutil.virtual_memory()._replace(percent=percent_full)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory)
+    method = {"estimator": "own.py:mean", "pause": 0.3 if percent_full == 50 else 600}
+    project.write(replications=1, methods={"slow": method})
+    errors = project.run().fits["error"]
+    assert errors.str.contains("the machine's memory").tolist() == [percent_full == 99] * 2

@@ -139,6 +139,18 @@ def test_a_researchers_files_reach_workers_that_cannot_read_them(project):
     assert dict(mapped) == {(0, 1): 5, (1, 4): 9}
 
 
+def test_pandas_series_may_hold_truths_and_estimates(project):
+    methods = {"m": lambda data, rng: pd.Series({"b": 4.0, "a": 3.0})}
+    study = Study(
+        lambda streams: Dataset(0, pd.Series({"a": 1, "b": 2})),
+        methods=methods,
+        seed=1,
+        replications=1,
+    )
+    results = simstudy.run(study, project.out, client=project.client, report=False)
+    assert results.estimates[["truth", "estimate"]].to_numpy().tolist() == [[2, 4], [1, 3]]
+
+
 def test_align_sees_the_estimation_and_supplies_the_truth(project):
     def generate(streams):
         return Dataset(None, {"a": 1}, lambda fit: (Estimation({"a": -fit.detail}), {"a": 7}))
