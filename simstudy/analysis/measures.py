@@ -164,9 +164,10 @@ def _squared_bias_mcse(sample: Sample) -> Array:
 
 
 def _root_cut_at_zero(square: Array, mcse: Array) -> tuple[Array, Array]:
-    """The SE is how far one SE of the square lifts the root: the delta method, finite at zero."""
+    """The SE uses the root's slope across one SE each way: the delta method, but finite at zero."""
     square = np.maximum(square, 0)
-    return np.sqrt(square), np.sqrt(square + mcse) - np.sqrt(square)
+    ends = np.sqrt(np.maximum(square - mcse, 0)) + np.sqrt(square + mcse)
+    return np.sqrt(square), np.where(mcse == 0, 0.0, mcse / ends)
 
 
 def _ratio(numerator: Array, denominator: Array) -> Array:

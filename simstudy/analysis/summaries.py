@@ -181,7 +181,8 @@ def contrast_cells(layout: Layout, chosen: Chosen) -> pd.DataFrame:
         return {name: own.minus(other, measures[name]) for name in names}
 
     def summarise(batch: Batch) -> dict[str, Array]:
-        names, values = list(measures), {}
+        names = list(measures)
+        values: dict[str, Values] = {}
         step = len(names) if len(batch.cell_of_fit) < MANY_FITS else 2
         for start in range(0, len(names), step):
             values |= differences(batch, names[start : start + step])
@@ -216,7 +217,9 @@ def _collect(layout: Layout, summarise: Callable[[Batch], dict[str, Array]]) -> 
         parts = [summarise(batch) for batch in layout.batches()]
     return pd.DataFrame(
         {
-            name: pd.Series(np.concatenate([part.pop(name) for part in parts] or [[]]), dtype=kind)
+            name: pd.Series(
+                np.concatenate([part.pop(name) for part in parts] or [np.empty(0)]), dtype=kind
+            )
             for name, kind in _TYPES.items()
         }
     )

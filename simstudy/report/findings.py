@@ -122,7 +122,7 @@ def _coverage(study: Digest, rows: pd.DataFrame) -> Iterator[str]:
 
 def _methods(study: Digest, group: str, measure: str, name: str) -> Iterator[str]:
     rows = _of(study.contrasts[study.contrasts["group"] == group], measure).dropna(subset="mcse")
-    for method, own in list(rows.groupby("method"))[:MOST_METHODS]:
+    for method, own in list(rows[rows["n"] >= FEWEST].groupby("method"))[:MOST_METHODS]:
         side = _side(own)
         verdicts = [
             f"{word} in {_count(side == sign, 'conditions')}"

@@ -170,8 +170,8 @@ def label_levels(
     step = math.ceil(len(labels) / max(3, int(inches * 5)))
     shown = [literal(label, 18) for label in labels[::step]]
     crowded = 0.062 * (max(map(len, shown)) + 0.3) * len(shown) > inches - 0.1
-    slant = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
-    ax.set_xticks(positions[::step], shown, **slant)
+    slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    ax.set_xticks(positions[::step], shown, **slant if crowded else {})
     ax.tick_params(labelbottom=not (crowded and has_panel_below(ax)))
 
 
@@ -180,9 +180,9 @@ def has_panel_below(ax: Axes) -> bool:
     return place.num1 + place.get_gridspec().ncols < len(ax.figure.axes)
 
 
-def is_leftmost(ax: Axes) -> bool:
+def panel_to_left(ax: Axes) -> Axes | None:
     place: Any = ax.get_subplotspec()
-    return place.is_first_col()
+    return None if place.is_first_col() else ax.figure.axes[place.num1 - 1]
 
 
 def say(ax: Axes, message: str) -> None:

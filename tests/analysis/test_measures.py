@@ -112,7 +112,7 @@ def test_errors_of_group_averages_match_their_spread_over_repeated_studies(simul
     rows = simulate(30, 12, ("a", "b"), studies=1000, bias=0.25)
     tables = [performance(rows, ["study", "method"]), contrasts(rows, "study")]
     for table in tables:
-        own = table[(table["method"] == "b") & (table["measure"] != "bias_eliminated_coverage")]
+        own = table[table["method"] == "b"]
         ratios = own.groupby("measure").apply(
             lambda m: (m["mcse"] ** 2).mean() ** 0.5 / m["value"].std()
         )

@@ -4,6 +4,7 @@ import pytest
 from matplotlib.collections import LineCollection
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from scipy import stats
 
 from simstudy.report import figures, style
 
@@ -33,7 +34,9 @@ def test_the_papers_figures_draw_the_summary_with_its_intervals(make, measure):
             rows = cells[cells["measure"] == measure]
             np.testing.assert_allclose(marked(ax, index)[0].get_ydata(), rows["value"])
             bars = np.array(ax.containers[index].lines[2][0].get_segments())[:, :, 1]
-            np.testing.assert_allclose(np.ptp(bars, axis=1), 2 * 1.96 * rows["mcse"])
+            np.testing.assert_allclose(
+                np.ptp(bars, axis=1), 2 * stats.t.isf(0.025, 19) * rows["mcse"]
+            )
             floor = cells.loc[cells["measure"] == "bias_noise_floor", "value"]
             drawn = any(np.array_equal(line.get_ydata(), floor) for line in ax.lines)
             assert drawn == (measure == "mean_absolute_bias")

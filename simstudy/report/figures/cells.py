@@ -15,7 +15,7 @@ from simstudy.analysis.digest import Digest
 from simstudy.analysis.measures import MEASURES
 from simstudy.analysis.moments import Array
 from simstudy.report import style
-from simstudy.report.figures.common import Series, Z, captioned, evenly, shown, study_figure
+from simstudy.report.figures.common import Series, captioned, evenly, margins, shown, study_figure
 from simstudy.report.figures.measured import Measured, ideal
 from simstudy.report.formats import shortened
 from simstudy.report.style import GREY, LIGHT_GREY, Panels, Plot, literal, look
@@ -91,7 +91,7 @@ def lollipop(
             y, marks = lines.y(own), look(index)
             ax.hlines(y, start, own["value"], color=marks["color"], linewidth=0.9)
             ax.plot(own["value"], y, color=marks["color"], marker=marks["marker"], ls="", ms=3.4)
-            ends = (own["value"] + side * Z * own["mcse"] for side in (-1, 1))
+            ends = (own["value"] + side * margins(own) for side in (-1, 1))
             ax.plot(np.concatenate(list(ends)), np.tile(y, 2), "|", color=marks["color"], mew=0.7)
         if not rows["value"].notna().any():
             style.say(ax, str(rows["note"].iloc[0]) if len(rows) else "not in this study")

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
+from scipy import special
 
 from simstudy.analysis.columns import check_choice
 from simstudy.analysis.digest import Digest
@@ -17,8 +18,6 @@ from simstudy.analysis.moments import Array
 from simstudy.report.style import GREY, Plot, key, look, styled
 
 MOST_GROUPS, MOST_SERIES = 10, 8
-#: Error bars span this many Monte Carlo SEs on each side.
-Z = 1.96
 ERROR_BARS = "Error bars are 95% Monte Carlo intervals."
 
 PARTIAL = "Partial results"
@@ -42,6 +41,11 @@ def study_figure(draw: Callable[..., Plot]) -> Callable[..., Plot]:
         return plot
 
     return figure
+
+
+def margins(rows: pd.DataFrame) -> pd.Series:
+    """Half of each 95% Monte Carlo interval. Student's t allows for few replications."""
+    return special.stdtrit(rows["n"] - 1.0, 0.975) * rows["mcse"]
 
 
 def captioned(figure: Plot, *sentences: str) -> Plot:

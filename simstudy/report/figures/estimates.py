@@ -135,7 +135,7 @@ def zipper(study: Digest, groups: Sequence[str] | None = None) -> Plot:
     for ax in panels:
         ax.axhline(100 * study.options.level, color=COLOURS[0], linewidth=0.7, dashes=(3, 1.5))
         ax.set(ylim=(0, 101), yticks=[0, 50, 100 * study.options.level])
-        ax.tick_params(labelleft=style.is_leftmost(ax))
+        ax.tick_params(labelleft=style.panel_to_left(ax) is None)
     panels.label("Interval minus true value", "Centile of the error")
     keys = [
         (style.key(color=LIGHT_GREY, linewidth=2), "Covers the truth"),

@@ -27,7 +27,13 @@ _FROM_ZERO = {
     "empirical_se", "model_se", "mse", "rmse", "interval_width", "power", "mean_absolute_bias",
     "bias_noise_floor", "corrected_bias", "mean_rmse",
 }  # fmt: skip
-FLOOR: dict[str, Any] = {"linestyle": (0, (1, 1.6)), "linewidth": 0.9}
+FLOOR: dict[str, Any] = {
+    "linestyle": (0, (1, 1.6)),
+    "linewidth": 0.9,
+    "ms": 2.8,
+    "mfc": "white",
+    "mew": 0.6,
+}
 _FLOOR_CAPTION = "Dotted lines are the noise floor: what an unbiased estimator would score."
 
 
@@ -74,7 +80,7 @@ class Measured:
     def keys(self, series: Series, **changes: Any) -> list[tuple[Artist, str]]:
         entries = series.keys(**changes)
         if "floor" in self.rows:
-            entries.append((style.key(color=GREY, **FLOOR), "Noise floor"))
+            entries.append((style.key(color=GREY, marker="o", **FLOOR), "Noise floor"))
         if "coverage" in self.measure:
             entries.append((style.key(color=GREY, linewidth=0.6), "Nominal level"))
         return entries
@@ -88,17 +94,22 @@ class Measured:
             style.say(ax, str(rows["note"].iloc[0]) if len(rows) else "not in this study")
 
     def scale(self, by_group: Sequence[Sequence[Axes]]) -> None:
-        """Give a group's panels one y axis, and all groups the same where their sizes allow."""
-        tops = self.rows["value"].abs().groupby(self.rows["group"]).max().dropna()
-        alike = self.measure != "mean" and not tops.max() > 4 * tops.min()
-        for axes in [list(chain(*by_group))] if alike else by_group:
-            drawn = [ax.get_ylim() for ax in axes if np.isfinite(ax.dataLim.intervaly).all()]
-            low, high = (np.min(drawn), np.max(drawn)) if drawn else (0, 1)
-            if self.measure in _FROM_ZERO:
-                low, high = 0, max(high, 1e-300) * 1.04
-            if MEASURES[self.measure].proportion:
-                low, high = max(low, -0.01), min(high, 1 + 0.03 * (1 - low))
-            for ax in axes:
-                ax.set_ylim(low, high)
-                if alike and not style.is_leftmost(ax):
-                    ax.tick_params(labelleft=False)
+        """Give a group's panels one y axis, and share it with neighbours of a similar size."""
+        tops = self.rows["value"].abs().groupby(self.rows["group"]).max().reindex(self.groups)
+        first = 0
+        for last in range(1, len(by_group) + 1):
+            widened = tops.iloc[first : last + 1]
+            if last == len(by_group) or self.measure == "mean" or widened.max() > 4 * widened.min():
+                self._share(list(chain(*by_group[first:last])))
+                first = last
+
+    def _share(self, axes: Sequence[Axes]) -> None:
+        drawn = [ax.get_ylim() for ax in axes if np.isfinite(ax.dataLim.intervaly).all()]
+        low, high = (np.min(drawn), np.max(drawn)) if drawn else (0, 1)
+        if self.measure in _FROM_ZERO:
+            low, high = 0, max(high, 1e-300) * 1.04
+        if MEASURES[self.measure].proportion:
+            low, high = max(low, -0.01), min(high, 1 + 0.03 * (1 - max(low, 0)))
+        for ax in axes:
+            ax.set_ylim(low, high)
+            ax.tick_params(labelleft=style.panel_to_left(ax) not in axes)

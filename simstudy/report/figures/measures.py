@@ -15,7 +15,14 @@ from matplotlib.axes import Axes
 
 from simstudy.analysis.digest import Digest
 from simstudy.report import style
-from simstudy.report.figures.common import ERROR_BARS, Series, Z, captioned, shown, study_figure
+from simstudy.report.figures.common import (
+    ERROR_BARS,
+    Series,
+    captioned,
+    margins,
+    shown,
+    study_figure,
+)
 from simstudy.report.figures.measured import FLOOR, Measured
 from simstudy.report.style import GREY, Plot, literal, look
 from simstudy.report.tables import rmse_measure
@@ -82,9 +89,10 @@ def _level_means(study: Digest, rows: pd.DataFrame, factor: str) -> pd.DataFrame
     rows = rows[rows["value"].notna()]
     rows = rows.assign(level=study.grid.level_of(factor, rows["condition"]), v=rows["mcse"] ** 2)
     at = rows.groupby(["method", "level"])
-    means = at[[name for name in ("value", "mcse", "floor") if name in rows]].mean()
+    means = at[[name for name in ("value", "mcse", "n", "floor") if name in rows]].mean()
     if not study.design.get("common_random_numbers"):
         means["mcse"] = np.sqrt(at["v"].mean() / at.size())
+        means["n"] = at["n"].sum() - at.size() + 1
     return means.assign(condition=at["condition"].first()).reset_index()
 
 
@@ -119,7 +127,7 @@ def _points(
         marks = look(index)
         colour = marks["color"]
         x = own["x"].to_numpy() + gap * series.offset(index, min(0.1 * len(series), 0.5))
-        y, margin = own["value"].to_numpy(), Z * own["mcse"].to_numpy()
+        y, margin = own["value"].to_numpy(), margins(own).to_numpy()
         if many:
             ax.fill_between(x, y - margin, y + margin, color=colour, alpha=0.2, lw=0)
             ax.plot(x, y, **marks, markevery=len(x) // 10 + 1)
@@ -130,7 +138,8 @@ def _points(
             for line in ax.lines[drawn:]:
                 line.set(**marks, markeredgewidth=0)
         if "floor" in own:
-            ax.plot(x, own["floor"], color=colour, marker="" if many else "_", ms=5, **FLOOR)
+            marker = "" if many else marks["marker"]
+            ax.plot(x, own["floor"], color=colour, marker=marker, **FLOOR)
 
 
 @study_figure
@@ -152,7 +161,7 @@ def nested_loop(
         rows = data.group(group)
         for index, own in enumerate(series.split(rows)):
             own, marks = own.set_index("condition").reindex(range(count)), look(index)
-            y, margin = np.repeat(own["value"], 2), Z * np.repeat(own["mcse"], 2)
+            y, margin = np.repeat(own["value"], 2), np.repeat(margins(own), 2)
             colour, marked = marks["color"], own["value"].iloc[index % every :: every]
             if banded:
                 ax.fill_between(x, y - margin, y + margin, color=colour, alpha=0.15, lw=0)
@@ -160,7 +169,7 @@ def nested_loop(
             ax.plot(marked.index + 0.5, marked, marks["marker"], color=colour, markersize=3)
             if "floor" in own:
                 ax.plot(x, np.repeat(own["floor"], 2), color=colour, **FLOOR)
-        typical = Z * rows["mcse"].dropna().median()
+        typical = margins(rows).dropna().median()
         if not banded and typical > 0:
             ax.set_title(f"typical Monte Carlo interval ±{typical:.2g}", loc="right", size=7)
         ax.set(xlim=(0, count), xticks=[])
