@@ -2,38 +2,96 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from simstudy.contracts import Estimate
-from simstudy.irt.estimators.options import Options
+from simstudy.contracts import Estimate, InputError
+from simstudy.irt.estimators.options import Options, SamplerOptions
 from simstudy.irt.models.checking import unknown
-from simstudy.irt.models.data import Responses
+from simstudy.irt.models.data import Responses, Structure
 
 if TYPE_CHECKING:
+    from simstudy.irt.assessment.tables import Assessment
     from simstudy.irt.estimators.results import Fitted
 
-OUTCOMES = ("persons",)
+# The columns of `Assessment.criteria` that each of these outcomes records.
+CRITERIA = {
+    "loo": ("elpd_loo", "p_loo", "pareto_k_high"),
+    "waic": ("elpd_waic", "p_waic"),
+    "dic": ("dic", "p_d"),
+    "cpo": ("log_cpo",),
+    "chi_square": ("chi_square_p",),
+    "log_likelihood": ("log_likelihood",),
+}
+FROM_SCORES = ("persons", "reliability", "score_correlations")
+OUTCOMES = (*FROM_SCORES, *CRITERIA, "item_fit", "geweke")
+NEED_DRAWS = ("loo", "waic", "dic", "cpo", "chi_square", "geweke")
 
 
-def check_outcomes(given: Sequence[str] | str, options: Options) -> list[str]:
+def check_outcomes(
+    given: Sequence[str] | str, options: Options, outline: Structure | None = None
+) -> list[str]:
     """The outcomes that a method asks for. This loads no JAX."""
     wanted = list(given) if isinstance(given, list | tuple) else [given]
     for name in wanted:
         if name not in OUTCOMES:
             raise unknown("outcome", name, OUTCOMES, "outcomes")
-    return wanted  # type: ignore[return-value]
+        if name in NEED_DRAWS and not isinstance(options, SamplerOptions):
+            raise InputError(
+                f"`{name}` needs posterior draws, and `{options.name}` makes none. Remove the "
+                'outcome, or use estimator = "gibbs".',
+                "outcomes",
+            )
+    _check_structure(wanted, outline)
+    return wanted
+
+
+def _check_structure(wanted: Sequence[str], outline: Structure | None) -> None:
+    if isinstance(outline, Structure) and not outline.is_between:
+        for name in sorted(set(wanted) - {*FROM_SCORES, "geweke"}):
+            raise InputError(
+                f"`{name}` needs every item to measure one trait with weight 1, and these design "
+                "vectors do not. Remove the outcome.",
+                "outcomes",
+            )
 
 
 def compute_outcomes(
     wanted: Sequence[str], fit: Fitted, data: Responses, rng: np.random.Generator
 ) -> dict[str, Estimate]:
     """With "persons", the data set adds the recovery of the true traits when it aligns the fit."""
-    if "persons" not in wanted:
+    if not wanted:
         return {}
-    spread = fit.scores.var(0)
-    reliability = spread / (spread + (fit.score_sd**2).mean(0))
-    traits = fit.model.structure.traits
-    return {f"reliability[{t}]": Estimate(r) for t, r in zip(traits, reliability, strict=True)}
+    from simstudy.irt.assessment.tables import Assessment
+
+    _check_structure(wanted, data.structure)
+    assessment = Assessment(fit, data.values, int(rng.integers(2**63)))
+    return {
+        name: Estimate(float(value))
+        for outcome in wanted
+        for name, value in _values(outcome, assessment)
+    }
+
+
+def _values(outcome: str, assessment: Assessment) -> Iterator[tuple[str, float]]:
+    from simstudy.irt.assessment.tables import item_fit_summary
+
+    if outcome in ("persons", "reliability"):
+        for row in assessment.reliability.itertuples():
+            yield f"reliability[{row.trait}]", row.reliability
+    elif outcome == "score_correlations":  # in size, since a trait's direction is arbitrary
+        for row in assessment.correlations.itertuples():
+            yield f"score_correlation[{row.trait_1},{row.trait_2}]", abs(row.of_scores)
+    elif outcome == "item_fit":
+        for row in item_fit_summary(assessment.item_fit, ["kind"]).itertuples():
+            yield f"adjusted_ratio_{row.kind}s", row.mean
+            yield f"misfit_share_{row.kind}s", row.misfits / row.sets
+    elif outcome == "geweke":
+        yield "geweke_share", (assessment.estimates["geweke_z"].abs() < 1.96).mean()
+    else:
+        criteria = assessment.criteria.iloc[0]
+        yield from ((name, criteria[name]) for name in CRITERIA[outcome])
+        if outcome == "chi_square":
+            yield "chi_square_rejects", not 0.025 <= criteria["chi_square_p"] <= 0.975

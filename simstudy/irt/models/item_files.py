@@ -35,6 +35,12 @@ class ItemBank:
     values: NDArray  # (rows, items), constrained; 1 where an item lacks the parameter
     covariance: NDArray | None = None  # of the traits, where the source gives it
 
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> ItemBank:
+        fields = {name: tuple(values) for name, values in record["structure"].items()}
+        structure = Structure(**fields | {"vectors": tuple(map(tuple, fields["vectors"]))})
+        return cls(structure, np.array(record["items"]), np.array(record["covariance"]))
+
     def record(self, family: Family) -> dict[str, Any]:
         """The part of a saved fit's `FIT_FILE` that `read_item_bank` reads."""
         return FIT_FORMAT | {
@@ -99,9 +105,7 @@ def _saved(path: Path, family: Family) -> ItemBank:
         raise InputError(
             f"{path} holds {record['family']} items, not {family.name} ones. Choose that model."
         )
-    fields = {name: tuple(values) for name, values in record["structure"].items()}
-    structure = Structure(**fields | {"vectors": tuple(map(tuple, fields["vectors"]))})
-    return ItemBank(structure, np.array(record["items"]), np.array(record["covariance"]))
+    return ItemBank.from_record(record)
 
 
 def _ggum2004(path: Path, text: str) -> Sheet:

@@ -11,8 +11,8 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from dataclasses import dataclass
+from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,7 @@ SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 BLANKS = {"", ".", "na", "n/a", "#n/a", "nan", "null", "#null!", "<na>"}
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
+BY_POSITION = "No header, so columns go by their positions, from 1."
 
 Row = tuple[int, Sequence[Any]]  # its number in the file, and its cells
 
@@ -43,7 +44,8 @@ class Sheet:
     names: list[str]
     columns: list[pd.Categorical]
     rows: pd.Index  # numbers in the file, or a DataFrame's own index
-    notes: list[str] = field(default_factory=list)
+    notes: list[str]
+    has_names: bool = True  # False where the columns go by their positions
 
     def place(self, column: int, row: int) -> str:
         return f"{self.source}, column `{self.names[column]}`, row {self.rows[row]}"
@@ -86,6 +88,9 @@ def read_sheet(path: Path, header: bool | None = None, sheet: str | None = None)
 def from_frame(frame: pd.DataFrame, source: str = "the data", note: str = "A DataFrame.") -> Sheet:
     _check_size(source, *frame.shape)
     columns = [_as_text(column.array) for _, column in frame.items()]
+    if frame.columns.equals(pd.RangeIndex(len(columns))):
+        names = [str(position + 1) for position in frame]
+        return Sheet(source, names, columns, frame.index, [note, BY_POSITION], has_names=False)
     return Sheet(source, [cell_text(name) for name in frame], columns, frame.index, [note])
 
 
@@ -161,7 +166,7 @@ def _workbook_rows(path: Path, sheet: str | None) -> tuple[list[Row], str]:
     if sheet is None and len(filled) <= 1:
         sheet = (filled or list(sheets))[0]
     if sheet not in sheets:
-        raise InputError(f"{path} has the sheets {', '.join(filled)}. Choose one with `sheet`.")
+        raise InputError(f"{path} has the sheets {', '.join(filled)}. Choose one with `sheet=`.")
     _check_size(str(path), sheets[sheet].total_height, sheets[sheet].total_width)
     cells = sheets[sheet].to_python(skip_empty_area=False)
     return list(enumerate(cells, 1)), f"Sheet `{sheet}` of a workbook."
@@ -183,11 +188,10 @@ def _spss(path: Path) -> Sheet:
 def _tabulate(source: str, rows: list[Row], header: bool | None, note: str) -> Sheet:
     """Find the header, and pass over titles and empty lines.
 
-    A row of empty cells between others stays, since it may be a person who answered nothing.
+    A row of empty cells under the header stays, since it may be a person who answered nothing.
     """
     rows = [row for row in rows if len(row[1]) > 1 or _filled(row)]
-    while rows and not _filled(rows[-1]):
-        rows.pop()
+    rows = list(dropwhile(lambda row: not _filled(row), rows))
     if len(rows) < 2:
         raise InputError(f"{source} holds no table. It needs a header and rows under it.")
     start = _first_row(rows[:SAMPLE])
@@ -196,6 +200,9 @@ def _tabulate(source: str, rows: list[Row], header: bool | None, note: str) -> S
         header = _is_header(source, rows[start : start + SAMPLE])
     names = [cell_text(cell) for cell in rows[start][1]]
     body = rows[start + header :]
+    if len(body) > 1 and '{"ImportId"' in str(body[1][1]):
+        body = body[2:]
+        notes.append("Passed over the two rows that Qualtrics puts under the header.")
     width = max(len(cells) for _, cells in rows[start:])
     _check_size(source, len(body), width)
     if not body:
@@ -221,8 +228,8 @@ def _tabulate(source: str, rows: list[Row], header: bool | None, note: str) -> S
     columns, names = columns[kept], names[kept]
     if not header:
         names = [str(position + 1) for position in range(len(columns))]
-        notes.append("No header, so columns go by their positions.")
-    return Sheet(source, names, columns, pd.Index([line for line, _ in body]), notes)
+        notes.append(BY_POSITION)
+    return Sheet(source, names, columns, pd.Index([line for line, _ in body]), notes, header)
 
 
 def _filled(row: Row) -> list[str]:
@@ -262,5 +269,5 @@ def _is_header(source: str, rows: list[Row]) -> bool:
         return True
     raise InputError(
         f"{source}, row {rows[0][0]} could hold the columns' names or the first answers. Say "
-        "which with --header or --no-header."
+        "which with `header=`."
     )

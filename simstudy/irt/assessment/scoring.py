@@ -1,0 +1,138 @@
+"""Person scores from known item parameters: posterior means (EAP) and modes (MAP)."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simstudy.irt.assessment.curves import Calibration
+from simstudy.irt.assessment.integration import FullGrid, Particles, even_points, fits_grid
+from simstudy.irt.assessment.lattice import Lattice, pieces
+from simstudy.irt.models.data import MISSING
+
+REACH = 7.0
+MAX_GRID = 4_000_000  # scoring visits it once, not once for each draw
+POINTS = 1024
+SWEEPS, NEWTON_STEPS = 3, 6
+AROUND = np.arange(-2, 3)
+TO_QUARTIC = np.linalg.inv(np.vander(AROUND, increasing=True))  # from values at five nodes
+
+
+class Scores(NamedTuple):
+    """Each is (persons, traits)."""
+
+    value: NDArray
+    se: NDArray
+
+
+def posterior_means(calibration: Calibration, answers: NDArray) -> Scores:
+    """EAP scores with posterior SDs. A score depends on the person's own answers alone."""
+    lattice = Lattice.covering(calibration, REACH)
+    tables, parts, exact = lattice.tables(), [], fits_grid(lattice, MAX_GRID)
+    uniform = None if exact else even_points(len(tables), 1, POINTS, np.random.default_rng(0))
+    for some in pieces(len(answers), 2000 if exact else 200):
+        integrator = (
+            FullGrid(lattice, answers[some])
+            if uniform is None
+            else Particles(lattice, answers[some], tables, uniform)
+        )
+        parts.append(integrator.moments(tables))
+    mean, square = np.concatenate(parts, -1, dtype=float).swapaxes(1, 2)
+    blank = (answers == MISSING).all(1)
+    mean[blank], square[blank] = 0, 1
+    return Scores(mean * calibration.sd, np.sqrt(square - mean**2) * calibration.sd)
+
+
+def posterior_modes(calibration: Calibration, answers: NDArray) -> Scores:
+    """MAP scores, with SEs from the curvature of the log posterior.
+
+    An unfolding posterior can have a mode at each end of a trait. So the search visits every
+    node of one trait at a time, starting from both the traits' separate modes and their mirror
+    image, and Newton's method then refines both results.
+    """
+    lattice = Lattice.covering(calibration, REACH, width=0.3)
+    tables, precision = lattice.tables(), np.linalg.inv(calibration.correlation)
+    parts = []
+    for some in pieces(len(answers), 1000):
+        curves = lattice.curves(answers[some], tables)
+        apart = _sweep(
+            lattice, curves, np.eye(len(curves)), np.zeros((len(curves[0]), len(curves)))
+        )
+        starts = [apart, -apart, 0 * apart] if len(curves) > 1 else [apart]
+        climbs = [_climb(lattice, curves, precision, start) for start in starts]
+        theta, variance, height = map(np.array, zip(*climbs, strict=True))
+        best = height.argmax(0), np.arange(len(apart))
+        parts.append([theta[best], np.sqrt(variance[best])])
+    return Scores(*np.concatenate(parts, 1) * calibration.sd)
+
+
+def _sweep(lattice: Lattice, curves: list[NDArray], precision: NDArray, theta: NDArray) -> NDArray:
+    """Move each trait in turn to its best node, given the others."""
+    theta = theta.copy()
+    for t, (nodes, curve) in enumerate(zip(lattice.nodes, curves, strict=True)):
+        theta[:, t] = 0
+        prior = np.outer(theta @ precision[t], nodes) + precision[t, t] / 2 * nodes**2
+        theta[:, t] = nodes[(curve - prior).argmax(1)]
+    return theta
+
+
+def _climb(
+    lattice: Lattice, curves: list[NDArray], precision: NDArray, theta: NDArray
+) -> tuple[NDArray, NDArray, NDArray]:
+    """A local mode, with the variances that its curvature implies and its log posterior."""
+    for _ in range(SWEEPS):
+        theta = _sweep(lattice, curves, precision, theta)
+    identity = np.eye(len(curves))
+    for _ in range(NEWTON_STEPS):
+        local = [_derivatives(*own) for own in zip(lattice.nodes, curves, theta.T, strict=True)]
+        value, slope, bend = np.transpose(local, (1, 2, 0))
+        height = (value - theta @ precision * theta / 2).sum(1)
+        curvature = precision - bend[..., None] * identity
+        flat = np.linalg.eigvalsh(curvature)[:, 0] < 1e-3
+        curvature[flat] = precision + np.maximum(-bend[flat, :, None], 0) * identity
+        covariance = np.linalg.inv(curvature)
+        step = (covariance @ (slope - theta @ precision)[..., None])[..., 0]
+        step *= 0.2 / np.maximum(np.abs(step).max(1, keepdims=True), 0.2)
+        theta = np.clip(theta + step, -REACH, REACH)
+    return theta, covariance.diagonal(0, 1, 2), height
+
+
+def _derivatives(nodes: NDArray, curves: NDArray, theta: NDArray) -> list[NDArray]:
+    """Each person's curve and its first two derivatives, from the quartic through five nodes."""
+    spacing = nodes[1] - nodes[0]
+    centre = np.clip(np.rint((theta - nodes[0]) / spacing).astype(int), 2, len(nodes) - 3)
+    quartic = TO_QUARTIC @ np.take_along_axis(curves, centre[:, None] + AROUND, 1).T
+    offset, polynomial = (theta - nodes[centre]) / spacing, np.polynomial.polynomial
+    return [
+        polynomial.polyval(offset, polynomial.polyder(quartic, order, 1 / spacing), tensor=False)
+        for order in range(3)
+    ]
+
+
+def reliability(scores: Scores) -> Scores:
+    """By trait, var(EAP) / (var(EAP) + mean posterior variance), with its SE over persons.
+
+    Under the model this is the squared correlation between the scores and the traits.
+    """
+    spread, error = (scores.value - scores.value.mean(0)) ** 2, scores.se**2
+    total = (spread + error).mean(0)
+    value = spread.mean(0) / total
+    influence = (spread - value * (spread + error)) / total
+    return Scores(value, influence.std(0, ddof=1) / np.sqrt(len(spread)))
+
+
+def length_increment(higher: NDArray | float, lower: NDArray | float) -> NDArray | float:
+    """The share by which a test must grow to reach the higher reliability (Spearman–Brown)."""
+    return higher * (1 - lower) / (lower * (1 - higher)) - 1
+
+
+def score_columns(traits: tuple[str, ...], means: Scores, modes: Scores) -> dict[str, NDArray]:
+    """With several traits, each name ends in the trait's."""
+    kinds = dict(zip(("eap", "eap_se", "map", "map_se"), (*means, *modes), strict=True))
+    return {
+        f"{kind}_{trait}" if len(traits) > 1 else kind: values[:, t]
+        for t, trait in enumerate(traits)
+        for kind, values in kinds.items()
+    }

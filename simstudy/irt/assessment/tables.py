@@ -1,0 +1,152 @@
+"""A fit's results as tables. Each is computed when it is first asked for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from simstudy.irt.assessment.criteria import Criteria, assess, calibration_of, log_likelihood
+from simstudy.irt.assessment.item_fit import KINDS, MISFIT, item_fit, observed_means
+from simstudy.irt.assessment.scoring import Scores, posterior_modes, reliability, score_columns
+from simstudy.irt.estimators.diagnostics import effective_size
+from simstudy.irt.estimators.results import Fitted
+from simstudy.irt.models.data import MISSING
+from simstudy.irt.models.naming import columns_of, pair_label
+
+
+def geweke(draws: NDArray) -> NDArray:
+    """Geweke's z of (parameters, chains, draws): the first tenth's mean against the last half's."""
+    length = draws.shape[-1]
+    draws = draws - draws.mean((1, 2), keepdims=True)
+    early, late = draws[..., : max(length // 10, 10)], draws[..., length // 2 :]
+    # A short stretch understates its own autocorrelation, so both take that of the long one.
+    variance = late.var((1, 2)) / effective_size(late) * (1 + late.size / early.size)
+    return (early.mean((1, 2)) - late.mean((1, 2))) / np.sqrt(variance)
+
+
+@dataclass
+class Assessment:
+    """``answers`` is what was fitted. ``seed`` makes every table the same whenever it is made."""
+
+    fit: Fitted
+    answers: NDArray
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.calibration = calibration_of(self.fit)
+        self.structure = self.fit.model.structure
+        self.answered = (self.answers != MISSING).any(1)
+
+    @cached_property
+    def means(self) -> Scores:
+        """The estimator's scores, averaged over persons who gave the same answers."""
+        rows = np.ascontiguousarray(self.answers).view(f"V{self.answers[0].nbytes}")[:, 0]
+        pattern = np.unique(rows, return_inverse=True)[1]
+        pooled = (pd.DataFrame(x).groupby(pattern) for x in (self.fit.scores, self.fit.score_sd))
+        return Scores(*(groups.transform("mean").to_numpy(float) for groups in pooled))
+
+    @cached_property
+    def posterior_pass(self) -> Criteria | None:
+        return self.fit.draws and assess(self.fit, self.answers, np.random.default_rng(self.seed))
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        modes = posterior_modes(self.calibration, self.answers)
+        return pd.DataFrame(score_columns(self.structure.traits, self.means, modes))
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        fit, columns = self.fit, columns_of(self.fit.model)
+        table = pd.DataFrame({"group": columns.groups, "parameter": columns.names})
+        table = table.assign(estimate=fit.estimate, sd=fit.sd, lower=fit.lower, upper=fit.upper)
+        table[["rhat", "ess_bulk", "ess_tail", "geweke_z"]] = np.nan
+        if fit.draws and fit.diagnostics:
+            z = geweke(fit.draws.columns(fit.model))
+            table = table.assign(**fit.diagnostics._asdict(), geweke_z=z)
+        return table.astype(dict.fromkeys(table.columns[2:], float))
+
+    @cached_property
+    def draws(self) -> pd.DataFrame:
+        if not self.fit.draws:
+            return pd.DataFrame(columns=["chain", "draw"])
+        values = self.fit.draws.columns(self.fit.model)
+        index = pd.MultiIndex.from_product(map(range, values.shape[1:]), names=["chain", "draw"])
+        names = list(columns_of(self.fit.model).names)
+        return pd.DataFrame(values.reshape(len(values), -1).T, index, names).reset_index()
+
+    @cached_property
+    def reliability(self) -> pd.DataFrame:
+        value, se = reliability(Scores(*(part[self.answered] for part in self.means)))
+        lengths = np.bincount(self.structure.home)
+        return pd.DataFrame(
+            {"trait": self.structure.traits, "items": lengths, "reliability": value, "se": se}
+        )
+
+    @cached_property
+    def correlations(self) -> pd.DataFrame:
+        """The model's own correlations, and those of the scores."""
+        traits, rows = self.structure.traits, []
+        known = self.estimates.set_index("parameter")
+        for a, b in zip(*np.triu_indices(len(traits), 1), strict=True):
+            own = (self.answers[:, self.calibration.members[t]] != MISSING for t in (a, b))
+            both = np.all([given.any(1) for given in own], 0)
+            scores = self.means.value[both]
+            attenuated = np.corrcoef(scores[:, a], scores[:, b])[0, 1] if both.sum() > 2 else np.nan
+            direct = known.reindex([pair_label("rho", traits, a, b)]).iloc[0]
+            rows.append((traits[a], traits[b], direct["estimate"], direct["sd"], attenuated))
+        return pd.DataFrame(rows, columns=["trait_1", "trait_2", "direct", "sd", "of_scores"])
+
+    @cached_property
+    def criteria(self) -> pd.DataFrame:
+        rng = np.random.default_rng([self.seed, 1])
+        at_estimates = log_likelihood(self.calibration, self.answers[self.answered], rng)
+        summary = self.posterior_pass.summary() if self.posterior_pass else {}
+        return pd.DataFrame([summary | {"log_likelihood": at_estimates}])
+
+    @cached_property
+    def pointwise(self) -> pd.DataFrame:
+        """The criteria's terms, for each person who gave an answer."""
+        if not self.posterior_pass:
+            return pd.DataFrame()
+        table = pd.DataFrame(self.posterior_pass.by_person, np.flatnonzero(self.answered))
+        return table.drop(columns="noise")
+
+    @cached_property
+    def predictive(self) -> pd.DataFrame:
+        """The Bayesian chi-square of each item."""
+        if not (result := self.posterior_pass):
+            return pd.DataFrame()
+        observed, replicated = result.chi_square.mean(1)
+        columns = {"observed": observed, "replicated": replicated, "p": result.item_p}
+        return pd.DataFrame({"item": self.structure.items} | columns)
+
+    @cached_property
+    def item_fit(self) -> pd.DataFrame:
+        items, traits = self.structure.items, self.structure.traits
+        rows = [
+            (
+                *(traits[one.trait], KINDS[len(one.items)]),
+                *[*(items[item] for item in one.items), "", ""][:3],
+                *(one.persons, one.chi_square, one.df, one.chi_square / one.df, one.adjusted_ratio),
+            )
+            for one in item_fit(self.calibration, self.answers)
+        ]
+        names = ["trait", "kind", "item_1", "item_2", "item_3", "persons", "chi_square", "df"]
+        return pd.DataFrame(rows, columns=[*names, "ratio", "adjusted_ratio"])
+
+    @cached_property
+    def observed_means(self) -> pd.DataFrame:
+        rows = observed_means(self.calibration, self.answers)
+        named = [(self.structure.items[item], *values) for item, *values in rows]
+        return pd.DataFrame(named, columns=["item", "theta", "mean", "persons"])
+
+
+def item_fit_summary(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """MODFIT's summary of the adjusted ratios."""
+    ratios = table.groupby(by, sort=False)["adjusted_ratio"]
+    over = ratios.agg(lambda values: int((values > MISFIT).sum()))
+    return ratios.agg(sets="size", mean="mean", sd="std").assign(misfits=over).reset_index()

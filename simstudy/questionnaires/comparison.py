@@ -1,0 +1,120 @@
+"""Several models of the same answers, side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from simstudy.irt.assessment.criteria import standard_error
+from simstudy.irt.assessment.scoring import length_increment
+from simstudy.questionnaires import folders
+from simstudy.questionnaires.fits import Fit
+
+FORMAT = {"format": "simstudy-comparison", "version": 1}
+FILES = {"table": "comparison.csv", "reliability": "reliability.csv"}
+FILES |= {"correlations": "correlations.csv"}
+
+
+def names(models: Iterable[str]) -> list[str]:
+    """What a comparison writes in its folder."""
+    return [folders.COMPARISON_FILE, "report.html", *FILES.values(), *models]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What `simstudy.compare` returns. ``fits`` holds each model's `Fit`, by name."""
+
+    fits: dict[str, Fit]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Each model's criteria, the best by PSIS-LOO first.
+
+        ``elpd_diff`` and ``log_pseudo_bayes_factor`` are against that model, so are 0 for it.
+        """
+        table = self._stacked("criteria").sort_values("elpd_loo", ascending=False, kind="stable")
+        ranked = [self.fits[model] for model in table["model"]]
+        terms = [fit.pointwise["elpd_loo"].to_numpy() for fit in ranked]
+        table.insert(1, "converged", [fit.converged for fit in ranked])
+        table.insert(4, "elpd_diff", table["elpd_loo"] - table["elpd_loo"].iloc[0])
+        table.insert(5, "elpd_diff_se", [standard_error(own - terms[0]) for own in terms])
+        factor = table["log_cpo"] - table["log_cpo"].iloc[0]
+        table.insert(table.columns.get_loc("log_cpo") + 1, "log_pseudo_bayes_factor", factor)
+        return table.reset_index(drop=True)
+
+    @property
+    def best(self) -> str:
+        return str(self.table["model"].iloc[0])
+
+    @property
+    def baseline(self) -> str:
+        """The first model that takes each trait by itself, or else the last one."""
+        apart = [name for name, fit in self.fits.items() if not fit.record["correlated"]]
+        return apart[0] if apart else list(self.fits)[-1]
+
+    @cached_property
+    def reliability(self) -> pd.DataFrame:
+        """``length_increment``: the share by which the baseline's test must grow to match this."""
+        table = self._stacked("reliability")
+        lower = self.fits[self.baseline].reliability.set_index("trait")["reliability"]
+        increment = length_increment(table["reliability"], table["trait"].map(lower))
+        return table.assign(
+            length_increment=np.where(table["model"] == self.baseline, np.nan, increment)
+        )
+
+    @cached_property
+    def correlations(self) -> pd.DataFrame:
+        """Each model's, with every trait turned the way that the first model has it.
+
+        A trait whose items fall evenly on both sides may point either way in separate fits.
+        """
+        first, tables = next(iter(self.fits.values())), []
+        for model, fit in self.fits.items():
+            table, signs = fit.correlations.copy(), _agreement(fit, first)
+            turn = table["trait_1"].map(signs) * table["trait_2"].map(signs)
+            table[["direct", "of_scores"]] = table[["direct", "of_scores"]].mul(turn, axis=0)
+            table.insert(0, "model", model)
+            tables.append(table)
+        return pd.concat(tables, ignore_index=True)
+
+    def _stacked(self, name: str) -> pd.DataFrame:
+        tables = {model: getattr(fit, name) for model, fit in self.fits.items()}
+        return pd.concat(tables, names=["model"]).reset_index(0).reset_index(drop=True)
+
+    def __repr__(self) -> str:
+        return f"<Comparison of {', '.join(self.fits)}>"
+
+    def save(self, out: str | PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the tables and report.html, and each fit in a folder of its own."""
+        folder, answers = Path(out).expanduser(), self.fits[self.baseline].record["answers"]
+        earlier = folders.claim(folder, names(self.fits), answers, overwrite)
+
+        def write(stage: Path) -> None:
+            from simstudy.report.fit_pages import write_comparison_page
+            from simstudy.report.formats import write_csv
+
+            for model, fit in self.fits.items():
+                fit.write(stage / model)
+            for name, file in FILES.items():
+                if not (table := getattr(self, name)).empty:
+                    write_csv(table, stage / file)
+            write_comparison_page(self, stage)
+            record = FORMAT | {"models": list(self.fits), "answers": answers}
+            folders.write_record(stage, folders.COMPARISON_FILE, record)
+
+        folders.publish(folder, earlier, write)
+
+
+def _agreement(fit: Fit, other: Fit) -> dict[str, int]:
+    """By trait, −1 where two fits' scores run in opposite directions."""
+    signs = dict.fromkeys(fit.calibration.structure.traits, 1)
+    for trait in signs:
+        if (column := f"eap_{trait}") in fit.scores and column in other.scores:
+            signs[trait] = -1 if np.dot(fit.scores[column], other.scores[column]) < 0 else 1
+    return signs

@@ -1,0 +1,212 @@
+"""Fitting one or several models to a questionnaire. All input is checked before any fit starts."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict
+from importlib import metadata
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contracts import InputError
+from simstudy.irt.assessment.scoring import Scores, score_columns
+from simstudy.irt.assessment.tables import Assessment
+from simstudy.irt.estimators.options import ESTIMATORS, Options, SamplerOptions
+from simstudy.irt.models.checking import unknown
+from simstudy.irt.models.data import MISSING, Responses
+from simstudy.irt.models.family import Family
+from simstudy.irt.models.item_files import ItemBank
+from simstudy.irt.responses import Questionnaire, read_responses
+from simstudy.irt.responses.reading import Source
+from simstudy.irt.responses.selection import Columns
+from simstudy.questionnaires import comparison, fits, folders
+from simstudy.questionnaires.comparison import Comparison
+from simstudy.questionnaires.fits import Fit
+from simstudy.questionnaires.scoring import score_table
+
+READING = ("codes", "missing", "labels", "id", "header", "sheet")
+MIN_PERSONS = 10
+Tell = Callable[[str], None]
+
+
+def fit(
+    data: Source,
+    traits: Mapping[str, Columns] | None = None,
+    *,
+    model: str | Family = "cmggum",
+    estimator: str = "gibbs",
+    seed: int = 1,
+    out: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    tell: Tell | None = None,
+    **options: Any,
+) -> Fit:
+    """Fit a model to real answers.
+
+    Parameters
+    ----------
+    data : a DataFrame, or the path of a CSV, TSV, Excel or SPSS file, with a row per person.
+    traits : each trait's columns. Without it, all items measure one trait.
+    out : a folder for the tables, the figures and the report.
+    tell : is given each line of progress, such as ``print``. Without it, a fit that has not
+        converged raises a warning.
+    options : how to read the data (``codes``, ``missing``, ``labels``, ``id``, ``header``,
+        ``sheet``), and a method's options as in a design file, such as ``priors``.
+    """
+    job = _Job(data, traits, [model], estimator, seed, options, tell)
+    if out is not None:
+        folders.claim(Path(out).expanduser(), fits.NAMES, job.digest, overwrite)
+    (result,) = job.run().values()
+    if out is not None:
+        job.tell("Assessing the fit and writing the report.")
+        result.save(out, overwrite=overwrite)
+    return result
+
+
+def compare(
+    data: Source,
+    traits: Mapping[str, Columns] | None = None,
+    *,
+    models: Sequence[str | Family] = ("cmggum", "ggum"),
+    estimator: str = "gibbs",
+    seed: int = 1,
+    out: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    tell: Tell | None = None,
+    **options: Any,
+) -> Comparison:
+    """Fit several models to the same answers, and rank them. The arguments are those of `fit`."""
+    if isinstance(models, str | Family) or len(models) < 2:
+        raise InputError("Name two or more models to compare, or use `fit` for one.", "models")
+    job = _Job(data, traits, models, estimator, seed, options, tell)
+    if not issubclass(ESTIMATORS[estimator], SamplerOptions):
+        raise InputError(
+            f"The criteria need posterior draws, and `{estimator}` makes none. Compare with "
+            "`gibbs` or `nuts`.",
+            "estimator",
+        )
+    if out is not None:
+        folders.claim(Path(out).expanduser(), comparison.names(job.methods), job.digest, overwrite)
+    result = Comparison(job.run())
+    if out is not None:
+        job.tell("Assessing the fits and writing the reports.")
+        result.save(out, overwrite=overwrite)
+    return result
+
+
+class _Job:
+    """Answers and methods that have passed every check."""
+
+    def __init__(
+        self,
+        data: Source,
+        traits: Mapping[str, Columns] | None,
+        models: Sequence[str | Family],
+        estimator: str,
+        seed: int,
+        options: dict[str, Any],
+        tell: Tell | None,
+    ) -> None:
+        if estimator not in ESTIMATORS:
+            raise unknown("estimator", estimator, list(ESTIMATORS), "estimator")
+        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
+            raise InputError(f"The seed is {seed!r}. Give a whole number, 0 or more.", "seed")
+        reading = {name: options.pop(name) for name in READING if name in options}
+        methods = [ESTIMATORS[estimator].read(options | {"model": model}) for model in models]
+        self.seed, self.silent, self.tell = int(seed), tell is None, tell or (lambda _: None)
+        self.source = Path(data).name if isinstance(data, str | PathLike) else "a DataFrame"
+        self.read = read_responses(data, traits, **reading)
+        self.tell("\n  ".join([f"Read {self.source}:", *self.read.notes]))
+
+        # Persons without answers add nothing to the likelihood, so the fit leaves them out.
+        values, structure = self.read.responses.values, self.read.responses.structure
+        self.answered = (values != MISSING).any(1)
+        self.responses = Responses(values[self.answered], structure)
+        self.digest = hashlib.sha256(self.responses.values.tobytes()).hexdigest()
+        self.methods: dict[str, Options] = {}
+        seen: dict[Any, str] = {}
+        for method in methods:
+            model, name = method.build(structure), getattr(method.model, "name", method.model)
+            twin = seen.get(identity := (model.family, model.has_correlations))
+            if twin or name in self.methods:
+                raise InputError(
+                    f"`{twin or name}` and `{name}` are the same model of these items. Name "
+                    "different models, and two or more traits if they differ in correlations.",
+                    "models",
+                )
+            seen[identity], self.methods[name] = name, method
+        if self.answered.sum() < MIN_PERSONS:
+            raise InputError(
+                f"{self.source} has answers from {self.answered.sum()} persons, and a fit needs "
+                f"{MIN_PERSONS} or more. To score a few with known items, use `score`."
+            )
+
+    def run(self) -> dict[str, Fit]:
+        from simstudy.irt.estimators.runtime import prepare
+
+        prepare("cpu")
+        return {name: self._fit(name, method) for name, method in self.methods.items()}
+
+    def _fit(self, name: str, method: Options) -> Fit:
+        self.tell(f"Fitting {name} with {method.name}.")
+        began = time.perf_counter()
+        (fitted,) = method.fit([self.responses], [np.random.default_rng(self.seed)])
+        model, read = fitted.model, self.read
+        record = ItemBank(model.structure, fitted.items, fitted.covariance).record(model.family)
+        record |= {
+            "model": name,
+            "correlated": model.has_correlations,
+            "estimator": method.name,
+            "options": dict(method) | {"identification": model.identification},
+            "seed": self.seed,
+            "converged": fitted.converged,
+            "details": dict(fitted.details),
+            "seconds": time.perf_counter() - began,
+            "source": self.source,
+            "persons": len(self.answered),
+            "answers": self.digest,
+            "coding": asdict(read.coding) | {"scales": read.scales},
+            "notes": read.notes,
+            "versions": {name: metadata.version(name) for name in ("simstudy", "jax", "numpy")},
+        }
+        if not fitted.converged and self.silent:
+            message = (
+                f"The fit of {name} has not converged. See `rhat` and `ess_bulk` in its estimates."
+            )
+            warnings.warn(message, stacklevel=2)
+        assessment = Assessment(fitted, self.responses.values, self.seed)
+        return Fit(
+            json.loads(json.dumps(record, default=_simple)),
+            model.family,
+            lambda table: _person_table(table, assessment, read, self.answered),
+        )
+
+
+def _person_table(
+    name: str, assessment: Assessment, read: Questionnaire, answered: np.ndarray
+) -> pd.DataFrame:
+    """A table of the assessment, with its persons back in their own rows."""
+    table: pd.DataFrame = getattr(assessment, name)
+    if name == "pointwise" and not table.empty:
+        return table.set_axis(read.persons.index[answered])
+    if name != "scores":
+        return table
+    sd = assessment.calibration.sd[None]
+    prior = score_columns(assessment.structure.traits, *[Scores(0 * sd, sd)] * 2)
+    columns = {name: np.repeat(value, len(answered)) for name, value in prior.items()}
+    for column, values in columns.items():
+        values[answered] = table[column]
+    return score_table(read, columns)
+
+
+def _simple(value: Any) -> Any:
+    """What JSON holds in place of an array or a `Family`."""
+    return value.tolist() if hasattr(value, "tolist") else getattr(value, "name", str(value))

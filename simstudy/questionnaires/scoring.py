@@ -1,0 +1,98 @@
+"""Scoring new respondents with known items. This loads no JAX."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from simstudy.contracts import InputError
+from simstudy.irt.assessment.curves import Calibration
+from simstudy.irt.assessment.scoring import posterior_means, posterior_modes, score_columns
+from simstudy.irt.models.build import find_family
+from simstudy.irt.models.data import MISSING
+from simstudy.irt.models.family import Family
+from simstudy.irt.models.item_files import read_item_bank
+from simstudy.irt.responses import Questionnaire, read_answers
+from simstudy.irt.responses.reading import Source
+from simstudy.questionnaires.fits import Fit, load_fit, with_rows
+from simstudy.questionnaires.folders import check_writable
+
+
+def score(
+    data: Source,
+    items: Fit | str | PathLike[str],
+    *,
+    model: str | Family | None = None,
+    out: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    tell: Callable[[str], None] | None = None,
+    **reading: Any,
+) -> pd.DataFrame:
+    """EAP and MAP scores with their SEs, a row per person.
+
+    Parameters
+    ----------
+    items : a `Fit`, the folder of one, a GGUM2004 item file, or a table of items. Only a fit says
+        how the traits are distributed; otherwise they are independent and standard normal.
+    model : what a table of items describes, if not the GGUM.
+    out : a CSV file to write.
+    reading : as for `fit`, and ``columns``: the items' columns, where their names differ.
+    """
+    if not isinstance(items, Fit):
+        path = Path(items).expanduser()
+        if path.is_dir() or path.suffix.lower() == ".json":
+            items = load_fit(path, find_family(model)[0] if model else None)
+    if isinstance(items, Fit):
+        calibration, saved = items.calibration, items.record["coding"]
+    else:
+        family = find_family(model or "ggum")[0]
+        bank, saved = read_item_bank(items, family), None
+        identity = np.eye(len(bank.structure.traits))
+        calibration = Calibration(family, bank.structure, bank.values, identity)
+    target = None if out is None else _claim(Path(out).expanduser(), overwrite, data, items)
+    read = read_answers(data, calibration.structure, saved, **reading)
+    if tell:
+        notes = [*read.notes, *["The traits are taken as independent N(0, 1)."] * (saved is None)]
+        tell("\n  ".join(["Read the answers:", *notes]))
+        if isinstance(items, Fit) and not items.converged:
+            tell("Warning: these items come from a fit that has not converged.")
+    answers = read.responses.values
+    means, modes = posterior_means(calibration, answers), posterior_modes(calibration, answers)
+    table = score_table(read, score_columns(calibration.structure.traits, means, modes))
+    if target:
+        from simstudy.report.formats import write_csv
+
+        target.parent.mkdir(parents=True, exist_ok=True)
+        write_csv(with_rows(table), target)
+    return table
+
+
+def score_table(read: Questionnaire, columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
+    answered = (read.responses.values != MISSING).sum(1)
+    return read.persons.assign(answered=answered, **columns)
+
+
+def _claim(file: Path, overwrite: bool, *inputs: Any) -> Path:
+    """Scores replace only earlier scores, unless asked, and never their own input."""
+    check_writable(file.parent)
+    if file.is_dir() or file.suffix.lower() in (".xlsx", ".xls", ".sav", ".parquet", ".json"):
+        raise InputError(f"Scores are written as CSV. Name a .csv file, not {file}.", "out")
+    if file.is_file() and file.stat().st_size:
+        paths = [Path(path).expanduser() for path in inputs if isinstance(path, str | PathLike)]
+        if any(path.exists() and path.samefile(file) for path in paths):
+            raise InputError(f"{file} is an input. Write the scores to another file.", "out")
+        with file.open("rb") as earlier:
+            ours = b'"answered","eap' in earlier.readline(10_000)
+        in_a_fit = file.name == "scores.csv" and file.with_name("fit.json").exists()
+        if (in_a_fit or not ours) and not overwrite:
+            raise InputError(
+                f"{file} exists, and `score` did not write it. Choose another name, or replace it "
+                "with `overwrite=`.",
+                "out",
+            )
+    return file

@@ -1,0 +1,90 @@
+"""``report.html`` for a fitted questionnaire, and for a comparison of several models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from simstudy.irt.assessment.item_fit import MISFIT
+from simstudy.irt.assessment.tables import item_fit_summary
+from simstudy.report import fit_figures, fit_findings, style
+from simstudy.report.fit_findings import shown
+from simstudy.report.html import Picture, render
+from simstudy.report.style import Plot
+
+if TYPE_CHECKING:
+    from simstudy.questionnaires import Comparison, Fit
+
+MOST_DRAWN = 120  # items
+MOST_LISTED = 15  # sets of items
+
+
+def write_fit_page(fit: Fit, folder: Path) -> None:
+    record, structure = fit.record, fit.calibration.structure
+    sets = fit.item_fit
+    worst = sets[sets["adjusted_ratio"] > MISFIT].nlargest(MOST_LISTED, "adjusted_ratio")
+    text = render(
+        "fit.html",
+        title=f"{record['model']} fitted to {record['source']}",
+        notes=fit.notes,
+        converged=fit.converged,
+        findings=fit_findings.of_fit(fit),
+        level=record["options"]["level"],
+        estimates=shown(fit.estimates.dropna(axis=1, how="all")),
+        reliability=shown(fit.reliability),
+        correlations=shown(fit.correlations.dropna(axis=1, how="all")),
+        criteria=fit_findings.criteria(fit.criteria.assign(model=record["model"])),
+        predictive=shown(fit.predictive),
+        item_fit=shown(item_fit_summary(sets, ["trait", "kind"])),
+        worst=shown(worst),
+        pictures=dict(_pictures(fit, folder / "figures")),
+        undrawn=max(0, len(structure.items) - MOST_DRAWN),
+        provenance=_provenance(record),
+    )
+    (folder / "report.html").write_text(text, encoding="utf-8")
+
+
+def write_comparison_page(comparison: Comparison, folder: Path) -> None:
+
+    best = comparison.fits[comparison.best]
+    text = render(
+        "comparison.html",
+        title=f"Models of {best.record['source']}",
+        notes=best.notes,
+        unconverged=[name for name, fit in comparison.fits.items() if not fit.converged],
+        findings=fit_findings.of_comparison(comparison),
+        criteria=fit_findings.criteria(comparison.table),
+        reliability=shown(comparison.reliability),
+        correlations=shown(comparison.correlations),
+        baseline=comparison.baseline,
+        fits={name: fit_findings.of_fit(fit) for name, fit in comparison.fits.items()},
+    )
+    (folder / "report.html").write_text(text, encoding="utf-8")
+
+
+def _pictures(fit: Fit, folder: Path) -> Iterator[tuple[str, Picture]]:
+    def saved(name: str, figure: Plot) -> tuple[str, Picture]:
+        png = style.save(figure, folder / name)[0]
+        return name, Picture(png.read_bytes(), figure.caption, figure.get_figwidth())
+
+    items = fit.calibration.structure.items[:MOST_DRAWN]
+    for draw in (fit_figures.categories, fit_figures.expected):
+        for page, start in enumerate(range(0, len(items), fit_figures.MOST_ITEMS), 1):
+            name = draw.__name__ + f"_{page}" * (page > 1)
+            yield saved(name, draw(fit, items[start : start + fit_figures.MOST_ITEMS]))
+    yield saved("information", fit_figures.information(fit))
+    if not fit.draws.empty:
+        yield saved("traces", fit_figures.traces(fit))
+
+
+def _provenance(record: dict[str, Any]) -> dict[str, Any]:
+    options = {name: value for name, value in record["options"].items() if value not in (None, [])}
+
+    return {
+        "estimator": record["estimator"],
+        **options,
+        "seed": record["seed"],
+        "seconds": f"{record['seconds']:.1f}",
+        "versions": ", ".join(map(" ".join, record["versions"].items())),
+    }
