@@ -20,7 +20,6 @@ from numpy.typing import NDArray
 from simstudy.irt.models.model import Model
 
 LADDER = (32, 48, 64, 96, 128)  # a short one, since each size is compiled anew
-TOLERANCE = 0.005
 
 
 @dataclass(frozen=True)
@@ -110,10 +109,19 @@ def interpolation_error(model: Model, items: NDArray, grid: Grid) -> float:
     return float(np.sqrt(model.structure.from_slots(average).max()))
 
 
-def choose_grid(model: Model, items: NDArray, person_sd: float, reach: float) -> Grid:
-    """The coarsest grid on the ladder that is accurate, and whose cells make good proposals."""
+def tolerance(persons: int) -> float:
+    """The `interpolation_error` at which estimates move by up to about 0.04 posterior SDs."""
+    return min(0.02, 0.6 / persons**0.5)
+
+
+def choose_grid(model: Model, items: NDArray, person_sd: NDArray, reach: float) -> Grid:
+    """The coarsest grid on the ladder that is accurate, and whose cells make good proposals.
+
+    ``person_sd`` is the persons' posterior SDs, (traits, persons).
+    """
+    widest, allowed = 2 * np.median(person_sd, 1).min(), tolerance(person_sd.shape[1])
     for size in LADDER:
         grid = Grid(size, reach)
-        if grid.spacing < 2 * person_sd and interpolation_error(model, items, grid) < TOLERANCE:
+        if grid.spacing < widest and interpolation_error(model, items, grid) < allowed:
             break
     return grid

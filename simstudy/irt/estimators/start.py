@@ -135,13 +135,16 @@ def _improve(model: Model, items: Array, counts: Array) -> tuple[Array, Array, A
     return _confine(model, items + move), height, root
 
 
+def _typical_items(model: Model, location: float) -> Array:
+    """Items at one location, and otherwise at their priors' centres."""
+    rows = model.roles.location[:, None, None] & model.family.unfolding
+    return _confine(model, jnp.where(rows, location, model.rough_prior[0]))
+
+
 def _search(model: Model, items: Array, counts: Array) -> Array:
     """Refit each item from where it is and from fresh locations, and keep its best fit."""
-    fresh = np.array(model.rough_prior[0])
-    trials = [items]
-    for location in TRIAL_LOCATIONS if model.family.unfolding else ():
-        fresh[model.roles.location] = location
-        trials.append(_confine(model, jnp.array(fresh)))
+    locations = TRIAL_LOCATIONS if model.family.unfolding else ()
+    trials = [items, *(_typical_items(model, location) for location in locations)]
 
     def refit(items: Array) -> tuple[Array, Array]:
         items, heights = lax.scan(lambda v, _: _improve(model, v, counts)[:2], items, length=7)
@@ -176,9 +179,6 @@ def _climb(model: Model, indicators: Array, scores: Array) -> Mode:
         return carry, jax.tree.map(lambda values: values[-1], modes)
 
     counts = count(jnp.exp(-(((nodes - 0.9 * scores[:, None]) / 0.4) ** 2) / 2))
-    first = _confine(
-        model, jnp.array(model.rough_prior[0] + 0.5 * model.roles.location[:, None, None])
-    )
-    _, modes = lax.scan(one_round, (first, counts), length=3)
+    _, modes = lax.scan(one_round, (_typical_items(model, 0.5), counts), length=3)
     mode = jax.tree.map(lambda values: values[-1], modes)
     return mode._replace(spread=jnp.linalg.inv(mode.spread).mT)

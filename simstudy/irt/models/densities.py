@@ -31,11 +31,13 @@ class Pools(NamedTuple):
 def log_probabilities(model: Model, items: Array, theta: Array) -> Array:
     """log P(category | θ): (categories, traits, slots, points).
 
-    ``items`` is unconstrained, (rows, traits, slots). ``theta`` broadcasts against
+    ``items`` is unconstrained, (rows, traits, slots), and may stop after any slot.
+    ``theta`` broadcasts against
     (traits, slots, points).
     """
     values = model.roles.constrain(items)[..., None]
-    weights = model.family.masked_log_weights(theta, values, model.categories[..., None])
+    categories = model.categories[:, : items.shape[-1], None]
+    weights = model.family.masked_log_weights(theta, values, categories, model.categories.max())
     return jax.nn.log_softmax(weights, axis=0)
 
 

@@ -86,14 +86,16 @@ class Family:
         rows = self.rows(max(categories))
         return np.array([[step < p.steps(n) for n in categories] for p, step in rows])
 
-    def masked_log_weights(self, theta: Array, values: Array, categories: NDArray) -> Array:
-        """Log weights as (categories, ...), from parameters as (rows, ...).
+    def masked_log_weights(
+        self, theta: Array, values: Array, categories: NDArray, most: int | None = None
+    ) -> Array:
+        """Log weights as (categories, ...), from the rows that ``most`` categories need.
 
         A category that an item lacks gets a weight that is zero in floating point, but whose
         logarithm is finite, so that multiplying it by a count of zero is harmless.
         """
         xp = values.__array_namespace__()
-        most, rows, named = int(categories.max()), iter(values), {}
+        most, rows, named = int(most or categories.max()), iter(values), {}
         for p in self.parameters:
             own = [next(rows) for _ in range(p.steps(most))]
             named[p.name] = own[0] if p.count is None else own

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from simstudy.irt.estimators.chains import BLOCK, CHAINS, Block, Run, disperse, record_block
 from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs, State
-from simstudy.irt.estimators.grid import LADDER, TOLERANCE, Grid, choose_grid, interpolation_error
+from simstudy.irt.estimators.grid import LADDER, Grid, choose_grid, interpolation_error, tolerance
 from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.estimators.position import Position
 from simstudy.irt.estimators.results import Fitted
@@ -39,16 +39,16 @@ def fit_gibbs(
         find_modes(model, data, own, options.anchors)
         for data, own in zip(datasets, indicators, strict=True)
     ]
-    reach = options.reach or Grid.reach_for(len(datasets[0].values))
+    persons = indicators.shape[-1]
+    reach = options.reach or Grid.reach_for(persons)
     size = options.nodes or max(
-        choose_grid(model, mode.items[0], np.median(mode.sd[0], 1).min(), reach).size
-        for mode in modes
+        choose_grid(model, mode.items[0], mode.sd[0], reach).size for mode in modes
     )
     while True:
         kernel = LatticeGibbs(model, Grid(size, reach))
         fits = _sample(kernel, modes, jax.device_put(indicators), rngs, options)
         # The posterior may turn out steeper than the start was.
-        accurate = all(fit.details["grid_error"] < 3 * TOLERANCE for fit in fits)
+        accurate = all(fit.details["grid_error"] < 2 * tolerance(persons) for fit in fits)
         if accurate or options.nodes or size == LADDER[-1]:
             return fits
         size = LADDER[LADDER.index(size) + 1]

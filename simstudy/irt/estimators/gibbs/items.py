@@ -19,7 +19,7 @@ from simstudy.irt.estimators.position import Parameters, log_prior
 from simstudy.irt.models.densities import Pools, log_probabilities
 from simstudy.irt.models.model import Model
 
-LEAPS = 2
+LEAPS = 3  # about three quarters of a half turn, which over-relaxes
 
 
 class Conditional(NamedTuple):
@@ -30,11 +30,15 @@ class Conditional(NamedTuple):
     counts: Array
     inverse_root: Array
 
-    def log_density(self, parameters: Parameters) -> tuple[Array, Array]:
-        """By item (traits, slots), and the rest by trait."""
-        table = log_probabilities(self.model, parameters.items, jnp.asarray(self.grid.nodes))
-        by_item, by_trait = log_prior(self.model, parameters, self.inverse_root)
-        return sum(self.counts * table).sum(-1) + by_item, by_trait
+    def log_likelihood(self, items: Array) -> Array:
+        """By item, for the first so many slots: (traits, slots)."""
+        table = log_probabilities(self.model, items, jnp.asarray(self.grid.nodes))
+        return sum(self.counts[:, :, : items.shape[-1]] * table).sum(-1)
+
+    def log_density(self, parameters: Parameters) -> Array:
+        """By item: (traits, slots)."""
+        prior = log_prior(self.model, parameters, self.inverse_root)[0]
+        return self.log_likelihood(parameters.items) + prior
 
 
 class Metric(NamedTuple):
@@ -66,7 +70,7 @@ def move_items(
         return now._replace(items=now.items + (metric.items * move[:, None]).sum(0))
 
     move, rate = hmc(
-        lambda move: given.log_density(moved(move))[0][..., None], normal, uniform, step, LEAPS
+        lambda move: given.log_density(moved(move))[..., None], normal, uniform, step, LEAPS
     )
     return moved(move), rate
 
@@ -86,7 +90,7 @@ def slide_items(given: Conditional, now: Parameters, normal: Array, uniform: Arr
         - model.roles.distance[:, None, None] * (jnp.abs(new) - jnp.abs(old))
     ) * model.free
     proposal = now._replace(items=now.items + change)
-    log_ratio = given.log_density(proposal)[0] - given.log_density(now)[0]
+    log_ratio = given.log_density(proposal) - given.log_density(now)
     return now._replace(items=now.items + (uniform[2] < acceptance(log_ratio)) * change)
 
 
@@ -94,6 +98,9 @@ def move_shared(
     given: Conditional, now: Parameters, metric: Metric, step: Array, normal: Array, uniform: Array
 ) -> tuple[Parameters, Array]:
     """Move each trait's SD and pools, carrying its items as far as they would follow."""
+    model = given.model
+    # Only pooled items and those with fixed slopes follow. Often that is just the first slot.
+    slots = 1 + np.flatnonzero((model.pooled | model.fixed).any((0, 1)))[-1]
 
     def moved(move: Array) -> Parameters:
         change = (metric.shared * move[:, None]).sum(0)
@@ -102,10 +109,12 @@ def move_shared(
             now.items + (metric.carried * move[:, None, :, None]).sum(0),
             Pools(now.pools.centre + centre, now.pools.log_spread + log_spread),
             now.log_sd + change[0],
-        ).with_fixed_slopes(given.model)
+        ).with_fixed_slopes(model)
 
     def log_density(move: Array) -> Array:
-        return jnp.column_stack(given.log_density(moved(move)))
+        new = moved(move)
+        prior = log_prior(model, new, given.inverse_root)
+        return jnp.column_stack([given.log_likelihood(new.items[..., :slots]), *prior])
 
     move, rate = hmc(log_density, normal, uniform, step, 1 if len(normal) == 1 else LEAPS)
     return moved(move), rate

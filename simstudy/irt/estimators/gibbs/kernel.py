@@ -33,7 +33,7 @@ class Steps(NamedTuple):
 
 
 TARGET_RATES = Steps(items=0.8, shared=0.75, persons=0.65, correlations=0.75, scale=0.8)
-LARGEST_STEPS = Steps(items=0.9, shared=1.4, persons=1.4, correlations=1.0, scale=0.9)
+LARGEST_STEPS = Steps(items=0.75, shared=1.4, persons=1.4, correlations=1.0, scale=0.9)
 
 
 class Tuning(NamedTuple):

@@ -14,6 +14,9 @@ from simstudy.irt.estimators.grid import Grid, pick
 from simstudy.irt.estimators.position import invert
 
 
+OPPOSITE_BLUR = 0.2
+
+
 class Sketch(NamedTuple):
     """Each person's log-likelihood as a parabola: pull·θ − information·θ²/2.
 
@@ -57,7 +60,8 @@ def draw_each_trait(grid: Grid, curves: Array, theta: Array, root: Array, unifor
         # Weights are relative to the current cell's, which saves a pass to find the largest.
         level = log_proposal(old)
         log_weight = curve - blurred / 2 * (grid.nodes[:, None] - mean) ** 2 - level
-        new = edge + grid.spacing * _quantile(jnp.exp(jnp.minimum(log_weight, 80)), uniform[0])
+        weights = jnp.exp(jnp.minimum(log_weight, 80))
+        new = edge + grid.spacing * _opposite(weights, (old - edge) / grid.spacing, uniform[0])
         prior = own / 2 * ((old - mean) ** 2 - (new - mean) ** 2)
         target = grid.evaluate(curve, new) - grid.evaluate(curve, old) + prior
         rate = acceptance(target + level - log_proposal(new))
@@ -66,12 +70,17 @@ def draw_each_trait(grid: Grid, curves: Array, theta: Array, root: Array, unifor
     return jnp.stack(lax.scan(redraw, tuple(theta), (curves, precision, uniform))[0])
 
 
-def _quantile(weights: Array, share: Array) -> Array:
-    """Where a histogram (cells, persons) reaches a share of its mass, counted in cells.
+def _opposite(weights: Array, place: Array, uniform: Array) -> Array:
+    """A place in a histogram (cells, persons) near the quantile opposite to the current one's.
 
-    Unrolled, this is one vectorised pass, and several times faster than a cumulative sum.
+    Such over-relaxation is reversible for the histogram, and cancels part of the pull that the
+    old item parameters would have on the next. Places are counted in cells. Unrolled, the sums
+    are one vectorised pass, and several times faster than a cumulative sum.
     """
-    left = share * sum(weights)
+    total = sum(weights)
+    below = sum(mass * jnp.clip(place - cell, 0, 1) for cell, mass in enumerate(weights))
+    share = 1 - below / total + OPPOSITE_BLUR * (2 * uniform - 1)
+    left = total * (1 - jnp.abs(1 - jnp.abs(share)))  # reflected into [0, 1]
     cell, rest, mass = 0.0, left, weights[0]
     for previous, following in pairwise(weights):
         left -= previous
