@@ -6,15 +6,17 @@ import os
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from simstudy.design.plan import Plan
 from simstudy.execution.driver import Driver
+from simstudy.execution.ledger import Costs
 from simstudy.execution.options import Resources
 from simstudy.execution.progress import Display
+from simstudy.execution.task import Cost
 from simstudy.store.folder import claim
 from simstudy.store.index import scan
 from simstudy.store.rows import FAILED
@@ -36,6 +38,36 @@ class Forecast:
     failed: int
 
 
+class PilotCosts(Costs):
+    """Keeps each measurement, to tell a late compilation from the usual cost of a fit."""
+
+    def __init__(self, conditions: int) -> None:
+        super().__init__(conditions)
+        self._measured: list[Cost] = []
+
+    def record(self, costs: list[Cost]) -> None:
+        super().record(costs)
+        self._measured += [cost for cost in costs if cost.fits]
+
+    def steady(self) -> np.ndarray:
+        """CPU seconds for a fit of each condition.
+
+        An estimator may compile again when a later data set needs another shape. So time beyond
+        three times the condition's median, and three seconds above it, is not extrapolated.
+        """
+        trimmed = []
+        for cost in self._measured:
+            alike = [
+                c for c in self._measured if (c.condition, c.cold) == (cost.condition, cost.cold)
+            ]
+            usual = float(np.median([c.cpu_seconds / c.fits for c in alike])) * cost.fits
+            most = max(3 * usual, usual + 3)
+            trimmed.append(replace(cost, cpu_seconds=min(cost.cpu_seconds, most)))
+        costs = Costs(len(self.seconds))
+        costs.record(trimmed)
+        return costs.per_fit(cpu=True)
+
+
 def forecast(
     plan: Plan, resources: Resources, display: Display, finish: Callable[[Path], object]
 ) -> Forecast:
@@ -52,16 +84,17 @@ def forecast(
             claim(Path(scratch), plan, shard=None, redo=False, new_rounds=False) as folder,
             Driver(plan, folder, resources, display) as driver,
         ):
+            costs = driver.costs = PilotCosts(count)
             done = dict.fromkeys(sample, 0)
             more = dict.fromkeys(sample, resources.batch)
             deadline = time.monotonic() + ENOUGH_SECONDS
-            while any(more.values()) and not (driver.costs.is_warm and time.monotonic() > deadline):
+            while any(more.values()) and not (costs.is_warm and time.monotonic() > deadline):
                 done = {c: min(total, done[c] + more[c]) for c in sample}
                 driver.complete({c: np.arange(1, done[c] + 1) for c in sample})
                 more = {
                     c: _more(driver, c, len(sample), methods) * (done[c] < total) for c in sample
                 }
-            workers, seconds = driver.workers, driver.costs.per_fit(cpu=True) * methods
+            workers, seconds = driver.workers, costs.steady() * methods
         finish(Path(scratch))
         fits = scan(Path(scratch), plan.layout).fits
     spent = sum(os.times()[:4])

@@ -13,6 +13,7 @@ from simstudy.execution import devices
 from simstudy.execution.backlog import Backlog
 from simstudy.execution.ledger import Costs, Ledger
 from simstudy.execution.options import Resources
+from simstudy.execution.pilot import PilotCosts
 from simstudy.execution.pool import map_replications
 from simstudy.execution.replication import replicate
 from simstudy.execution.task import Cost
@@ -63,6 +64,15 @@ def test_tasks_are_sized_by_warm_fits():
     )
     assert costs.seconds.tolist() == pytest.approx([0.01, 0.02])
     assert backlog.next_task(0.5).pieces[0].fits == 50
+
+
+def test_the_pilot_extrapolates_slow_fits_but_not_a_late_compilation():
+    costs = PilotCosts(3)
+    for condition, times in enumerate(([2, 2, 5], [2, 2, 30])):
+        costs.record(
+            [Cost(condition, True, 1, 20, 20), *(Cost(condition, False, 1, t, t) for t in times)]
+        )
+    assert costs.steady().tolist() == pytest.approx([3, 10 / 3, 19 / 6])
 
 
 def test_the_batched_path_gives_the_same_fits_and_survives_a_failed_batch(project):
