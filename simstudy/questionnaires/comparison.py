@@ -99,12 +99,11 @@ class Comparison:
             from simstudy.report.fit_pages import write_comparison_page
             from simstudy.report.formats import write_csv
 
-            for model, fit in self.fits.items():
-                fit.write(stage / model)
+            pages = {model: fit.write(stage / model) for model, fit in self.fits.items()}
             for name, file in FILES.items():
                 if not (table := getattr(self, name)).empty:
                     write_csv(table, stage / file)
-            write_comparison_page(self, stage)
+            write_comparison_page(self, pages, stage)
             record = FORMAT | {"models": list(self.fits), "answers": answers}
             folders.write_record(stage, folders.COMPARISON_FILE, record)
 

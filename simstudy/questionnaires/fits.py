@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,6 +12,7 @@ import pandas as pd
 
 from simstudy.contracts import InputError
 from simstudy.irt.assessment.curves import Calibration
+from simstudy.irt.assessment.lattice import one_thread
 from simstudy.irt.models.build import find_family
 from simstudy.irt.models.family import Family
 from simstudy.irt.models.item_files import FIT_FILE, ItemBank, read_fit_record
@@ -57,11 +57,19 @@ class Fit:
     def __init__(
         self, record: dict[str, Any], family: Family, tables: Callable[[str], pd.DataFrame]
     ) -> None:
-        self.record, self._table = record, cache(tables)
+        self.record, self._source = record, tables
+        self._tables: dict[str, pd.DataFrame] = {}
         bank = ItemBank.from_record(record)
         self.calibration = Calibration(
             family, bank.structure, bank.values, np.asarray(bank.covariance)
         )
+
+    def _table(self, name: str) -> pd.DataFrame:
+        """A copy, so that a user's changes to it reach neither the report nor the saved fit."""
+        if name not in self._tables:
+            with one_thread():
+                self._tables[name] = self._source(name)
+        return self._tables[name].copy(deep=False)
 
     @property
     def converged(self) -> bool:
@@ -111,8 +119,11 @@ class Fit:
         earlier = folders.claim(folder, NAMES, self.record["answers"], overwrite)
         folders.publish(folder, earlier, self.write)
 
-    def write(self, folder: Path) -> None:
-        """Fill a new folder. The CSV files are for people, and `load_fit` reads the Parquet."""
+    def write(self, folder: Path) -> dict[str, Any]:
+        """Fill a new folder, and return what its report shows.
+
+        The CSV files are for people. `load_fit` reads the Parquet files.
+        """
         from simstudy.report.fit_pages import write_fit_page
         from simstudy.report.formats import write_csv
 
@@ -124,8 +135,9 @@ class Fit:
             stored.to_parquet(folder / "stored" / f"{name}.parquet")
             if name in READABLE and not table.empty:
                 write_csv(with_rows(table) if name == "scores" else table, folder / f"{name}.csv")
-        write_fit_page(self, folder)
+        page = write_fit_page(self, folder)
         folders.write_record(folder, FIT_FILE, self.record)
+        return page
 
 
 def with_rows(scores: pd.DataFrame) -> pd.DataFrame:

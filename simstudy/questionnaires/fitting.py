@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from importlib import metadata
+from multiprocessing.pool import ThreadPool
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,6 +19,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contracts import InputError
+from simstudy.irt.assessment.lattice import one_thread
 from simstudy.irt.assessment.scoring import Scores, score_columns
 from simstudy.irt.assessment.tables import Assessment
 from simstudy.irt.estimators.options import ESTIMATORS, Options, SamplerOptions
@@ -34,6 +37,7 @@ from simstudy.questionnaires.scoring import score_table
 
 READING = ("codes", "missing", "labels", "id", "header", "sheet")
 MIN_PERSONS = 10
+SIDE_BY_SIDE = 2_000_000  # answers
 Tell = Callable[[str], None]
 
 
@@ -97,7 +101,7 @@ def compare(
         folders.claim(Path(out).expanduser(), comparison.names(job.methods), job.digest, overwrite)
     result = Comparison(job.run())
     if out is not None:
-        job.tell("Assessing the fits and writing the reports.")
+        job.tell("Writing the reports.")
         result.save(out, overwrite=overwrite)
     return result
 
@@ -150,13 +154,30 @@ class _Job:
             )
 
     def run(self) -> dict[str, Fit]:
+        """Several models are fitted and assessed side by side, where memory allows."""
         from simstudy.irt.estimators.runtime import prepare
 
-        prepare("cpu")
-        return {name: self._fit(name, method) for name, method in self.methods.items()}
+        def assessed(name: str) -> Fit:
+            result = self._fit(name)
+            _ = result.criteria
+            return result
 
-    def _fit(self, name: str, method: Options) -> Fit:
-        self.tell(f"Fitting {name} with {method.name}.")
+        prepare("cpu")
+        names = list(self.methods)
+        self.tell(f"Fitting {' and '.join(names)} with {self.methods[names[0]].name}.")
+        with one_thread():
+            if len(names) == 1 or self.responses.values.size > SIDE_BY_SIDE:
+                results = list(map(self._fit, names))
+            else:
+                with ThreadPool(min(len(names), os.cpu_count() or 1)) as pool:
+                    results = pool.map(assessed, names, 1)
+        for name, result in zip(names, results, strict=True):
+            if self.silent and not result.converged:
+                warnings.warn(f"The fit of {name} has not converged.", stacklevel=3)
+        return dict(zip(names, results, strict=True))
+
+    def _fit(self, name: str) -> Fit:
+        method = self.methods[name]
         began = time.perf_counter()
         (fitted,) = method.fit([self.responses], [np.random.default_rng(self.seed)])
         model, read = fitted.model, self.read
@@ -177,11 +198,6 @@ class _Job:
             "notes": read.notes,
             "versions": {name: metadata.version(name) for name in ("simstudy", "jax", "numpy")},
         }
-        if not fitted.converged and self.silent:
-            message = (
-                f"The fit of {name} has not converged. See `rhat` and `ess_bulk` in its estimates."
-            )
-            warnings.warn(message, stacklevel=2)
         assessment = Assessment(fitted, self.responses.values, self.seed)
         return Fit(
             json.loads(json.dumps(record, default=_simple)),

@@ -67,7 +67,7 @@ def write_record(folder: Path, name: str, record: dict[str, Any]) -> None:
     (folder / name).write_text(text, encoding="utf-8")
 
 
-def publish(folder: Path, earlier: set[Path], write: Callable[[Path], None]) -> None:
+def publish(folder: Path, earlier: set[Path], write: Callable[[Path], object]) -> None:
     """Let ``write`` fill an empty folder, and only then put its files in place of the earlier."""
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as temporary:

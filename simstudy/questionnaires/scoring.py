@@ -12,6 +12,7 @@ import pandas as pd
 
 from simstudy.contracts import InputError
 from simstudy.irt.assessment.curves import Calibration
+from simstudy.irt.assessment.lattice import one_thread
 from simstudy.irt.assessment.scoring import posterior_means, posterior_modes, score_columns
 from simstudy.irt.models.build import find_family
 from simstudy.irt.models.data import MISSING
@@ -62,7 +63,8 @@ def score(
         if isinstance(items, Fit) and not items.converged:
             tell("Warning: these items come from a fit that has not converged.")
     answers = read.responses.values
-    means, modes = posterior_means(calibration, answers), posterior_modes(calibration, answers)
+    with one_thread():
+        means, modes = posterior_means(calibration, answers), posterior_modes(calibration, answers)
     table = score_table(read, score_columns(calibration.structure.traits, means, modes))
     if target:
         from simstudy.report.formats import write_csv

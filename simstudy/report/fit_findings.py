@@ -116,6 +116,11 @@ def of_comparison(comparison: Comparison) -> dict[str, str]:
     }
     if negative := list(table.loc[table["p_d"] < 0, "model"]):
         findings["DIC"] += f" But pD is negative for {listed(negative)}, so do not trust it."
+    elif table["dic"].idxmin() != 0 and gap > max(4, 2 * se):
+        findings["DIC"] += (
+            " Prefer PSIS-LOO: where a person's posterior has two modes, its mean fits badly, "
+            "and that makes pD and the DIC too small."
+        )
     if high := int(table["pareto_k_high"].max()):
         findings["PSIS-LOO"] += f" Persons for whom it is unreliable (a large k): {high:,}."
     if unconverged := list(table.loc[~table["converged"], "model"]):

@@ -20,45 +20,49 @@ MOST_DRAWN = 120  # items
 MOST_LISTED = 15  # sets of items
 
 
-def write_fit_page(fit: Fit, folder: Path) -> None:
-    record, structure = fit.record, fit.calibration.structure
-    sets = fit.item_fit
-    worst = sets[sets["adjusted_ratio"] > MISFIT].nlargest(MOST_LISTED, "adjusted_ratio")
-    text = render(
-        "fit.html",
-        title=f"{record['model']} fitted to {record['source']}",
-        notes=fit.notes,
-        converged=fit.converged,
-        findings=fit_findings.of_fit(fit),
-        level=record["options"]["level"],
-        estimates=shown(fit.estimates.dropna(axis=1, how="all")),
-        reliability=shown(fit.reliability),
-        correlations=shown(fit.correlations.dropna(axis=1, how="all")),
-        criteria=fit_findings.criteria(fit.criteria.assign(model=record["model"])),
-        predictive=shown(fit.predictive),
-        item_fit=shown(item_fit_summary(sets, ["trait", "kind"])),
-        worst=shown(worst),
-        pictures=dict(_pictures(fit, folder / "figures")),
-        undrawn=max(0, len(structure.items) - MOST_DRAWN),
-        provenance=_provenance(record),
-    )
-    (folder / "report.html").write_text(text, encoding="utf-8")
+def write_fit_page(fit: Fit, folder: Path) -> dict[str, Any]:
+    """Write the page and its figures. Returns what is on it."""
+    record, sets = fit.record, fit.item_fit
+    worst = sets[sets["adjusted_ratio"] > MISFIT].sort_values("adjusted_ratio", ascending=False)
+    content = {
+        "title": f"{record['model']} fitted to {record['source']}",
+        "notes": fit.notes,
+        "converged": fit.converged,
+        "findings": fit_findings.of_fit(fit),
+        "level": record["options"]["level"],
+        "estimates": shown(fit.estimates.dropna(axis=1, how="all")),
+        "reliability": shown(fit.reliability),
+        "correlations": shown(fit.correlations.dropna(axis=1, how="all")),
+        "criteria": fit_findings.criteria(fit.criteria.assign(model=record["model"])),
+        "predictive": shown(fit.predictive),
+        "item_fit": shown(item_fit_summary(sets, ["trait", "kind"])),
+        "worst": shown(worst.head(MOST_LISTED)),
+        "pictures": dict(_pictures(fit, folder / "figures")),
+        "undrawn": max(0, len(fit.calibration.structure.items) - MOST_DRAWN),
+        "provenance": _provenance(record),
+    }
+    (folder / "report.html").write_text(render("fit.html", **content), encoding="utf-8")
+    return content
 
 
-def write_comparison_page(comparison: Comparison, folder: Path) -> None:
-
-    best = comparison.fits[comparison.best]
+def write_comparison_page(
+    comparison: Comparison, pages: dict[str, dict[str, Any]], folder: Path
+) -> None:
+    """The comparison, followed by what is on the best model's own page."""
     text = render(
         "comparison.html",
-        title=f"Models of {best.record['source']}",
-        notes=best.notes,
-        unconverged=[name for name, fit in comparison.fits.items() if not fit.converged],
-        findings=fit_findings.of_comparison(comparison),
-        criteria=fit_findings.criteria(comparison.table),
-        reliability=shown(comparison.reliability),
-        correlations=shown(comparison.correlations),
+        **pages[comparison.best]
+        | {"title": f"Models of {comparison.fits[comparison.best].record['source']}"},
+        unconverged=[name for name, page in pages.items() if not page["converged"]],
+        verdicts=fit_findings.of_comparison(comparison),
+        compared={
+            "criteria": fit_findings.criteria(comparison.table),
+            "reliability": shown(comparison.reliability),
+            "correlations": shown(comparison.correlations),
+        },
+        best=comparison.best,
         baseline=comparison.baseline,
-        fits={name: fit_findings.of_fit(fit) for name, fit in comparison.fits.items()},
+        fits={name: page["findings"] for name, page in pages.items()},
     )
     (folder / "report.html").write_text(text, encoding="utf-8")
 

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from simstudy.irt.assessment.curves import Calibration
 
@@ -74,6 +75,11 @@ class Lattice:
     def curves(self, answers: NDArray, tables: list[NDArray]) -> list[NDArray]:
         """By trait, log-likelihoods at the first draw: (persons, nodes)."""
         return [x @ table[0] for x, table in zip(self.indicators(answers), tables, strict=True)]
+
+
+def one_thread() -> threadpool_limits:
+    """A context for products with the tables, which are so small that more threads only wait."""
+    return threadpool_limits(1, "blas")
 
 
 def pieces(count: int, most: int) -> Iterator[slice]:

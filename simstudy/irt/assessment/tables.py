@@ -51,7 +51,8 @@ class Assessment:
 
     @cached_property
     def posterior_pass(self) -> Criteria | None:
-        return self.fit.draws and assess(self.fit, self.answers, np.random.default_rng(self.seed))
+        rng = np.random.default_rng(self.seed)
+        return assess(self.fit, self.answers, rng) if self.fit.draws else None
 
     @cached_property
     def scores(self) -> pd.DataFrame:

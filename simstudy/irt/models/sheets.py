@@ -28,6 +28,7 @@ MAX_COLUMNS = 20_000
 MAX_ROWS = MAX_PERSONS + 100  # with room for titles
 SAMPLE = 200  # rows that decide the separator and the header
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that is valid counts
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 BLANKS = {"", ".", "na", "n/a", "#n/a", "nan", "null", "#null!", "<na>"}
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
@@ -103,7 +104,8 @@ def check_file(path: Path) -> None:
 
 def read_text(path: Path) -> str:
     check_file(path)
-    text = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    readings = from_bytes(path.read_bytes(), threshold=np.inf, cp_isolation=ENCODINGS)
+    text = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)
     if text is None or "\0" in str(text):
         raise InputError(f"{path} is not text. Save it as CSV (UTF-8), .xlsx or .sav.")
     return str(text)
@@ -159,7 +161,10 @@ def _workbook_rows(path: Path, sheet: str | None) -> tuple[list[Row], str]:
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+            sheets = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False)
+                for name in book.sheet_names
+            }
     except CalamineError as error:
         raise InputError(f"{path} is not a readable workbook ({error}). Save it again.") from None
     filled = [name for name, cells in sheets.items() if cells.height > 1 and cells.width > 1]

@@ -1,0 +1,130 @@
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp, softmax
+
+from simstudy.irt.assessment import criteria
+from simstudy.irt.assessment.criteria import assess, integrals, log_likelihood
+from simstudy.irt.assessment.lattice import Lattice
+from simstudy.irt.assessment.tables import geweke
+from simstudy.irt.estimators.results import Draws
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def sampling(monkeypatch):
+    """Call it to integrate by importance sampling, however few the traits."""
+    return lambda: monkeypatch.setattr(criteria, "fits_grid", lambda _: False)
+
+
+@pytest.mark.parametrize(("traits", "rho"), [(1, 0), (2, 0), (2, 0.9), (3, -0.3)])
+def test_the_marginal_likelihood_matches_plain_quadrature(kit, rng, traits, rho):
+    calibration = kit.calibration(traits, 5, rho, [1.3, 0.6, 1][:traits], categories=(3, 4))
+    answers = kit.answers(calibration, 8)[0]
+    answers[0, 1:4] = -1
+    expected = np.log(kit.quadrature(calibration, answers)[1].sum(1)).sum()
+    assert log_likelihood(calibration, answers, rng) == pytest.approx(expected, abs=2e-3)
+
+
+def test_importance_sampling_states_its_error(kit, rng, sampling):
+    calibration = kit.calibration(3, rho=0.6)
+    answers, lattice = kit.answers(calibration, 1000)[0], Lattice.covering(calibration, 5)
+    elsewhere = Draws(1.05 * calibration.items[None, None], calibration.covariance[None, None])
+    exact = next(integrals(lattice, answers, elsewhere, rng))[2]
+    sampling()
+    sampled = next(integrals(lattice, answers, elsewhere, rng))[2]
+    errors, stated = sampled.log_likelihood - exact.log_likelihood, np.linalg.norm(sampled.noise)
+    assert abs(errors.sum()) < 4 * stated
+    assert 1 / 1.5 < np.linalg.norm(errors) / stated < 1.5
+
+
+def test_psis_loo_and_waic_match_brute_force_cross_validation(kit, rng):
+    """A location, a slope and the correlation are unknown, so each refit is a sum over a grid."""
+    truth = kit.calibration(2, 3, rho=0.5)
+    answers = kit.answers(truth, 40)[0]
+    candidates = []
+    for delta, alpha, rho in product(
+        np.linspace(-1.5, 1.5, 9), np.linspace(0.5, 2.5, 5), np.linspace(-0.3, 0.9, 7)
+    ):
+        items = truth.items.copy()
+        items[1, 1], items[0, 4] = delta, alpha
+        candidates.append(replace(truth, items=items, covariance=rho + (1 - rho) * np.eye(2)))
+    logs = np.log([kit.quadrature(one, answers, 31)[1].sum(1) for one in candidates])
+    refits = [softmax(np.delete(logs, person, 1).sum(1)) for person in range(len(answers))]
+    exact = np.log((np.array(refits) * np.exp(logs.T)).sum(1))
+
+    posterior = softmax(logs.sum(1))
+    drawn = rng.choice(len(candidates), (4, 250), p=posterior)
+    items = np.array([one.items for one in candidates])[drawn]
+    covariance = np.array([one.covariance for one in candidates])[drawn]
+    fit = kit.fitted(truth, answers, items + 1e-3 * rng.normal(size=items.shape), covariance)
+    result = assess(fit, answers, rng)
+
+    ratios = np.exp(exact - logs)  # their mean over the posterior is 1
+    mcse = np.sqrt(posterior @ (ratios - 1) ** 2 / drawn.size)
+    assert (np.abs(result.by_person["elpd_loo"] - exact) < 4 * mcse + 2e-3).all()
+    total_mcse = np.sqrt(posterior @ (ratios - 1).sum(1) ** 2 / drawn.size)
+    summary, penalty = result.summary(), logsumexp(logs.T, 1, posterior).sum() - exact.sum()
+    assert abs(summary["elpd_loo"] - exact.sum()) < 4 * total_mcse < penalty / 2
+    assert abs(summary["elpd_waic"] - exact.sum()) < penalty / 2
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_conditional_criteria_match_their_definitions(kit, rng, sampling, monkeypatch, sampled):
+    monkeypatch.setattr(criteria, "PERSONS", 25)
+    if sampled:
+        sampling()
+    calibration = kit.calibration(2, 5, 0.6, [1.2, 0.8], categories=(4, 3), slope=0.8)
+    answers = kit.answers(calibration, 60)[0]
+    answers[3, :4] = -1
+    fit = kit.fitted(calibration, answers)
+    summary = assess(fit, answers, rng).summary()
+
+    points, joint = kit.quadrature(calibration, answers)
+    posterior = joint / joint.sum(1, keepdims=True)
+    chances, at_mean = np.ones((10, *joint.shape)), 0
+    for person, item in np.argwhere(answers >= 0):
+        answer = answers[person, item]
+        chances[item, person] = kit.curves(calibration, item, points[:, item // 5])[answer]
+        at_mean -= 2 * np.log(kit.curves(calibration, item, fit.scores[person, item // 5])[answer])
+    draws = criteria.POINTS if sampled else 400
+
+    def mean_and_mcse(values):
+        mean = (posterior * values).sum(1)
+        return mean.sum(), np.sqrt((posterior * (values - mean[:, None]) ** 2).sum() / draws)
+
+    deviance, mcse = mean_and_mcse(-2 * np.log(chances).sum(0))
+    assert abs(summary["mean_deviance"] - deviance) < 4 * mcse
+    assert summary["deviance_at_mean"] == pytest.approx(at_mean, abs=0.01)
+    assert abs(summary["dic"] - (2 * deviance - at_mean)) < 8 * mcse
+    assert abs(summary["p_d"] - (deviance - at_mean)) < 4 * mcse
+    cpo = 1 / (posterior / chances).sum(-1)  # exactly P(answer | the person's other answers)
+    mcse = mean_and_mcse((cpo[..., None] / chances).sum(0))[1]
+    assert abs(summary["log_cpo"] - np.log(cpo).sum()) < 4 * mcse
+
+
+def test_the_bayesian_chi_square_flags_a_careless_item(kit, rng):
+    calibration = kit.calibration(items=10, categories=(4, 3))
+    answers = kit.answers(calibration, 600)[0]
+    sound = assess(kit.fitted(calibration, answers), answers, rng)
+    assert 0.025 < sound.summary()["chi_square_p"] < 0.975
+    replicated = sound.chi_square[1].sum(1)  # each answer's term has mean 1
+    assert abs(replicated.mean() - answers.size) < 4 * replicated.std() / np.sqrt(len(replicated))
+    answers[:200, 4] = rng.integers(4, size=200)
+    planted = assess(kit.fitted(calibration, answers), answers, rng)
+    assert planted.summary()["chi_square_p"] < 0.025
+    assert planted.item_p[4] == planted.item_p.min() < 0.01
+
+
+def test_gewekes_z_is_standard_normal_until_a_chain_drifts(rng):
+    draws = rng.normal(size=(500, 4, 1000))
+    for step in range(1, 1000):
+        draws[..., step] = 0.6 * draws[..., step - 1] + 0.8 * draws[..., step]
+    assert abs(geweke(draws).std() - 1) < 4 / np.sqrt(2 * len(draws))
+    assert geweke(draws + np.linspace(1.5, 0, 1000)).min() > 2

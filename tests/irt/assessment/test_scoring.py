@@ -1,0 +1,105 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+from simstudy.irt.assessment import scoring
+from simstudy.irt.assessment.scoring import posterior_means, posterior_modes
+
+
+def test_figure_3s_crossings(kit):
+    brave = np.array([[1.50], [1.16], [-2.38], [-0.34], [0.40]])
+    calibration = replace(kit.calibration(items=1), items=brave)
+    assert calibration.crossings(0) == pytest.approx([-1.220, 0.752, 1.568, 3.540], abs=5e-4)
+
+
+def test_table_2s_increments():
+    joint, apart = np.array([0.915, 0.899, 0.816]), np.array([0.865, 0.832, 0.812])
+    assert scoring.length_increment(joint, apart) == pytest.approx([0.680, 0.797, 0.027], abs=5e-4)
+
+
+def test_information_is_the_expected_curvature(kit):
+    calibration, theta, h = kit.calibration(categories=(4, 2, 3)), np.linspace(-3, 3, 13), 1e-3
+    for item in range(3):
+        low, middle, high = (kit.curves(calibration, item, theta + d) for d in (-h, 0, h))
+        curvature = -(middle * np.log(low * high / middle**2)).sum(0) / h**2
+        assert calibration.information(theta, [item])[0] == pytest.approx(curvature, abs=1e-5)
+
+
+@pytest.mark.parametrize(("traits", "rho"), [(1, 0), (2, 0), (2, -0.95), (3, 0.6)])
+def test_posterior_means_match_plain_quadrature(kit, traits, rho):
+    calibration = kit.calibration(traits, 5, rho, [1.3, 0.6, 1][:traits], categories=(4, 2, 3))
+    answers = kit.answers(calibration, 8)[0]
+    answers[0], answers[1, :5], answers[2] = 0, -1, -1  # disagrees with all; skips a trait; all
+    theta, joint = kit.quadrature(calibration, answers)
+    joint /= joint.sum(1, keepdims=True)
+    means = posterior_means(calibration, answers)
+    assert means.value == pytest.approx(joint @ theta, abs=2e-3)
+    assert means.se == pytest.approx(np.sqrt(joint @ theta**2 - (joint @ theta) ** 2), abs=2e-3)
+
+
+def test_sampled_means_match_the_full_grid(kit, monkeypatch):
+    calibration = kit.calibration(3, rho=0.7)
+    answers = kit.answers(calibration, 100)[0]
+    exact = posterior_means(calibration, answers)
+    monkeypatch.setattr(scoring, "MAX_GRID", 0)
+    sampled = posterior_means(calibration, answers)
+    errors = (sampled.value - exact.value) / exact.se
+    assert 0 < np.sqrt((errors**2).mean()) < scoring.POINTS**-0.5  # what independent draws give
+    assert posterior_means(calibration, answers[7:8]).value[0] == pytest.approx(sampled.value[7])
+
+
+def test_modes_are_the_highest_and_their_errors_the_curvature(kit):
+    calibration = kit.calibration(2, 5, 0.6, [1.3, 0.7])
+    answers = kit.answers(calibration, 10)[0]
+    answers[0], answers[1, 5:] = 0, 0
+    modes = posterior_modes(calibration, answers)
+    points, joint = kit.quadrature(calibration, answers, 121)
+    precision, steps = np.linalg.inv(calibration.covariance), 1e-3 * np.eye(2)
+    for own, value, se, weights in zip(answers, *modes, joint, strict=True):
+
+        def cost(theta, own=own):
+            chances = [kit.curves(calibration, i, theta[i // 5])[z] for i, z in enumerate(own)]
+            return theta @ precision @ theta / 2 - np.log(chances).sum()
+
+        best = minimize(cost, points[weights.argmax()], tol=1e-8).x
+        assert value == pytest.approx(best, abs=2e-3)
+        hessian = [
+            [
+                sum(u * v * cost(best + u * a + v * b) for u in (1, -1) for v in (1, -1))
+                for a in steps
+            ]
+            for b in steps
+        ]
+        assert se == pytest.approx(np.sqrt(np.linalg.inv(hessian).diagonal() * 4e-6), rel=0.01)
+
+
+@pytest.mark.parametrize("traits", [1, 5])
+def test_no_answers_give_the_prior(kit, traits):
+    calibration = kit.calibration(traits, rho=0.4, sd=1.5)
+    for method in (posterior_means, posterior_modes):
+        value, se = method(calibration, np.full((1, 6 * traits), -1, np.int8))
+        assert value == pytest.approx(0, abs=1e-9)
+        assert se == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize("traits", [1, 3])
+def test_1500_answers_give_calibrated_scores(kit, traits):
+    calibration = kit.calibration(traits, 1500 // traits, rho=0.5)
+    answers, theta = kit.answers(calibration, 60)
+    for method in (posterior_means, posterior_modes):
+        value, se = method(calibration, answers)
+        assert se.max() < 0.2
+        assert abs(((value - theta) / se).std() - 1) < 4 / np.sqrt(2 * theta.size)
+
+
+def test_reliability_is_the_squared_correlation_with_the_trait(kit):
+    calibration = kit.calibration()
+    answers, theta = kit.answers(calibration, 40_000)
+    means = posterior_means(calibration, answers)
+    squared = np.corrcoef(means.value[:, 0], theta[:, 0])[0, 1] ** 2
+    value, se = scoring.reliability(means)
+    assert abs(value[0] - squared) < 4 * 2 * (1 - squared) / np.sqrt(len(theta))
+    parts = scoring.reliability(scoring.Scores(*(x.reshape(400, 100) for x in means))).value
+    assert parts.std() / 10 == pytest.approx(se[0], rel=4 / np.sqrt(200))

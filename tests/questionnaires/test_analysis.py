@@ -1,0 +1,104 @@
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import simstudy
+from simstudy import InputError
+from simstudy.irt import plugins
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "tattoo"
+
+
+def test_correlated_traits_favour_the_multidimensional_model(comparison):
+    best, rival = (row for _, row in comparison.table.iterrows())
+    assert (best["model"], best["elpd_diff"]) == ("cmggum", 0)
+    assert comparison.table["converged"].all()
+    assert rival["elpd_diff"] < -3 * rival["elpd_diff_se"] < 0
+    assert rival["log_pseudo_bayes_factor"] == rival["log_cpo"] - best["log_cpo"] < 0
+    assert (comparison.reliability.set_index("model").loc["cmggum", "length_increment"] > 0).all()
+    joint, apart = (row for _, row in comparison.correlations.iterrows())
+    assert abs(joint["direct"] - 0.8) < 4 * joint["sd"]
+    assert 0 < apart["of_scores"] < joint["direct"]
+
+
+def test_every_person_keeps_their_row(fit, survey):
+    scores = fit.scores
+    assert scores.index.equals(survey.index)
+    assert scores["id"].tolist() == survey["id"].tolist()
+    assert scores.iloc[0, 1:].tolist() == pytest.approx([0, *[0, 1] * 4])
+    assert np.isfinite(scores.iloc[1:, 1:].to_numpy(float)).all()
+    assert fit.pointwise.index.equals(survey.index[1:])
+
+
+def test_another_seed_gives_the_same_answer(fit, survey, traits):
+    one, other = fit.estimates, simstudy.fit(survey, traits, seed=7).estimates
+    mcse = np.sqrt(sum(table["sd"] ** 2 / table["ess_bulk"] for table in (one, other)))
+    assert 0 < ((one["estimate"] - other["estimate"]).abs() / mcse).max() < 4.5
+
+
+def test_draws_convert_to_arviz(fit):
+    import arviz_stats
+
+    summary = arviz_stats.summary(fit.to_arviz(), round_to="none")
+    own = fit.estimates.set_index("parameter").loc[summary.index]
+    assert len(own) == len(fit.estimates)
+    assert summary["mean"].to_numpy() == pytest.approx(own["estimate"], abs=1e-5)
+    assert summary["r_hat"].to_numpy() == pytest.approx(own["rhat"], abs=1e-4)
+
+
+def test_a_saved_fit_reopens_and_scores(fit, folder, survey):
+    reopened = simstudy.load_fit(folder / "cmggum")
+    for name in ("estimates", "scores", "criteria", "item_fit", "draws", "pointwise"):
+        pd.testing.assert_frame_equal(getattr(reopened, name), getattr(fit, name))
+    scores = simstudy.score(survey[survey.columns[::-1]], folder / "cmggum")
+    assert scores["map_A"].to_numpy() == pytest.approx(fit.scores["map_A"], abs=1e-9)
+    # The fit's own scores also average over the items' uncertainty.
+    assert ((scores["eap_A"] - fit.scores["eap_A"]) / scores["eap_se_A"]).std() < 0.15
+
+
+def test_a_saved_fit_is_a_designs_truth(fit, folder):
+    class Streams:
+        fixed = fresh = np.random.default_rng(0)
+
+    data = plugins.cmggum(Streams, persons=50, items=str(folder / "cmggum"))
+    assert data.data.values.shape == (50, 12)
+    for row in fit.estimates.itertuples():
+        assert data.truth[row.parameter] == pytest.approx(row.estimate, abs=1e-5)
+
+
+def test_users_text_stays_text(comparison, folder):
+    for page in (folder / "report.html", folder / "ggum" / "report.html"):
+        text = page.read_text(encoding="utf-8")
+        assert "&lt;b&gt;$B$" in text
+        assert "<b>$B$" not in text
+        assert text.count("<img ") == text.count('<img src="data:image/png') == 4
+    assert pd.read_csv(folder / "ggum" / "predictive.csv")["item"][0] == "'=q1"
+
+
+def test_figures_take_chosen_items(fit):
+    assert len(fit.figure("categories", items="q4").axes) == 1
+    with pytest.raises(InputError, match="Unknown item `q40`"):
+        fit.figure("expected", items=["q40"])
+
+
+def test_an_unconverged_fit_warns(survey, traits):
+    with pytest.warns(UserWarning, match="not converged"):
+        assert not simstudy.fit(survey, traits, max_draws=50).converged
+
+
+def test_scores_match_scoreggum(outside_data):
+    """The bound is the error of its 30 nodes for a normal posterior, plus their short reach."""
+    data, items = (outside_data / f"ggum2004_ex1_{name}" for name in ("data.csv", "pars.txt"))
+    theirs = pd.read_csv(outside_data / "ggum2004_ex1_ScoreGGUM_eap.csv")[["Theta_j", "Std_j"]]
+    ours = simstudy.score(data, items)[["eap", "eap_se"]]
+    spacing, sd = 8 / 29, theirs["Std_j"].min()
+    bound = 2 * (2 * np.pi * sd / spacing) ** 2 * sd * np.exp(-2 * (np.pi * sd / spacing) ** 2)
+    assert ours.to_numpy() == pytest.approx(theirs.to_numpy(), abs=max(bound, 1e-3))
+
+
+def test_the_tattoo_example_is_what_its_script_makes():
+    made = runpy.run_path(str(EXAMPLE / "simulate.py"))["simulate"]()
+    assert np.array_equal(made, pd.read_csv(EXAMPLE / "tattoo_simulated.csv"))
