@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 
@@ -52,17 +53,16 @@ class PilotCosts(Costs):
     def steady(self) -> np.ndarray:
         """CPU seconds for a fit of each condition.
 
-        An estimator may compile again when a later data set needs another shape. So time beyond
-        three times the condition's median, and three seconds above it, is not extrapolated.
+        An estimator may compile again when a later data set needs another shape. So a fit that
+        takes over three times its condition's median, and three seconds more, counts as a median
+        one here.
         """
         trimmed = []
         for cost in self._measured:
-            alike = [
-                c for c in self._measured if (c.condition, c.cold) == (cost.condition, cost.cold)
-            ]
-            usual = float(np.median([c.cpu_seconds / c.fits for c in alike])) * cost.fits
-            most = max(3 * usual, usual + 3)
-            trimmed.append(replace(cost, cpu_seconds=min(cost.cpu_seconds, most)))
+            alike = [c for c in self._measured if c.condition == cost.condition]
+            usual = median_low(c.cpu_seconds / c.fits for c in alike) * cost.fits
+            unusual = cost.cpu_seconds > max(3 * usual, usual + 3)
+            trimmed.append(replace(cost, cpu_seconds=usual) if unusual else cost)
         costs = Costs(len(self.seconds))
         costs.record(trimmed)
         return costs.per_fit(cpu=True)

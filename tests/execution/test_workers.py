@@ -72,7 +72,7 @@ def test_the_pilot_extrapolates_slow_fits_but_not_a_late_compilation():
         costs.record(
             [Cost(condition, True, 1, 20, 20), *(Cost(condition, False, 1, t, t) for t in times)]
         )
-    assert costs.steady().tolist() == pytest.approx([3, 10 / 3, 19 / 6])
+    assert costs.steady().tolist() == pytest.approx([3, 2, 2.5])
 
 
 def test_the_batched_path_gives_the_same_fits_and_survives_a_failed_batch(project):
