@@ -1,6 +1,10 @@
+import os
 from pathlib import Path
 
 import pytest
+
+# One compute thread for each test process, as in a study's workers.
+os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")

@@ -112,6 +112,7 @@ class Run:
     options: SamplerOptions
     draws: list[tuple[NDArray, NDArray]] = field(default_factory=list)
     columns: list[NDArray] = field(default_factory=list)
+    steepest: list[NDArray] = field(default_factory=list)  # each draw's largest standard slope
     moments: NDArray | float = 0.0
     watched: NDArray | None = None
     next_check: int = FIRST_CHECK
@@ -121,6 +122,8 @@ class Run:
         """Take a block of every chain, and set `result` if that is enough."""
         self.draws.append((block.items, block.covariance))
         self.columns.append(Draws(block.items, block.covariance).columns(self.model))
+        sd = np.sqrt(block.covariance.diagonal(0, -2, -1))[..., self.model.structure.home]
+        self.steepest.append((block.items[..., 0, :] * sd).max(-1))
         self.moments = self.moments + np.mean(block.moments, 0, float)
         count, min_ess = len(self.draws), self.options.min_ess
         at_cap = count * BLOCK >= self.options.max_draws

@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 
 from simstudy.irt.models.model import Model
 
-LADDER = (32, 48, 64, 96, 128)  # a short one, since each size is compiled anew
+LADDER = (32, 48, 80, 128)  # a short one, since each size is compiled anew
+STEEPEST = 1.8  # the largest slope × spacing that a sampler may visit
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,7 @@ def choose_grid(model: Model, items: NDArray, person_sd: NDArray, reach: float) 
     ``person_sd`` is the persons' posterior SDs, (traits, persons).
     """
     widest, allowed = 2 * np.median(person_sd, 1).min(), tolerance(person_sd.shape[1])
+    widest = min(widest, STEEPEST / 1.5 / np.exp(items[0].max()))
     for size in LADDER:
         grid = Grid(size, reach)
         if grid.spacing < widest and interpolation_error(model, items, grid) < allowed:

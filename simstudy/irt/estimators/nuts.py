@@ -43,10 +43,9 @@ def sample_items(model: Model) -> Array:
         centre, log_spread, _ = densities.pool_priors(model)
         pools = numpyro.sample("centre", centre), numpyro.sample("log_spread", log_spread)
         prior = densities.pooled_prior(model, densities.Pools(*pools))
-        loc, scale = (jnp.broadcast_to(v, mask.shape)[mask] for v in (prior.loc, prior.scale))
-        items = items.at[mask].set(
-            numpyro.sample("pooled", dist.StudentT(densities.POOLED_DF, loc, scale))
-        )
+        arguments = (jnp.broadcast_to(v, mask.shape) for v in (prior.df, prior.loc, prior.scale))
+        prior = dist.StudentT(*(argument[mask] for argument in arguments))
+        items = items.at[mask].set(numpyro.sample("pooled", prior))
     return numpyro.deterministic("items", items)  # type: ignore[no-any-return]
 
 

@@ -16,6 +16,8 @@ from simstudy.irt.models.distributions import KINDS, Distribution, Pooled
 from simstudy.irt.models.model import Model
 
 POOLED_DF = 4.0  # heavy tails, so that an unusual item is not pulled to the others
+# On a log scale such tails would allow absurd slopes, which data can hardly rule out.
+POOLED_LOG_DF = 30.0
 LOG_SPREAD_SD = 0.7
 WISHART_SCALE = 1e-3
 TRAIT_SD_PRIOR = Distribution("lognormal", (0.0, 1.0))
@@ -70,7 +72,8 @@ def pool_priors(model: Model) -> tuple[dist.Normal, dist.Normal, NDArray[np.floa
 def pooled_prior(model: Model, pools: Pools) -> dist.StudentT:
     """The distribution of unconstrained pooled parameters: (rows, traits, slots)."""
     centre = pools.centre[..., None] + pool_priors(model)[2]
-    return dist.StudentT(POOLED_DF, centre, jnp.exp(pools.log_spread)[..., None])
+    df = np.where(model.roles.positive, POOLED_LOG_DF, POOLED_DF)[:, None, None]
+    return dist.StudentT(df, centre, jnp.exp(pools.log_spread)[..., None])
 
 
 def item_log_prior(model: Model, items: Array, pools: Pools) -> Array:

@@ -23,9 +23,7 @@ def log_weights(
     ratios = [decay]  # of the second term to the first: decay ** (M − 2z), from the top down
     for z in reversed(range(len(tau))):
         ratios.insert(0, xp.where(z < categories - 1, ratios[0] * decay * decay, decay))
-    return [
-        xp.log1p(ratio) - z * distance - alpha * sum(tau[:z]) for z, ratio in enumerate(ratios)
-    ]
+    return [xp.log1p(ratio) - z * distance - alpha * sum(tau[:z]) for z, ratio in enumerate(ratios)]
 
 
 def threshold_mean(step: int, steps: int) -> float:

@@ -56,12 +56,13 @@ class Truth:
             named = {k: v for k, v in named.items() if k.startswith("rho[")}
         signs = truth._signs(estimates, model)
 
-        reversed_names = truth._reversed_names(signs) & estimates.keys()
-        estimates |= {name: _negated(estimates[name]) for name in reversed_names}
-        draws = estimation.draws and {
-            name: -values if name in reversed_names else values
-            for name, values in estimation.draws.items()
-        }
+        factors = self._factors(signs)
+        estimates |= {k: _negated(v) for k, v in estimates.items() if factors.get(k, 1) < 0}
+        draws = estimation.draws
+        if draws and model and model.family.name == self.family.name and self.family.unfolding:
+            draws = self._turned_draws(draws, signs, model)
+        elif draws:
+            draws = {name: draws[name] * factors.get(name, 1) for name in draws}
         if detail and detail.scores is not None:
             estimates |= truth._recovery(detail.scores * signs)
         return replace(estimation, estimates=estimates, draws=draws), named
@@ -102,13 +103,29 @@ class Truth:
         estimated = [estimates[name].value if name in estimates else 0 for name in names]
         return signs_towards(self.structure, np.array(estimated, float), locations)
 
-    def _reversed_names(self, signs: NDArray) -> set[str]:
-        structure, names = self.structure, self._location_names()[0]
-        return {names[item] for item in np.flatnonzero(signs[structure.home] < 0)} | {
-            pair_label(name, structure.traits, a, b)
-            for a, b in np.argwhere(np.outer(signs, signs) < 0)
+    def _factors(self, signs: NDArray) -> dict[str, NDArray]:
+        """Each parameter's change of sign when the traits change by ``signs`` (traits, ...)."""
+        structure = self.structure
+        if not self.family.unfolding:
+            return {}
+        return dict(zip(self._location_names()[0], signs[structure.home], strict=True)) | {
+            pair_label(name, structure.traits, a, b): signs[a] * signs[b]
+            for a, b in np.ndindex(len(signs), len(signs))
             for name in ("sigma", "rho")
         }
+
+    def _turned_draws(
+        self, draws: Mapping[str, NDArray], signs: NDArray, model: Model
+    ) -> dict[str, NDArray]:
+        """Each draw faces the posterior mean, as the truth does once ``signs`` are applied.
+
+        So one rule, which knows nothing of the truth, orients both, and ranks stay calibrated.
+        """
+        locations = np.stack([draws[name] for name in self._location_names()[0]], -1)
+        own = signs_towards(self.structure, locations, locations.mean((0, 1)))
+        own = np.where(model.reflectable, own, 1) * signs
+        factors = self._factors(np.moveaxis(own, -1, 0))
+        return {name: draws[name] * factors.get(name, 1) for name in draws}
 
     def _recovery(self, scores: NDArray) -> Iterator[tuple[str, Estimate]]:
         for trait, score, theta in zip(self.structure.traits, scores.T, self.theta.T, strict=True):

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -13,9 +13,24 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from simstudy.irt.estimators.chains import BLOCK, CHAINS, Block, Run, disperse, record_block
+from simstudy.irt.estimators.chains import (
+    BLOCK,
+    CHAINS,
+    FIRST_CHECK,
+    Block,
+    Run,
+    disperse,
+    record_block,
+)
 from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs, State
-from simstudy.irt.estimators.grid import LADDER, Grid, choose_grid, interpolation_error, tolerance
+from simstudy.irt.estimators.grid import (
+    LADDER,
+    STEEPEST,
+    Grid,
+    choose_grid,
+    interpolation_error,
+    tolerance,
+)
 from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.estimators.position import Position
 from simstudy.irt.estimators.results import Fitted
@@ -41,47 +56,58 @@ def fit_gibbs(
     ]
     persons = indicators.shape[-1]
     reach = options.reach or Grid.reach_for(persons)
-    size = options.nodes or max(
-        choose_grid(model, mode.items[0], mode.sd[0], reach).size for mode in modes
-    )
-    while True:
+    needed = max(choose_grid(model, mode.items[0], mode.sd[0], reach).size for mode in modes)
+    sizes = [options.nodes] if options.nodes else LADDER[LADDER.index(needed) :]
+    for size in sizes:  # the posterior may turn out steeper than the start was
         kernel = LatticeGibbs(model, Grid(size, reach))
-        fits = _sample(kernel, modes, jax.device_put(indicators), rngs, options)
-        # The posterior may turn out steeper than the start was.
-        accurate = all(fit.details["grid_error"] < 2 * tolerance(persons) for fit in fits)
-        if accurate or options.nodes or size == LADDER[-1]:
-            return fits
-        size = LADDER[LADDER.index(size) + 1]
+        runs = [Run(model, options) for _ in modes]
+        for _ in _sample(kernel, runs, modes, jax.device_put(indicators), rngs):
+            if size != sizes[-1] and any(_too_steep(run, kernel.grid) for run in runs):
+                break
+        else:
+            fits = [_judged(run, kernel.grid, persons) for run in runs]
+            if all(fit.details["grid_holds"] for fit in fits):
+                break
+    return fits
 
 
 def _sample(
     kernel: LatticeGibbs,
+    runs: list[Run],
     modes: list[Mode],
     indicators: Array,
     rngs: Sequence[np.random.Generator],
-    options: GibbsOptions,
-) -> list[Fitted]:
+) -> Iterator[None]:
+    """Warm up, then add blocks to the runs until all have ended, pausing after each."""
     model, vectorised = kernel.model, len(modes) > 1 or jax.default_backend() != "cpu"
     starts = [disperse(model, mode, rng) for mode, rng in zip(modes, rngs, strict=True)]
     states = begin(kernel, np.array([draw_keys(rng, CHAINS) for rng in rngs]), stack(starts))
     references = np.stack([mode.select(0).locations(model) for mode in modes])
     for _ in range(WARMUP // BLOCK):
         states = advance(kernel, vectorised, states, indicators, references)[0]
-    runs = [Run(model, options) for _ in modes]
     while any(run.result is None for run in runs):
         states, block = advance(kernel, vectorised, states, indicators, references)
         for run, *own in zip(runs, *jax.device_get(block), strict=True):
             if run.result is None:
                 run.add(Block(*own))
-    return [_with_grid_error(run.result, kernel.grid) for run in runs if run.result]
+        yield
 
 
-def _with_grid_error(fit: Fitted, grid: Grid) -> Fitted:
-    model = fit.model
+def _too_steep(run: Run, grid: Grid) -> bool:
+    """Whether more than 1% of the draws have a slope close to the grid's limit."""
+    close = np.count_nonzero(np.array(run.steepest) * grid.spacing > 0.9 * STEEPEST)
+    return close > 0.01 * CHAINS * BLOCK * max(len(run.steepest), FIRST_CHECK)
+
+
+def _judged(run: Run, grid: Grid, persons: int) -> Fitted:
+    """The run's result. On a grid that is too coarse for it, it has not converged."""
+    fit, model = cast(Fitted, run.result), run.model
     items = model.roles.unconstrain(model.structure.to_slots(fit.items, 1))
     standard = model.roles.rescale(items, 0, -np.log(fit.covariance.diagonal())[:, None] / 2)
     error = interpolation_error(model, standard, grid)
-    return replace(fit, details={**fit.details, "nodes": grid.size, "grid_error": error})
+    holds = error < 2 * tolerance(persons) and not _too_steep(run, grid)
+    details = {**fit.details, "nodes": grid.size, "grid_error": error, "grid_holds": holds}
+    return replace(fit, converged=fit.converged and holds, details=details)
 
 
 @compiled

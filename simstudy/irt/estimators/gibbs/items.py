@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from simstudy.irt.estimators.gibbs.hmc import acceptance, hmc
-from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.estimators.gibbs.hmc import hmc
+from simstudy.irt.estimators.grid import STEEPEST, Grid
 from simstudy.irt.estimators.information import restrict
 from simstudy.irt.estimators.position import Parameters, log_prior
 from simstudy.irt.models.densities import Pools, log_probabilities
@@ -33,7 +33,10 @@ class Conditional(NamedTuple):
     def log_likelihood(self, items: Array) -> Array:
         """By item, for the first so many slots: (traits, slots)."""
         table = log_probabilities(self.model, items, jnp.asarray(self.grid.nodes))
-        return sum(self.counts[:, :, : items.shape[-1]] * table).sum(-1)
+        counts = self.counts[:, :, : items.shape[-1]]
+        # A spline overshoots an item too steep for the grid, which would reward steeper ones.
+        excess = jnp.maximum(jnp.exp(items[0]) * self.grid.spacing - STEEPEST, 0)
+        return sum(counts * table).sum(-1) - sum(counts).sum(-1) * excess**2
 
     def log_density(self, parameters: Parameters) -> Array:
         """By item: (traits, slots)."""
@@ -55,12 +58,6 @@ def shared_in_use(model: Model) -> NDArray[np.bool_]:
     return np.concatenate([np.full((1, model.traits), model.marker), pools, pools])
 
 
-def centre_of(model: Model, items: Array) -> Array:
-    """Each trait's mean item location, weighted by the slopes: (traits,)."""
-    weights = jnp.exp(items[0]) * (model.free | model.fixed)[0]
-    return (weights * items[model.roles.location.argmax()]).sum(1) / weights.sum(1)
-
-
 def move_items(
     given: Conditional, now: Parameters, metric: Metric, step: Array, normal: Array, uniform: Array
 ) -> tuple[Parameters, Array]:
@@ -73,25 +70,6 @@ def move_items(
         lambda move: given.log_density(moved(move))[..., None], normal, uniform, step, LEAPS
     )
     return moved(move), rate
-
-
-def slide_items(given: Conditional, now: Parameters, normal: Array, uniform: Array) -> Parameters:
-    """Slide unfolding items along their ridge, and now and then to the other side of zero.
-
-    Beyond most persons, moving an item further out while lowering its thresholds as much hardly
-    changes the answers. Local moves wander along that ridge slowly. This shear is symmetric and
-    keeps volume.
-    """
-    model = given.model
-    old = now.items[model.roles.location.argmax()]
-    new = jnp.where(uniform[0] < 0.1, -1, 1) * (old + normal * (0.05 + 0.25 * 4 ** uniform[1]))
-    change = (
-        model.roles.location[:, None, None] * (new - old)
-        - model.roles.distance[:, None, None] * (jnp.abs(new) - jnp.abs(old))
-    ) * model.free
-    proposal = now._replace(items=now.items + change)
-    log_ratio = given.log_density(proposal) - given.log_density(now)
-    return now._replace(items=now.items + (uniform[2] < acceptance(log_ratio)) * change)
 
 
 def move_shared(

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from numpyro.infer.mcmc import MCMCKernel
 
-from simstudy.irt.estimators.gibbs import correlations, items, persons, population
+from simstudy.irt.estimators.gibbs import correlations, items, persons, population, slides
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import fisher, table_and_scores
 from simstudy.irt.estimators.position import Parameters, Position, invert
@@ -109,7 +109,7 @@ class LatticeGibbs(MCMCKernel):
         theta = persons.draw_each_trait(grid, curves, theta, root, uniform["each"])
         if model.has_correlations:
             if model.family.unfolding:
-                fold = items.centre_of(model, parameters.items)
+                fold = slides.centre_of(model, parameters.items)
                 theta = persons.mirror(grid, curves, theta, root, fold, uniform["mirror"])
             sketch = lax.cond(
                 adapting,
@@ -123,7 +123,8 @@ class LatticeGibbs(MCMCKernel):
             )  # fmt: skip
             theta, root, rates["correlations"] = correlations.move_correlations(
                 model, grid, curves, theta, root, parameters.log_sd, sketch,
-                tuning.correlation_spread, steps.correlations, tuning.correlation_leaps.round().astype(int),
+                tuning.correlation_spread, steps.correlations,
+                tuning.correlation_leaps.round().astype(int),
                 normal["correlations"], uniform["correlations"],
             )  # fmt: skip
 
@@ -135,7 +136,7 @@ class LatticeGibbs(MCMCKernel):
         )
         given = items.Conditional(model, grid, counts, invert(root))
         if model.family.unfolding:
-            parameters = items.slide_items(given, parameters, normal["slide"], uniform["slide"])
+            parameters = slides.slide(given, parameters, normal["slide"], uniform["slide"])
         parameters, rates["items"] = items.move_items(
             given, parameters, tuning.metric, steps.items, normal["items"], uniform["items"]
         )
@@ -182,23 +183,26 @@ class LatticeGibbs(MCMCKernel):
         rows, traits, slots = self.model.free.shape
         normal = {
             "items": (rows, traits, slots),
-            "slide": (traits, slots),
+            "slide": (traits, slots + 1),
             "shared": (shared, traits),
             "scale": (traits + 1, traits),
         }
         uniform = {
             "each": (traits, 2, people),
             "items": (2, traits, slots),
-            "slide": (3, traits, slots),
+            "slide": (3, traits, slots + 1),
             "shared": (2, traits),
             "scale": (2,),
         }
         if self.model.has_correlations:
             normal |= {"persons": (traits, people), "correlations": (traits * (traits + 3) // 2,)}
-            uniform |= {"persons": (2, people), "mirror": (2, people), "correlations": (2,)}
-        return _deal(jax.random.normal, keys[0], normal), _deal(
-            jax.random.uniform, keys[1], uniform
-        )
+            uniform |= {
+                "persons": (2, people),
+                "mirror": (4, people),
+                "correlations": (2,),
+            }
+        normals = _deal(jax.random.normal, keys[0], normal)
+        return normals, _deal(jax.random.uniform, keys[1], uniform)
 
 
 def _deal(draw: Callable[..., Array], key: Array, shapes: dict[str, Any]) -> dict[str, Array]:

@@ -13,7 +13,6 @@ from simstudy.irt.estimators.gibbs.hmc import acceptance
 from simstudy.irt.estimators.grid import Grid, pick
 from simstudy.irt.estimators.position import invert
 
-
 OPPOSITE_BLUR = 0.2
 
 
@@ -93,15 +92,21 @@ def _opposite(weights: Array, place: Array, uniform: Array) -> Array:
 def mirror(
     grid: Grid, curves: Array, theta: Array, root: Array, fold: Array, uniform: Array
 ) -> Array:
-    """Propose the mirror image of all traits at once, about zero or about the items' centre.
+    """Propose the mirror image of several traits at once, about zero or the items' centre.
 
     Answers to unfolding items can fit a person on either side of them, and correlated traits
-    cannot cross over one at a time. ``uniform`` is (2, persons).
+    cannot cross over one at a time. Each person mirrors the traits that correlate most with one
+    picked at random. ``uniform`` is (4, persons).
     """
-    new = fold[:, None] * jnp.where(uniform[0] < 0.3, 0, 1.35 + uniform[0]) - theta
-    inverse = invert(root)
-    after, before = (grid.evaluate(curves, t) - combine(inverse, t) ** 2 / 2 for t in (new, theta))
-    return jnp.where(uniform[1] < acceptance((after - before).sum(0)), new, theta)
+    inverse, closeness, traits = invert(root), jnp.abs(root @ root.T), len(root)
+
+    def log_density(theta: Array) -> Array:
+        return sum(grid.evaluate(curves, theta) - combine(inverse, theta) ** 2 / 2)
+
+    picked = (uniform[0] * traits).astype(jnp.int32) == jnp.arange(traits)[:, None]
+    image = fold[:, None] * jnp.where(uniform[1] < 0.2, 0, 1.7 + uniform[1] / 2) - theta
+    new = jnp.where(combine(closeness, picked) > 0.8 * uniform[2], image, theta)
+    return jnp.where(uniform[3] < acceptance(log_density(new) - log_density(theta)), new, theta)
 
 
 def value_and_slope(grid: Grid, curves: Array, theta: Array) -> tuple[Array, Array]:

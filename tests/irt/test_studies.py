@@ -1,0 +1,31 @@
+"""Built-in studies on real worker processes."""
+
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import simstudy
+
+DESIGNS = Path(__file__).parents[2] / "designs"
+
+
+@pytest.fixture(scope="module")
+def graded(tmp_path_factory):
+    study = simstudy.Study.from_file(DESIGNS / "graded.toml")
+    folder = tmp_path_factory.mktemp("graded")
+    return [simstudy.run(study, out=folder / str(n), workers=n) for n in (1, 2)]
+
+
+def test_a_response_function_from_outside_is_recovered_by_gibbs(graded):
+    assert (graded[0].fits["status"] == "ok").all()
+    estimates = graded[0].estimates
+    assert set(estimates["group"]) == {"slope", "location", "threshold", "correlation"}
+    covered = estimates["truth"].between(estimates["lower"], estimates["upper"])
+    by_replication = covered.groupby(estimates["replication"]).mean()
+    assert abs(by_replication.mean() - 0.95) < 4 * by_replication.sem()
+    assert estimates["sd"].mean() < 0.25  # far narrower than the priors
+
+
+def test_one_worker_and_two_give_identical_bits(graded):
+    pd.testing.assert_frame_equal(graded[0].estimates, graded[1].estimates, check_exact=True)
