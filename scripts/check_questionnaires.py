@@ -88,7 +88,9 @@ def scores(data: Path, out: Path) -> Findings:
     many.to_csv(out / "many.csv", index=False)
     yield from command(10, "score", out / "many.csv", "--items", items, "--out", out / "a.csv")
     ours = pd.read_csv(out / "a.csv")[["eap", "eap_se"]][:30].to_numpy()
-    gap = np.abs(ours - pd.read_csv(data / "ggum2004_ex1_ScoreGGUM_eap.csv").iloc[:, 1:]).max(None)
+    gap = np.abs(
+        ours - pd.read_csv(data / "ggum2004_ex1_ScoreGGUM_eap.csv").to_numpy()[:, 1:]
+    ).max()
     yield gap < 0.001, f"of 30,000 persons scored, the 30 differ from ScoreGGUM's by {gap:.5f}"
 
 

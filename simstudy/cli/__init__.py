@@ -38,7 +38,8 @@ app.command()(questionnaires.score)
 
 def main() -> None:
     """Exit with 0 when done, 2 after a mistake in the input, and 1 after any other trouble."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="simstudy")

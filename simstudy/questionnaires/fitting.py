@@ -8,7 +8,6 @@ import os
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
 from importlib import metadata
 from multiprocessing.pool import ThreadPool
 from os import PathLike
@@ -194,7 +193,7 @@ class _Job:
             "source": self.source,
             "persons": len(self.answered),
             "answers": self.digest,
-            "coding": asdict(read.coding) | {"scales": read.scales},
+            "coding": read.record(),
             "notes": read.notes,
             "versions": {name: metadata.version(name) for name in ("simstudy", "jax", "numpy")},
         }

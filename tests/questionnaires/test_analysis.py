@@ -102,3 +102,23 @@ def test_scores_match_scoreggum(outside_data):
 def test_the_tattoo_example_is_what_its_script_makes():
     made = runpy.run_path(str(EXAMPLE / "simulate.py"))["simulate"]()
     assert np.array_equal(made, pd.read_csv(EXAMPLE / "tattoo_simulated.csv"))
+
+
+def test_the_manuals_python_example_runs(survey, tmp_path, monkeypatch):
+    manual = (EXAMPLE.parents[1] / "docs" / "questionnaires.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for file in ("answers.csv", "new.csv"):
+        survey.to_csv(file, index=False)
+    code = manual.split("```python")[1].split("```")[0]
+    # These names reuse the compiled model of the other tests.
+    exec(code.replace('"B"', '"<b>$B$"'), names)
+    assert len(names["scores"]) == len(survey)
+
+
+def test_a_fit_saved_in_format_1_still_opens():
+    saved = simstudy.load_fit(Path(__file__).with_name("format-1"))
+    assert saved.estimates["parameter"][0] == "alpha[q2]"
+    assert saved.to_arviz()["posterior"].sizes["chain"] == 4
+    scores = saved.score(pd.DataFrame({"q2": [None], "q3": [None], "q4": [None]}))
+    assert scores[["eap", "eap_se"]].iloc[0].tolist() == pytest.approx([0, 1])

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.special import logsumexp
+from scipy.special import log_softmax, logsumexp
 
 from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.integration import (
@@ -28,9 +28,11 @@ from simstudy.irt.estimators.diagnostics import effective_size
 from simstudy.irt.estimators.results import Draws, Fitted
 from simstudy.irt.models.data import MISSING
 
-DRAWS, DRAWS_WHEN_LARGE, LARGE = 1000, 400, 5000  # the last counts persons
+DRAWS, DRAWS_WHEN_LARGE = 1000, 400
+LARGE = (5000, 200)  # persons or items
 REACH = 5.0
 POINTS = 128
+TIES = 20
 PERSONS = 1500  # held at a time
 
 
@@ -130,7 +132,7 @@ def assess(fit: Fitted, answers: NDArray, rng: np.random.Generator) -> Criteria:
     answered = (answers != MISSING).any(1)
     answers, calibration = answers[answered], calibration_of(fit)
     chains, length = fit.draws.items.shape[:2]
-    wanted = (DRAWS if len(answers) <= LARGE else DRAWS_WHEN_LARGE) // chains
+    wanted = (DRAWS_WHEN_LARGE if np.greater(answers.shape, LARGE).any() else DRAWS) // chains
     kept = np.linspace(0, length - 1, min(length, wanted)).astype(int)
     draws = Draws(fit.draws.items[:, kept], fit.draws.covariance[:, kept])
     lattice, count = Lattice.covering(calibration, REACH), chains * len(kept)
@@ -189,13 +191,18 @@ def _marginal_criteria(logs: NDArray) -> dict[str, NDArray]:
     flat = logs.reshape(len(logs), -1)
     likelihoods = np.exp(logs - flat.max(1)[:, None, None])
     efficiency = min(1.0, np.median(effective_size(likelihoods[:200])) / flat.shape[1])
-    weights, pareto_k = array_stats.psislw(flat, r_eff=efficiency, axis=-1)
+    # A chain that stood still leaves a tail of ties, to which no Pareto distribution can be fitted.
+    smooth = np.partition(flat, TIES, 1)[:, TIES] > flat.min(1)
+    weights, pareto_k = log_softmax(-flat, 1), np.full(len(flat), np.inf)
+    if smooth.any():
+        with np.errstate(all="ignore"):
+            weights[smooth], pareto_k[smooth] = array_stats.psislw(flat[smooth], r_eff=efficiency)
     fitted = logsumexp(flat, 1) - np.log(flat.shape[1])
     loo, penalty = logsumexp(flat + weights, 1), flat.var(1, ddof=1)
     return {
         "elpd_loo": loo,
         "p_loo": fitted - loo,
-        "pareto_k": pareto_k,
+        "pareto_k": np.where(np.isnan(pareto_k), np.inf, pareto_k),
         "elpd_waic": fitted - penalty,
         "p_waic": penalty,
     }

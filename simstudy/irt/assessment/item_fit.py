@@ -104,5 +104,5 @@ def observed_means(
         for item, own in zip(calibration.members[t], by_item, strict=True):
             totals = [own.sum(0), own.sum(0) * nodes * calibration.sd[t], np.arange(len(own)) @ own]
             for persons, theta, answer in (np.array(totals) @ member).T:
-                if persons >= MIN_BIN:
+                if persons >= min(MIN_BIN, len(answers) / 15):
                     yield int(item), theta / persons, answer / persons, persons

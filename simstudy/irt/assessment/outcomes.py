@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def check_outcomes(
     given: Sequence[str] | str, options: Options, outline: Structure | None = None
 ) -> list[str]:
     """The outcomes that a method asks for. This loads no JAX."""
-    wanted = list(given) if isinstance(given, list | tuple) else [given]
+    wanted: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
     for name in wanted:
         if name not in OUTCOMES:
             raise unknown("outcome", name, OUTCOMES, "outcomes")

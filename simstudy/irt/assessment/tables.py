@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -92,7 +93,7 @@ class Assessment:
         """The model's own correlations, and those of the scores."""
         traits, rows = self.structure.traits, []
         known = self.estimates.set_index("parameter")
-        for a, b in zip(*np.triu_indices(len(traits), 1), strict=True):
+        for a, b in combinations(range(len(traits)), 2):
             own = (self.answers[:, self.calibration.members[t]] != MISSING for t in (a, b))
             both = np.all([given.any(1) for given in own], 0)
             scores = self.means.value[both]
@@ -136,14 +137,16 @@ class Assessment:
             )
             for one in item_fit(self.calibration, self.answers)
         ]
+        ratios = dict.fromkeys(("ratio", "adjusted_ratio"), float)
         names = ["trait", "kind", "item_1", "item_2", "item_3", "persons", "chi_square", "df"]
-        return pd.DataFrame(rows, columns=[*names, "ratio", "adjusted_ratio"])
+        return pd.DataFrame(rows, columns=[*names, *ratios]).astype(ratios)
 
     @cached_property
     def observed_means(self) -> pd.DataFrame:
         rows = observed_means(self.calibration, self.answers)
         named = [(self.structure.items[item], *values) for item, *values in rows]
-        return pd.DataFrame(named, columns=["item", "theta", "mean", "persons"])
+        numbers = dict.fromkeys(("theta", "mean", "persons"), float)
+        return pd.DataFrame(named, columns=["item", *numbers]).astype(numbers)
 
 
 def item_fit_summary(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -56,6 +57,17 @@ def number(text: str) -> float | None:
     """The value of a cell that holds a number, with a decimal point or comma."""
     text = text.replace("−", "-")
     return float(text.replace(",", ".")) if NUMBER.fullmatch(text) else None
+
+
+def folded(text: str) -> str:
+    """Words without the differences that typing makes: case, spacing, accents' encoding, a dot."""
+    text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    return " ".join(text.split()).removesuffix(".") or text
+
+
+def plain(name: str) -> str:
+    """A header's letters and digits."""
+    return re.sub(r"[\W_]", "", folded(name))
 
 
 def is_blank(text: str) -> bool:
@@ -182,7 +194,7 @@ def _spss(path: Path) -> Sheet:
 
     try:
         about = pyreadstat.read_sav(path, metadataonly=True)[1]
-        _check_size(str(path), about.number_rows or 0, about.number_columns)
+        _check_size(str(path), about.number_rows or 0, about.number_columns or 0)
         frame = pyreadstat.read_sav(path)[0]
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
         raise InputError(f"{path} is not a readable SPSS file ({error}). Save it again.") from None

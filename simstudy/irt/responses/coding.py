@@ -18,11 +18,12 @@ from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
 from simstudy.irt.models.data import MAX_CATEGORIES, MISSING
-from simstudy.irt.models.sheets import Sheet, cell_text, is_blank, number
+from simstudy.irt.models.sheets import Sheet, cell_text, folded, is_blank, number
 
 # An end code is a slip if it holds under this share of the answers, and its neighbour is this
 # many times as common.
 RARE_SHARE, RARE_RATIO = 0.004, 50
+WELL_USED = 10  # answers, and percent of an item's
 REMEDY = "Correct it, declare it with `missing=`, or state the scale with `codes=`."
 
 
@@ -56,7 +57,7 @@ class Scale(NamedTuple):
 
 def _key(text: str) -> str | float:
     value = number(text)
-    return " ".join(text.casefold().split()) if value is None else value
+    return folded(text) if value is None else value
 
 
 def _texts(given: Any) -> tuple[str, ...]:
@@ -141,6 +142,12 @@ class Codes:
         recoded = np.where(np.isnan(values), MISSING, values - scale.low).astype(np.int8)
         return recoded[self.sheet.columns[column].codes]
 
+    def ends_at(self, column: int, end: int, code: int) -> bool:
+        """Whether an item stops at a code too well used to be the fading end of a longer scale."""
+        counts = self.counts[column]
+        enough = max(WELL_USED, WELL_USED * counts.sum() / 100)
+        return bool(len(counts) > 1 and counts.index[end] == code and counts[code] >= enough)
+
     def shared_scale(self, columns: Sequence[int]) -> Scale:
         """The scale of items that share one. It starts at 0 or 1, or is symmetric about 0."""
         counts = self.pooled(columns)
@@ -156,6 +163,13 @@ class Codes:
             if scale.size == MAX_CATEGORIES:
                 complaint += f" The limit is {MAX_CATEGORIES} categories."
             self.refuse(columns, strays, f"{complaint} {REMEDY}")
+        for end, code, inner in ((0, scale.low, scale.low + 1), (-1, scale.high, scale.high - 1)):
+            users = sum(code in self.counts[column].index for column in columns)
+            stoppers = sum(self.ends_at(column, end, inner) for column in columns)
+            if 0 < 4 * users <= stoppers:  # taking the code would change all the other items
+                self.refuse(
+                    columns, code, f"is a code of few items: most stop at {inner}. {REMEDY}"
+                )
         return scale
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,8 +18,7 @@ from simstudy.irt.responses import selection
 from simstudy.irt.responses.coding import Codes, Coding, Scale
 from simstudy.irt.responses.selection import Columns, Finder, listed
 
-Source = str | PathLike[str] | pd.DataFrame | np.ndarray
-WELL_USED = 10  # answers; a code so often chosen is not the fading end of a longer scale
+Source: TypeAlias = str | PathLike[str] | pd.DataFrame | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,12 @@ class Questionnaire:
     persons: pd.DataFrame
     coding: Coding
     scales: list[Scale]  # by item
+    has_names: bool
     notes: list[str]
+
+    def record(self) -> dict[str, Any]:
+        """What `read_answers` needs in order to read more answers in the same way."""
+        return asdict(self.coding) | {"scales": self.scales, "has_names": self.has_names}
 
 
 def read_responses(
@@ -50,12 +54,6 @@ def read_responses(
     if traits is None:
         person = selection.id_column(finder, id)
         groups = {"1": selection.likely_items(table, coding, person)}
-        if not groups["1"]:
-            raise InputError(
-                f"No column of {table.source} holds answer codes. It has: {listed(table.names)}. "
-                "Name the items with `traits=`. For labelled answers give `labels=`, from lowest "
-                "to highest."
-            )
     else:
         groups = selection.subscales(finder, traits)
         person = selection.id_column(finder, id, [c for own in groups.values() for c in own])
@@ -104,7 +102,7 @@ def read_answers(
     """Answers to known items. ``saved`` is how a fit's own file was coded, and is the default."""
     table, saved = _open(data, header, sheet), saved or {}
     finder = Finder(table)
-    chosen = selection.matching(finder, structure.items, columns)
+    chosen = selection.matching(finder, structure.items, columns, saved.get("has_names"))
     if labels is None and codes is None:
         labels = saved.get("labels") or _own_order(data)
     coding = Coding.read(saved.get("missing") if missing is None else missing, labels)
@@ -178,10 +176,8 @@ def _scales(
         if Scale(0, scale.high) in [other for _, other in shared]:
             scale = Scale(0, scale.high)
         for column in own:
-            counts = found.counts[column]
-            top = int(counts.index[-1])
-            short = len(counts) > 1 and top <= scale.high - 2
-            short &= counts.iloc[-1] >= max(WELL_USED, counts.sum() / 10)
+            top = int(found.counts[column].index[-1])
+            short = top <= scale.high - 2 and found.ends_at(column, -1, top)
             if short and guessed:
                 raise InputError(
                     f"Column `{found.sheet.names[column]}` stops at {top}, while others reach "
@@ -244,4 +240,6 @@ def _assemble(
     notes.append(f"Missing (blank, NA{declared}): {share:.1%} of answers.")
     if blank:
         notes.append(f"Rows without an answer: {blank:,}. Their score is the prior's.")
-    return Questionnaire(Responses(values, structure), persons, coding, scales, notes)
+    return Questionnaire(
+        Responses(values, structure), persons, coding, scales, table.has_names, notes
+    )

@@ -13,7 +13,7 @@ import numpy as np
 
 from simstudy.contracts import InputError
 from simstudy.irt.models.data import MAX_CATEGORIES, MAX_ITEMS, MAX_TRAITS
-from simstudy.irt.models.sheets import Sheet, is_blank, number
+from simstudy.irt.models.sheets import Sheet, folded, is_blank, number, plain
 from simstudy.irt.responses.coding import Coding
 
 Columns = str | int | Iterable[str | int]
@@ -26,10 +26,6 @@ BACKGROUND = re.compile(
     r"treatment|weight|(start|end|recorded)?(date|time)|timestamp|duration.*|progress|finished|"
     r"status|consent|total(score)?|sum|score"
 )
-
-
-def plain(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
 
 
 def listed(names: Sequence[Any], most: int = 12) -> str:
@@ -46,11 +42,11 @@ class Finder:
         self.folded: dict[str, list[int]] = {}
         for column, name in enumerate(sheet.names):
             self.exact.setdefault(name, []).append(column)
-            self.folded.setdefault(name.casefold(), []).append(column)
+            self.folded.setdefault(folded(name), []).append(column)
 
     def named(self, name: str) -> int | None:
         name = name.strip()
-        found = self.exact.get(name) or self.folded.get(name.casefold(), [])
+        found = self.exact.get(name) or self.folded.get(folded(name), [])
         if len(found) > 1:
             raise InputError(
                 f"{self.sheet.source} has {len(found)} columns named `{name}`. Rename or remove "
@@ -125,7 +121,7 @@ def likely_items(sheet: Sheet, coding: Coding, person: int | None) -> list[int]:
 
     Out go identifiers, the usual background variables, text, and numbers of too many values.
     """
-    items = []
+    items, worded = [], []
     for column, (name, cells) in enumerate(zip(sheet.names, sheet.columns, strict=True)):
         background = ID_NAME.fullmatch(plain(name)) or BACKGROUND.fullmatch(plain(name))
         if background or column == person or len(cells.categories) > 200:
@@ -139,6 +135,14 @@ def likely_items(sheet: Sheet, coding: Coding, person: int | None) -> list[int]:
         usual = sum(count for _, count in values.most_common(MAX_CATEGORIES))
         if usual > unread and usual >= 0.9 * values.total():
             items.append(column)
+        elif unread > usual and len(counts) <= MAX_CATEGORIES + 3:
+            worded.append(name)
+    if not items or len(worded) > len(items):
+        raise InputError(
+            f"Few or no columns of {sheet.source} hold answer codes. It has: "
+            f"{listed(worded or sheet.names)}. Name the items with `traits=`. For labelled answers "
+            "give `labels=`, from lowest to highest."
+        )
     return items
 
 
@@ -164,10 +168,17 @@ def id_column(finder: Finder, given: str | None, items: Iterable[int] = ()) -> i
     return 0 if unique and whole and 0 not in taken else None
 
 
-def matching(finder: Finder, items: Sequence[str], given: Columns | None) -> list[int]:
-    """The column of each known item. Item 2 also answers to "ITEM2", "Q2" or the like."""
+def matching(
+    finder: Finder, items: Sequence[str], given: Columns | None, fitted_names: bool | None
+) -> list[int]:
+    """The column of each known item. Item 2 also answers to "ITEM2", "Q2" or the like.
+
+    ``fitted_names`` says whether the items were fitted to a file with a header; None, that they
+    come from an item file. Only such a file's order says how columns without names must run.
+    """
     sheet = finder.sheet
-    if given is not None or (not sheet.has_names and len(sheet.names) == len(items)):
+    in_order = fitted_names is None and not sheet.has_names and len(sheet.names) == len(items)
+    if given is not None or in_order:
         columns = list(range(len(items))) if given is None else finder(given)
         if not len(set(columns)) == len(columns) == len(items):
             raise InputError(
@@ -176,8 +187,9 @@ def matching(finder: Finder, items: Sequence[str], given: Columns | None) -> lis
                 "columns",
             )
         return columns
-    found = [finder.named(item) if sheet.has_names else None for item in items]
-    if None in found and all(item.isdecimal() for item in items):
+    comparable = sheet.has_names or fitted_names is False
+    found = [finder.named(item) if comparable else None for item in items]
+    if None in found and fitted_names is not False and all(map(str.isdecimal, items)):
         parts = [re.fullmatch(r"(\D+)(\d{1,9})", plain(name)) for name in sheet.names]
         numbered = {(part[1], int(part[2])): c for c, part in enumerate(parts) if part}
         trials = [

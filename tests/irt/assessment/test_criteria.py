@@ -122,6 +122,16 @@ def test_the_bayesian_chi_square_flags_a_careless_item(kit, rng):
     assert planted.item_p[4] == planted.item_p.min() < 0.01
 
 
+@pytest.mark.filterwarnings("error")
+def test_stuck_chains_are_flagged_by_their_pareto_k(kit, rng):
+    calibration = kit.calibration()
+    answers = kit.answers(calibration, 30)[0]
+    items = calibration.items + rng.normal(0, 0.1, (4, 1, 5, 6)) + np.zeros((100, 1, 1))
+    summary = assess(kit.fitted(calibration, answers, items), answers, rng).summary()
+    assert summary["pareto_k_high"] == 30
+    assert np.isfinite(summary["elpd_loo"])
+
+
 def test_gewekes_z_is_standard_normal_until_a_chain_drifts(rng):
     draws = rng.normal(size=(500, 4, 1000))
     for step in range(1, 1000):

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from simstudy.irt.assessment.item_fit import SetFit, _pooled_chi_square, item_fit, observed_means
+from simstudy.irt.assessment.tables import Assessment, item_fit_summary
 
 
 def test_a_pair_matches_a_hand_count(kit):
@@ -53,3 +54,11 @@ def test_observed_means_follow_a_true_curve_even_in_a_short_test(kit):
     for item, theta, mean, persons in rows.itertuples(index=False):
         expected = np.arange(4) @ kit.curves(calibration, item, theta)
         assert abs(mean - expected) < 4 / np.sqrt(persons) + 0.02  # the curve bends within a bin
+
+
+def test_too_few_answers_leave_an_empty_table_of_numbers(kit):
+    calibration = kit.calibration()
+    answers = kit.answers(calibration, 8)[0]
+    table = Assessment(kit.fitted(calibration, answers), answers, seed=0).item_fit
+    assert table.empty
+    assert item_fit_summary(table, ["kind"])["mean"].dtype == float

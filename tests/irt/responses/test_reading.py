@@ -121,7 +121,7 @@ def test_a_common_missing_code_is_no_category_either(code):
 
 
 @settings(max_examples=25, deadline=None, derandomize=True)
-@given(st.integers(0, 4), st.sampled_from([0, 1]), st.sets(st.integers(0, 5), max_size=5))
+@given(st.integers(0, 4), st.sampled_from([0, 1]), st.sets(st.integers(0, 5), max_size=4))
 def test_an_unused_category_shifts_no_other(unused, low, items):
     answers = ANSWERS.copy()
     for item in items:
@@ -135,6 +135,22 @@ def test_an_unused_category_shifts_no_other(unused, low, items):
 def test_nor_does_a_middle_one_that_no_item_uses(unused):
     expected = np.where(unused == ANSWERS, -1, ANSWERS)
     assert np.array_equal(values(frame().mask(unused == ANSWERS)), expected)
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_one_item_on_other_codes_shifts_no_other(shift):
+    with pytest.raises(InputError, match=r"column `B1`, row \d+: \d is a code of few items"):
+        values(frame().assign(B1=frame()["B1"] + shift))
+
+
+def test_columns_without_names_are_matched_only_where_that_is_safe(saved):
+    path, traits = saved(FILES["no header"]), {"B": "4-6", "A": "1-3"}
+    read = read_responses(path, traits)
+    again = read_answers(path, read.responses.structure, read.record())
+    assert np.array_equal(again.responses.values, ANSWERS[:, [3, 4, 5, 0, 1, 2]])
+    named = read_responses(frame(), traits)
+    with pytest.raises(InputError, match="no column for these items"):
+        read_answers(path, named.responses.structure, named.record())
 
 
 def test_mixed_formats():
@@ -198,7 +214,7 @@ def test_limits(saved):
 
 def test_answers_to_known_items_keep_their_coding():
     read = read_responses(frame())
-    structure, saved = read.responses.structure, vars(read.coding) | {"scales": read.scales}
+    structure, saved = read.responses.structure, read.record()
     middling = frame().clip(2, 4)[NAMES[::-1]]
     expected = np.where(ANSWERS < 0, -1, ANSWERS.clip(1, 3))
     assert np.array_equal(read_answers(middling, structure, saved).responses.values, expected)
