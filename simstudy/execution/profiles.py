@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from simstudy.contracts import InputError
 from simstudy.design.schema import Count, Memory, Positive, Table, checked, read_toml
@@ -32,17 +32,18 @@ def _walltime(text: str) -> str:
     return text
 
 
+_AnyCase = BeforeValidator(lambda value: str(value).lower())
 Word = Annotated[str, AfterValidator(_word)]
 
 
 class Profile(Table):
     """Each worker is one job with one core. docs/clusters.md explains the keys."""
 
-    system: Literal["slurm", "pbs"]
+    system: Annotated[Literal["slurm", "pbs"], _AnyCase]
     workers: Count
     memory: Memory
     walltime: Annotated[str, AfterValidator(_walltime)]
-    device: Literal["cpu", "gpu"] = "cpu"
+    device: Annotated[Literal["cpu", "gpu"], _AnyCase] = "cpu"
     queue: Word | None = None
     account: Word | None = None
     interface: Word | None = None

@@ -51,6 +51,12 @@ def test_without_an_interface_the_scheduler_takes_the_hosts_own_name(tmp_path, m
     assert options["scheduler_options"]["host"] == "login1"
 
 
+def test_the_system_may_be_written_in_capitals(tmp_path):
+    path = edited("slurm", tmp_path, "")
+    path.write_text(path.read_text().replace('"slurm"', '"SLURM"'))
+    assert read_profile(path).system == "slurm"
+
+
 @pytest.mark.parametrize(
     ("extra", "message"),
     [
