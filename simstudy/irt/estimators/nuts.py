@@ -20,7 +20,7 @@ from numpyro.infer import NUTS
 from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import constrain_fn, unconstrain_fn
 
-from simstudy.irt.estimators.chains import BLOCK, CHAINS, Block, Run, disperse, record_block
+from simstudy.irt.estimators.chains import BLOCK, Block, Run, disperse, record_block
 from simstudy.irt.estimators.options import NutsOptions
 from simstudy.irt.estimators.position import Position
 from simstudy.irt.estimators.results import Fitted
@@ -174,7 +174,7 @@ def sample_from(
     """Run one chain from each start until they have converged, or reach the cap on draws."""
     sampler = sampler_for(model, options.warmup, options.target_accept)
     indicators = jax.device_put(data.indicators())
-    states = sampler.begin(draw_keys(rng, CHAINS), starts, indicators)
+    states = sampler.begin(draw_keys(rng, len(starts.root)), starts, indicators)
     for _ in range(options.warmup // BLOCK):
         states = sampler.advance(states, indicators, reference)[0]
     run, counts = Run(model, options), np.zeros(2)
