@@ -27,14 +27,13 @@ from simstudy.irt.models.data import MISSING, Responses
 from simstudy.irt.models.family import Family
 from simstudy.irt.models.item_files import ItemBank
 from simstudy.irt.responses import Questionnaire, read_responses
-from simstudy.irt.responses.reading import Source
+from simstudy.irt.responses.reading import Reading, Source
 from simstudy.irt.responses.selection import Columns
 from simstudy.questionnaires import comparison, fits, folders
 from simstudy.questionnaires.comparison import Comparison
 from simstudy.questionnaires.fits import Fit
 from simstudy.questionnaires.scoring import score_table
 
-READING = ("codes", "missing", "labels", "id", "header", "sheet")
 MIN_PERSONS = 10
 SIDE_BY_SIDE = 2_000_000  # answers
 Tell = Callable[[str], None]
@@ -122,7 +121,7 @@ class _Job:
             raise unknown("estimator", estimator, list(ESTIMATORS), "estimator")
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
             raise InputError(f"The seed is {seed!r}. Give a whole number, 0 or more.", "seed")
-        reading = {name: options.pop(name) for name in READING if name in options}
+        reading = {name: options.pop(name) for name in Reading.model_fields if name in options}
         methods = [ESTIMATORS[estimator].read(options | {"model": model}) for model in models]
         self.seed, self.silent, self.tell = int(seed), tell is None, tell or (lambda _: None)
         self.source = Path(data).name if isinstance(data, str | PathLike) else "a DataFrame"

@@ -67,7 +67,9 @@ def criteria(table: pd.DataFrame) -> pd.DataFrame:
 def of_fit(fit: Fit) -> dict[str, str]:
     findings, values = {"Convergence": _convergence(fit)}, fit.criteria.iloc[0]
     pairs = zip(fit.reliability["trait"], fit.reliability["reliability"], strict=True)
-    findings["Reliability"] = ", ".join(f"{trait}: {value:.3f}" for trait, value in pairs) + "."
+    findings["Reliability"] = (
+        ", ".join(f"{value:.3f} for trait {trait}" for trait, value in pairs) + "."
+    )
     if "chi_square_p" in values:
         p, items = values["chi_square_p"], fit.predictive
         extreme = list(items.loc[~items["p"].between(0.025, 0.975), "item"])

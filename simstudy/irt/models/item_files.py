@@ -33,8 +33,8 @@ class ItemBank:
         fields: dict[str, Any] = {
             name: tuple(values) for name, values in record["structure"].items()
         }
-        structure = Structure(**fields | {"vectors": tuple(map(tuple, fields["vectors"]))})
-        return cls(structure, np.array(record["items"]), np.array(record["covariance"]))
+        fields["vectors"] = tuple(map(tuple, fields["vectors"]))
+        return cls(Structure(**fields), np.array(record["items"]), np.array(record["covariance"]))
 
     def record(self, family: Family) -> dict[str, Any]:
         """The part of a saved fit's `FIT_FILE` that `read_item_bank` reads."""

@@ -139,7 +139,7 @@ def _text_rows(path: Path) -> tuple[list[Row], str]:
     text = read_text(path)
     _check_size(str(path), max(text.count("\n"), text.count("\r")), 0)
     lines = io.StringIO(text, newline=None)
-    sample = list(islice(filter(str.strip, lines), SAMPLE))
+    sample = [line[:20_000] for line in islice(filter(str.strip, lines), SAMPLE)]
     lines.seek(0)
 
     def split(lines: Iterable[str], separator: str, strict: bool = False) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contracts import InputError
+from simstudy.irt.models.checking import Checked
 from simstudy.irt.models.data import MAX_CELLS, MAX_PERSONS, MISSING, Responses, Structure
 from simstudy.irt.models.sheets import Sheet, cell_text, from_frame, read_sheet
 from simstudy.irt.responses import selection
@@ -19,6 +20,17 @@ from simstudy.irt.responses.coding import Codes, Coding, Scale
 from simstudy.irt.responses.selection import Columns, Finder, listed
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame | np.ndarray
+
+
+class Reading(Checked):
+    """How to read a file. The manual's page on questionnaires describes each option."""
+
+    codes: Any = None
+    missing: Any = None
+    labels: Any = None
+    id: str | int | None = None
+    header: bool | None = None
+    sheet: str | None = None
 
 
 @dataclass(frozen=True)
@@ -40,27 +52,22 @@ class Questionnaire:
 def read_responses(
     data: Source,
     traits: Mapping[str, Columns] | None = None,
-    *,
-    codes: Any = None,
-    missing: Any = None,
-    labels: Any = None,
-    id: str | None = None,
-    header: bool | None = None,
-    sheet: str | None = None,
+    **options: Any,
 ) -> Questionnaire:
-    """Answers to be fitted. The manual's page on questionnaires describes the options."""
-    table = _open(data, header, sheet)
-    finder, coding = Finder(table), Coding.read(missing, labels or _own_order(data))
+    """Answers to be fitted. The options are those of `Reading`."""
+    how = Reading.read(options)
+    table, labels = _open(data, how), _own_order(data) if how.labels is None else how.labels
+    finder, coding = Finder(table), Coding.read(how.missing, labels)
     if traits is None:
-        person = selection.id_column(finder, id)
+        person = selection.id_column(finder, how.id)
         groups = {"1": selection.likely_items(table, coding, person)}
     else:
         groups = selection.subscales(finder, traits)
-        person = selection.id_column(finder, id, [c for own in groups.values() for c in own])
+        person = selection.id_column(finder, how.id, [c for own in groups.values() for c in own])
     columns = [column for own in groups.values() for column in own]
     selection.check_items(finder, columns)
     found = Codes(table, columns, coding)
-    stated = _stated_scales(finder, columns, codes, coding)
+    stated = _stated_scales(finder, columns, how.codes, coding)
     scales = _scales(found, list(groups.values()), stated, guessed=traits is None)
     if flat := [table.names[column] for column in columns if len(found.counts[column]) < 2]:
         raise InputError(
@@ -92,22 +99,18 @@ def read_answers(
     saved: Mapping[str, Any] | None = None,
     *,
     columns: Columns | None = None,
-    codes: Any = None,
-    missing: Any = None,
-    labels: Any = None,
-    id: str | None = None,
-    header: bool | None = None,
-    sheet: str | None = None,
+    **options: Any,
 ) -> Questionnaire:
     """Answers to known items. ``saved`` is how a fit's own file was coded, and is the default."""
-    table, saved = _open(data, header, sheet), saved or {}
+    how = Reading.read(options)
+    table, saved, labels = _open(data, how), saved or {}, how.labels
     finder = Finder(table)
     chosen = selection.matching(finder, structure.items, columns, saved.get("has_names"))
-    if labels is None and codes is None:
+    if labels is None and how.codes is None:
         labels = saved.get("labels") or _own_order(data)
-    coding = Coding.read(saved.get("missing") if missing is None else missing, labels)
+    coding = Coding.read(saved.get("missing") if how.missing is None else how.missing, labels)
     found, most = Codes(table, chosen, coding), max(structure.categories)
-    stated = _stated_scales(finder, chosen, codes, coding)
+    stated = _stated_scales(finder, chosen, how.codes, coding)
     if stated:
         for column, count in zip(chosen, structure.categories, strict=True):
             if column not in stated or stated[column].size not in (count, most):
@@ -122,13 +125,13 @@ def read_answers(
         lows = [_first_code(found, chosen, structure.categories)] * len(chosen)
     scales = [Scale(low, low + n - 1) for low, n in zip(lows, structure.categories, strict=True)]
     answers = [found.categories(*pair) for pair in zip(chosen, scales, strict=True)]
-    person = selection.id_column(finder, id, chosen)
+    person = selection.id_column(finder, how.id, chosen)
     return _assemble(table, chosen, person, structure, answers, coding, scales)
 
 
-def _open(data: Source, header: bool | None, sheet: str | None) -> Sheet:
+def _open(data: Source, how: Reading) -> Sheet:
     if isinstance(data, str | PathLike):
-        return read_sheet(Path(data).expanduser(), header, sheet)
+        return read_sheet(Path(data).expanduser(), how.header, how.sheet)
     if not isinstance(data, pd.DataFrame | np.ndarray) or data.ndim != 2 or not data.size:
         raise InputError("Give the answers as a file's path, or a DataFrame with a row per person.")
     return from_frame(pd.DataFrame(data))

@@ -146,7 +146,7 @@ def likely_items(sheet: Sheet, coding: Coding, person: int | None) -> list[int]:
     return items
 
 
-def id_column(finder: Finder, given: str | None, items: Iterable[int] = ()) -> int | None:
+def id_column(finder: Finder, given: str | int | None, items: Iterable[int] = ()) -> int | None:
     """The stated column, one that is named like an identifier, or a first one of unique values."""
     sheet, taken = finder.sheet, set(items)
     if given is not None:
