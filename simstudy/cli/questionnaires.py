@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tomllib
 from collections.abc import Callable, Mapping
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from simstudy.cli.printing import show, show_table
+from simstudy.cli.printing import complain, show, show_table
 from simstudy.contracts import InputError
 
 if TYPE_CHECKING:
@@ -115,7 +116,11 @@ def _compare(models: list[str], arguments: dict[str, Any]) -> None:
     from simstudy.questionnaires import compare
     from simstudy.report.fit_findings import criteria, of_comparison
 
-    result = _call(compare, arguments | ({"models": models} if models else {}))
+    try:
+        result = _call(compare, arguments | ({"models": models} if models else {}))
+    except KeyboardInterrupt:
+        complain("Interrupted.")
+        os._exit(130)  # Python's own exit would abort on the threads that are inside compiled code
     for table in (criteria(result.table), result.reliability, result.correlations):
         _show_frame(table)
     _conclude(of_comparison(result), arguments["out"], result.table["converged"].all())
