@@ -47,7 +47,7 @@ class ModelEstimator:
 
     def validate(self, options: Mapping[str, Any], outline: Structure | None) -> None:
         checked = self.kind.read({k: v for k, v in options.items() if k != "outcomes"})
-        check_outcomes(options.get("outcomes", ()), checked)
+        check_outcomes(options.get("outcomes", ()), checked, outline)
         if isinstance(outline, Structure):
             checked.build(outline)
 

@@ -37,18 +37,18 @@ def disperse(model: Model, modes: Mode, rng: np.random.Generator) -> Position:
     second = min(1, len(modes.height) - 1)
     rival = second * (modes.height[second] > modes.height[0] - RIVAL_MARGIN)
     centres = [modes.select(0)] * (CHAINS - 1) + [modes.select(rival)]
-    return stack([_scatter(model, mode, rng) for mode in centres])  # type: ignore[no-any-return]
+    return stack([_scatter(model, mode, rng) for mode in centres])
 
 
 def _scatter(model: Model, mode: Mode, rng: np.random.Generator) -> Position:
     noise = np.einsum("tsab,bts->ats", mode.spread, rng.normal(size=mode.items.shape))
     theta = mode.mean + mode.sd * rng.normal(size=mode.mean.shape)
-    root = np.eye(model.traits)
+    root: Any = np.eye(model.traits)
     if model.has_correlations:
         root = np.linalg.cholesky(0.9 * np.corrcoef(theta) + 0.1 * root)
 
     items = mode.items + np.clip(DISPERSION * noise, -0.5, 0.5)
-    log_sd = np.zeros(model.traits)
+    log_sd: Any = np.zeros(model.traits)
     if model.marker:
         log_sd = (items[0] - model.fixed_log_slopes).mean(1, where=model.fixed[0])
     _, sd, low, high = model.rough_prior
@@ -96,8 +96,8 @@ def record_block(
         return (state, moments), (items, root @ root.T * jnp.outer(signs, signs))
 
     blank = jnp.zeros((2, *jax.eval_shape(report, state)[2].shape))
-    (state, moments), draws = lax.scan(one, (state, blank), length=BLOCK)
-    return state, Block(*draws, moments)
+    (state, moments), (items, covariance) = lax.scan(one, (state, blank), length=BLOCK)
+    return state, Block(items, covariance, moments)
 
 
 @dataclass

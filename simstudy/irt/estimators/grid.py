@@ -65,7 +65,7 @@ class Grid:
         """
         traits, persons = len(indicators), indicators.shape[-1]
         columns = table.transpose(1, 3, 0, 2).reshape(traits, self.size, -1)
-        return (self.to_coefficients @ columns) @ indicators.reshape(traits, -1, persons)
+        return jnp.matmul(self.to_coefficients, columns) @ indicators.reshape(traits, -1, persons)
 
     def evaluate(self, curves: Array, theta: Array) -> Array:
         """Curves (..., nodes, persons) at each person's θ (..., persons)."""

@@ -43,10 +43,10 @@ def sample_items(model: Model) -> Array:
         centre, log_spread, _ = densities.pool_priors(model)
         pools = numpyro.sample("centre", centre), numpyro.sample("log_spread", log_spread)
         prior = densities.pooled_prior(model, densities.Pools(*pools))
-        arguments = (jnp.broadcast_to(v, mask.shape) for v in (prior.df, prior.loc, prior.scale))
-        prior = dist.StudentT(*(argument[mask] for argument in arguments))
+        fields = (jnp.broadcast_to(v, mask.shape) for v in (prior.df, prior.loc, prior.scale))
+        prior = dist.StudentT(*(field[mask] for field in fields))
         items = items.at[mask].set(numpyro.sample("pooled", prior))
-    return numpyro.deterministic("items", items)  # type: ignore[no-any-return]
+    return numpyro.deterministic("items", items)
 
 
 def sample_covariance_root(model: Model) -> Array:
@@ -65,7 +65,7 @@ def sample_covariance_root(model: Model) -> Array:
         if model.marker:
             prior = dist.LogNormal(*densities.TRAIT_SD_PRIOR.arguments).expand([traits])
             root *= numpyro.sample("sd", prior)[:, None]
-    return numpyro.deterministic("root", root)  # type: ignore[no-any-return]
+    return numpyro.deterministic("root", root)
 
 
 def program(model: Model, indicators: Array) -> None:

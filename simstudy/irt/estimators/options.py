@@ -67,7 +67,7 @@ class Options(Checked):
         """Fit data sets of one shape."""
         module, function = self.fitter.split(":")
         fitter = getattr(import_module(f"simstudy.irt.estimators.{module}"), function)
-        return fitter(self.build(datasets[0].structure), datasets, rngs, self)  # type: ignore[no-any-return]
+        return fitter(self.build(datasets[0].structure), datasets, rngs, self)
 
 
 class SamplerOptions(Options):

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from numpy.typing import NDArray
 
+from simstudy.irt.estimators.grid import STEEPEST, Grid
 from simstudy.irt.models.densities import (
     Pools,
     covariance_log_prior,
@@ -67,15 +68,22 @@ def stretched(model: Model) -> NDArray[np.int_]:
     return (model.free.sum(-1) + model.pooled.any(-1))[model.roles.linear].sum(0)
 
 
-def log_prior(model: Model, parameters: Parameters, inverse_root: Array) -> tuple[Array, Array]:
-    """The log prior density on the standard scale: by item (traits, slots) and by trait."""
+def log_prior(
+    model: Model, grid: Grid, parameters: Parameters, inverse_root: Array
+) -> tuple[Array, Array]:
+    """The log prior density on the standard scale: by item (traits, slots) and by trait.
+
+    A spline overshoots an item that is too steep for the grid, which would reward steeper ones.
+    So every move meets a wall there, and a fit that comes near it is repeated on a finer grid.
+    """
+    excess = lax.stop_gradient(parameters.items[0]) - np.log(STEEPEST / grid.spacing)
     items, pools, _ = parameters.reported(model)
     by_trait = (
         pool_log_prior(model, pools)
         + covariance_log_prior(model, inverse_root, parameters.log_sd)
         + stretched(model) * parameters.log_sd
     )
-    return item_log_prior(model, items, pools), by_trait
+    return item_log_prior(model, items, pools) - 1e4 * jnp.maximum(excess, 0), by_trait
 
 
 def invert(lower: Array) -> Array:

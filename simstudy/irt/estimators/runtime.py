@@ -52,7 +52,7 @@ def prepare(device: str) -> None:
             "one, or use the CPU.",
             "device",
         )
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = user_cache_path("simstudy") / "jax"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         folder.chmod(0o700)  # whoever can write the cache can run code as its reader

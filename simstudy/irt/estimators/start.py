@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,11 +27,11 @@ TRIAL_LOCATIONS = (-2.0, 0.0, 2.0)
 class Mode(NamedTuple):
     """A local mode of each trait's own posterior, on the standard scale."""
 
-    items: NDArray  # (rows, traits, slots), unconstrained
-    spread: NDArray  # (traits, slots, rows, rows): a root of each item's covariance given θ
-    mean: NDArray  # (traits, persons): the persons' posterior means
-    sd: NDArray  # and SDs
-    height: NDArray  # (traits,): the log posterior
+    items: Any  # (rows, traits, slots), unconstrained
+    spread: Any  # (traits, slots, rows, rows): a root of each item's covariance given θ
+    mean: Any  # (traits, persons): the persons' posterior means
+    sd: Any  # and SDs
+    height: Any  # (traits,): the log posterior
 
     def select(self, index: NDArray | int) -> Mode:
         """From modes stacked along a first axis, pick one for each trait."""
@@ -162,7 +162,7 @@ def _climb(model: Model, indicators: Array, scores: Array) -> Mode:
     def count(weights: Array) -> Array:
         return jnp.einsum("tcsp,tnp->ctsn", indicators, weights / weights.sum(1, keepdims=True))
 
-    def em(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Mode]:
+    def em(carry: tuple[Array, Array], _: Any) -> tuple[tuple[Array, Array], Mode]:
         items, _, root = _improve(model, *carry)
         table = log_probabilities(model, items, jnp.asarray(GRID.nodes))
         joint = jnp.einsum("ctsn,tcsp->tnp", table, indicators) - nodes**2 / 2

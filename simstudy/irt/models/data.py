@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -68,7 +69,7 @@ class Structure:
         block[..., self.home, self.slot] = values
         return block
 
-    def from_slots(self, block: NDArray) -> NDArray:
+    def from_slots(self, block: Any) -> Any:
         """Rearrange (..., traits, slots) as (..., items)."""
         return block[..., self.home, self.slot]
 

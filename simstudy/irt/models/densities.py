@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from simstudy.irt.models.distributions import KINDS, Distribution, Pooled
 from simstudy.irt.models.model import Model
 
-POOLED_DF = 4.0  # heavy tails, so that an unusual item is not pulled to the others
-# On a log scale such tails would allow absurd slopes, which data can hardly rule out.
-POOLED_LOG_DF = 30.0
-LOG_SPREAD_SD = 0.7
+# A pool has heavy tails, so that an unusual item is not pulled to the others, and a vague spread.
+POOLED_DF, LOG_SPREAD_SD = 4.0, 0.7
+# On a log scale those would allow absurd slopes, which nearly error-free data cannot rule out.
+POSITIVE_DF, POSITIVE_LOG_SPREAD_SD = 100.0, 0.25
 WISHART_SCALE = 1e-3
 TRAIT_SD_PRIOR = Distribution("lognormal", (0.0, 1.0))
 
@@ -66,13 +66,14 @@ def pool_priors(model: Model) -> tuple[dist.Normal, dist.Normal, NDArray[np.floa
     members = model.pooled | ~model.pooled.any(-1, keepdims=True)
     mean, sd, spread = fields.mean(-1, where=members)
     offset = fields[0] - mean[..., None]
-    return dist.Normal(mean, sd), dist.Normal(np.log(spread), LOG_SPREAD_SD), offset
+    vagueness = np.where(model.roles.positive, POSITIVE_LOG_SPREAD_SD, LOG_SPREAD_SD)[:, None]
+    return dist.Normal(mean, sd), dist.Normal(np.log(spread), vagueness), offset
 
 
 def pooled_prior(model: Model, pools: Pools) -> dist.StudentT:
     """The distribution of unconstrained pooled parameters: (rows, traits, slots)."""
     centre = pools.centre[..., None] + pool_priors(model)[2]
-    df = np.where(model.roles.positive, POOLED_LOG_DF, POOLED_DF)[:, None, None]
+    df = np.where(model.roles.positive, POSITIVE_DF, POOLED_DF)[:, None, None]
     return dist.StudentT(df, centre, jnp.exp(pools.log_spread)[..., None])
 
 

@@ -80,7 +80,7 @@ class Distribution:
         defaults = dict(KINDS[name].arguments)
         if "mean" in defaults and name != "lognormal":
             defaults["mean"] = mean
-        given = defaults | {k: v for k, v in table.items() if k != "distribution"}
+        given: dict[str, Any] = defaults | {k: v for k, v in table.items() if k != "distribution"}
         for argument, value in given.items():
             if argument not in defaults:
                 takes = ", ".join(defaults)

@@ -87,7 +87,7 @@ def _source(
         if isinstance(default, Pooled):
             kind = "lognormal" if parameter.role in {"slope", "gap"} else "normal"
             return Distribution(kind, (default.mean, default.spread))
-        return default  # type: ignore[no-any-return]
+        return default
     if isinstance(stated, Mapping):
         return read_distribution(at_step(stated, step, steps, key), parameter, step, steps, key)
     lists = list | tuple

@@ -41,7 +41,7 @@ GGUM = Family(
             "alpha",
             "slope",
             "slope",
-            prior=Pooled(mean=0.0, sd=0.5, spread=0.4),
+            prior=Pooled(mean=0.0, sd=0.4, spread=0.45),
             truth=Distribution("lognormal", (0.0, 0.5)),
             presets={"paper": Distribution("lognormal", (0.0, 0.5))},
         ),

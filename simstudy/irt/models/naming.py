@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property, lru_cache
+from typing import SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,7 +65,9 @@ def columns_of(model: Model) -> Columns:
     return Columns(model)
 
 
-def pair_label(name: str, traits: tuple[str, ...], first: int, second: int) -> str:
+def pair_label(
+    name: str, traits: tuple[str, ...], first: SupportsIndex, second: SupportsIndex
+) -> str:
     return f"{name}[{traits[first]},{traits[second]}]"
 
 

@@ -75,7 +75,7 @@ def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simula
     rng, zeros = np.random.default_rng(0), np.zeros((4, 3))
     parameters = position.Parameters(model.free * 0.5, Pools(zeros, zeros), np.zeros(3))
     start = position.Position(parameters, rng.normal(size=(3, 10)), np.eye(3))
-    kernel = LatticeGibbs(model, Grid(32, 5.0))
+    kernel = LatticeGibbs(model, Grid(128, 5.0))
     mcmc = MCMC(kernel, num_warmup=300, num_samples=40_000, progress_bar=False)
     mcmc.run(jax.random.key(0), indicators, init_params=jax.tree.map(jax.numpy.array, start))
     draws = mcmc.get_samples()
@@ -86,12 +86,12 @@ def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simula
         *((draws.parameters.log_sd[:, t], stats.norm()) for t in range(3)),
         *((correlation[:, a, b], stats.beta(1.5, 1.5, -1, 2)) for a, b in [(0, 1), (0, 2), (1, 2)]),
         (draws.theta[:, 1, 0], stats.norm()),
-        (pools.centre[:, 0, 0], stats.norm(0, 0.5)),
+        (pools.centre[:, 0, 0], stats.norm(0, 0.4)),
         (pools.centre[:, 1, 1], stats.norm(0, 2)),
         (pools.centre[:, 3, 0], stats.norm(-0.5, 2)),
         (pools.log_spread[:, 1, 0], stats.norm(0, 0.7)),
         (pools.log_spread[:, 2, 1], stats.norm(np.log(0.4), 0.7)),
-        (residual[:, 0, 0, 1], stats.t(30)),
+        (residual[:, 0, 0, 1], stats.t(100)),
         (residual[:, 1, 0, 2], stats.t(4)),
     ]
     shares = np.array([prior.cdf(values) for values, prior in margins])[:, None]

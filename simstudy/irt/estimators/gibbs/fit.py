@@ -95,7 +95,7 @@ def _sample(
 
 def _too_steep(run: Run, grid: Grid) -> bool:
     """Whether more than 1% of the draws have a slope close to the grid's limit."""
-    close = np.count_nonzero(np.array(run.steepest) * grid.spacing > 0.9 * STEEPEST)
+    close = int((np.array(run.steepest) * grid.spacing > 0.9 * STEEPEST).sum())
     return close > 0.01 * CHAINS * BLOCK * max(len(run.steepest), FIRST_CHECK)
 
 
@@ -130,11 +130,9 @@ def advance(
     once, which ``vectorised`` asks for.
     """
     model = kernel.model
-    over: Callable[..., Any] = (
-        (lambda f, xs: jax.vmap(f)(xs)) if vectorised else lax.map  # type: ignore[assignment]
-    )
+    over: Callable[..., Any] = (lambda f, xs: jax.vmap(f)(xs)) if vectorised else lax.map
     # All chains share their counters, so that vectorising keeps warm-up's branches as branches.
-    counters = {"i": states.i[0, 0], "warmup": states.warmup[0, 0]}
+    i, warmup = states.i[0, 0], states.warmup[0, 0]
 
     def run_chain(indicators: Array, reference: Array, state: State) -> tuple[State, Block]:
         def sweep(state: State) -> State:
@@ -145,8 +143,8 @@ def advance(
             sd = jnp.exp(parameters.log_sd)[:, None]
             return parameters.reported(model).items, sd * root, sd * theta
 
-        return record_block(model, sweep, report, state._replace(**counters), reference)
+        return record_block(model, sweep, report, state._replace(i=i, warmup=warmup), reference)
 
-    return over(  # type: ignore[no-any-return]
+    return over(
         lambda one: over(partial(run_chain, *one[1:]), one[0]), (states, indicators, references)
     )

@@ -13,7 +13,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from simstudy.irt.estimators.gibbs.hmc import hmc
-from simstudy.irt.estimators.grid import STEEPEST, Grid
+from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import restrict
 from simstudy.irt.estimators.position import Parameters, log_prior
 from simstudy.irt.models.densities import Pools, log_probabilities
@@ -33,14 +33,11 @@ class Conditional(NamedTuple):
     def log_likelihood(self, items: Array) -> Array:
         """By item, for the first so many slots: (traits, slots)."""
         table = log_probabilities(self.model, items, jnp.asarray(self.grid.nodes))
-        counts = self.counts[:, :, : items.shape[-1]]
-        # A spline overshoots an item too steep for the grid, which would reward steeper ones.
-        excess = jnp.maximum(jnp.exp(items[0]) * self.grid.spacing - STEEPEST, 0)
-        return sum(counts * table).sum(-1) - sum(counts).sum(-1) * excess**2
+        return jnp.sum(sum(self.counts[:, :, : items.shape[-1]] * table), -1)
 
     def log_density(self, parameters: Parameters) -> Array:
         """By item: (traits, slots)."""
-        prior = log_prior(self.model, parameters, self.inverse_root)[0]
+        prior = log_prior(self.model, self.grid, parameters, self.inverse_root)[0]
         return self.log_likelihood(parameters.items) + prior
 
 
@@ -91,7 +88,7 @@ def move_shared(
 
     def log_density(move: Array) -> Array:
         new = moved(move)
-        prior = log_prior(model, new, given.inverse_root)
+        prior = log_prior(model, given.grid, new, given.inverse_root)
         return jnp.column_stack([given.log_likelihood(new.items[..., :slots]), *prior])
 
     move, rate = hmc(log_density, normal, uniform, step, 1 if len(normal) == 1 else LEAPS)

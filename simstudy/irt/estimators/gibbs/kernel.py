@@ -75,7 +75,7 @@ class LatticeGibbs(MCMCKernel):
         rng_key: Array,
         num_warmup: int,
         init_params: Position,
-        model_args: tuple[Array],
+        model_args: tuple[Array, ...],
         model_kwargs: dict[str, Any],
     ) -> State:
         rows, traits, slots = self.model.free.shape
@@ -145,7 +145,7 @@ class LatticeGibbs(MCMCKernel):
                 given, parameters, tuning.metric, steps.shared, normal["shared"], uniform["shared"]
             )
         parameters, theta, root, rates["scale"] = population.restandardise(
-            model, parameters, theta, root, steps.scale, normal["scale"], uniform["scale"]
+            model, grid, parameters, theta, root, steps.scale, normal["scale"], uniform["scale"]
         )
 
         def adapt(step: Array, rate: Array, target: float, largest: float) -> Array:

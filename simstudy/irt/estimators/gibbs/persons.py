@@ -101,7 +101,7 @@ def mirror(
     inverse, closeness, traits = invert(root), jnp.abs(root @ root.T), len(root)
 
     def log_density(theta: Array) -> Array:
-        return sum(grid.evaluate(curves, theta) - combine(inverse, theta) ** 2 / 2)
+        return (grid.evaluate(curves, theta) - combine(inverse, theta) ** 2 / 2).sum(0)
 
     picked = (uniform[0] * traits).astype(jnp.int32) == jnp.arange(traits)[:, None]
     image = fold[:, None] * jnp.where(uniform[1] < 0.2, 0, 1.7 + uniform[1] / 2) - theta

@@ -8,12 +8,14 @@ from jax import Array
 
 from simstudy.irt.estimators.gibbs.hmc import hmc
 from simstudy.irt.estimators.gibbs.persons import combine
+from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.position import Parameters, diagonal, invert, log_prior, stretched
 from simstudy.irt.models.model import Model
 
 
 def restandardise(
     model: Model,
+    grid: Grid,
     parameters: Parameters,
     theta: Array,
     root: Array,
@@ -57,7 +59,7 @@ def restandardise(
         offset, factor, log_sd, new_root = unpack(move.reshape(normal.shape))
         inverse, log_diagonal = invert(factor), jnp.log(diagonal(factor))
         fit = log_diagonal + ((inverse**2).sum(1) - 1 + (inverse @ offset) ** 2) / 2
-        by_item, by_trait = log_prior(model, standardised(offset, log_sd), invert(new_root))
+        by_item, by_trait = log_prior(model, grid, standardised(offset, log_sd), invert(new_root))
         jacobian = -stretched(model) * log_sd
         if model.correlated:  # from F to the covariance, and from that to (log SDs, correlations)
             jacobian += np.arange(traits + 1, 1, -1) * log_diagonal - (traits + 1) * log_sd

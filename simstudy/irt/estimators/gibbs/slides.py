@@ -46,7 +46,7 @@ def slide(given: Conditional, now: Parameters, normal: Array, uniform: Array) ->
         pools = now.pools._replace(centre=now.pools.centre + share * follow)
         return Parameters(now.items + jnp.expand_dims(share, -1) * change, pools, now.log_sd)
 
-    shared = [log_prior(model, p, given.inverse_root)[1] for p in (now, moved(1))]
+    shared = [log_prior(model, given.grid, p, given.inverse_root)[1] for p in (now, moved(1))]
     log_ratio = (given.log_density(moved(1)) - before).sum(1) + shared[1] - shared[0]
     reversible = ((new * old > 0) | ~real).all(1)
     return moved(reversible & (uniform[2, :, -1] < acceptance(log_ratio)))
