@@ -104,6 +104,8 @@ class Generator(Protocol):
         goes to the estimators' ``validate``.
     ``version``
         Stands in the fingerprint in place of the code. It changes whenever results would.
+    ``paths``
+        The settings that name a file or folder, even when they do not look like a path.
     """
 
     def __call__(self, streams: Streams, /, **settings: Any) -> Dataset: ...

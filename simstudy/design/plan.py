@@ -140,6 +140,8 @@ def _parts(settings: Mapping[str, Resolved]) -> dict[str, str]:
 
 
 def _setting(resolver: Resolver, callee: Resolved, name: str, value: Any, key: str) -> Resolved:
+    if name in getattr(callee.value, "paths", ()) and isinstance(value, str) and "/" not in value:
+        value = value if "." in value else f"./{value}"  # a bare folder name is an input too
     with _at(key):
         # A researcher's function may read a table in the order written. Built-in ones do not.
         return resolver.setting(name, value, order_matters=not hasattr(callee.value, "version"))

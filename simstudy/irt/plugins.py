@@ -28,6 +28,7 @@ class ResponseGenerator:
     """Simulates answers to a test. `Settings` lists what it takes."""
 
     version = "1"
+    paths = ("items",)
 
     def validate(self, settings: Mapping[str, Any]) -> Structure:
         checked = Settings.read(settings)

@@ -29,3 +29,14 @@ def test_a_response_function_from_outside_is_recovered_by_gibbs(graded):
 
 def test_one_worker_and_two_give_identical_bits(graded):
     pd.testing.assert_frame_equal(graded[0].estimates, graded[1].estimates, check_exact=True)
+
+
+def test_a_bare_name_of_a_folder_of_items_is_found_from_the_design(tmp_path):
+    (tmp_path / "bank").mkdir()
+    design = tmp_path / "design.toml"
+    design.write_text(
+        'seed = 1\nreplications = 1\n[data]\ngenerator = "cmggum"\npersons = 50\nitems = "bank"\n'
+        "[methods.default]\n"
+    )
+    with pytest.raises(simstudy.InputError, match=str(tmp_path / "bank")):
+        simstudy.run(simstudy.Study.from_file(design), out=tmp_path / "out")
