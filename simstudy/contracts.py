@@ -149,7 +149,7 @@ class StoredStudy(Protocol):
         """The design (under "design", shaped like its file) and the runs' provenance."""
 
     def progress(self) -> pd.DataFrame:
-        """By condition and method: ``planned``, ``ok``, ``unconverged``, ``failed``, ``pending``."""
+        """Counts by condition and method: planned, ok, unconverged, failed and pending."""
 
     def fits(self) -> pd.DataFrame:
         """One row per finished fit."""

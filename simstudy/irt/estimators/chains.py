@@ -17,8 +17,7 @@ from simstudy.irt.estimators.options import SamplerOptions
 from simstudy.irt.estimators.position import Parameters, Position
 from simstudy.irt.estimators.results import Draws, Fitted
 from simstudy.irt.estimators.runtime import stack
-from simstudy.irt.estimators.start import Mode
-from simstudy.irt.models.densities import Pools
+from simstudy.irt.estimators.start import Mode, typical_pools
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.orientation import signs_towards
 
@@ -27,16 +26,16 @@ BLOCK = 50  # draws
 FIRST_CHECK = 4  # blocks
 WATCHED = 8  # parameters
 DISPERSION = 2.5  # starts lie this many times further from the mode than posterior draws do
-RIVAL_MARGIN = 3.0  # a second mode within this many log units gets a chain of its own
+RIVAL_MARGIN = 3.0  # another mode within this many log units gets a chain of its own
 
 ChainState = TypeVar("ChainState")
 
 
 def disperse(model: Model, modes: Mode, rng: np.random.Generator) -> Position:
-    """Starts scattered around the best mode or, for the last chain, around a close rival."""
-    second = min(1, len(modes.height) - 1)
-    rival = second * (modes.height[second] > modes.height[0] - RIVAL_MARGIN)
-    centres = [modes.select(0)] * (CHAINS - 1) + [modes.select(rival)]
+    """Starts scattered around the best mode or, for the last chains, around its close rivals."""
+    ranks = range(1, min(len(modes.height), 3))
+    rivals = [rank * (modes.height[rank] > modes.height[0] - RIVAL_MARGIN) for rank in ranks]
+    centres = [modes.select(rank) for rank in [0] * (CHAINS - len(rivals)) + rivals]
     return stack([_scatter(model, mode, rng) for mode in centres])
 
 
@@ -58,9 +57,7 @@ def _scatter(model: Model, mode: Mode, rng: np.random.Generator) -> Position:
     reported = np.where(model.free, reported, model.fixed * model.fixed_log_slopes)
     items = model.roles.rescale(reported, 0, -log_sd[:, None]) * (model.free | model.fixed)
 
-    members = model.pooled | ~model.pooled.any(-1, keepdims=True)
-    pools = Pools(items.mean(-1, where=members), np.log(items.std(-1, where=members) + 0.2))
-    position = Position(Parameters(items, pools, log_sd), theta, root)
+    position = Position(Parameters(items, typical_pools(model, items), log_sd), theta, root)
     return jax.tree.map(lambda values: values.astype(np.float32), position)
 
 

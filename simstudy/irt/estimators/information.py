@@ -34,3 +34,8 @@ def fisher(table: Array, scores: Array, counts: Array) -> Array:
 def restrict(matrix: Array, free: NDArray[np.bool_]) -> Array:
     """Give the coordinates that are not free the rows and columns of an identity matrix."""
     return jnp.where(free[..., None] & free[..., None, :], matrix, np.eye(free.shape[-1]))
+
+
+def covariance_root(precision: Array) -> Array:
+    """A matrix whose product with its transpose is the inverse of ``precision``."""
+    return jnp.linalg.inv(jnp.linalg.cholesky(precision)).mT

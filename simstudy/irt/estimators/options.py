@@ -72,7 +72,7 @@ class Options(Checked):
 
 class SamplerOptions(Options):
     min_ess: Annotated[Whole, Field(ge=MIN_ESS)] = MIN_ESS
-    max_draws: Annotated[Whole, Field(ge=50, le=1_000_000)] = 10_000
+    max_draws: Annotated[Whole, Field(ge=50, le=1_000_000)] = 20_000
 
     def build(self, structure: Structure) -> Model:
         model = super().build(structure)

@@ -16,12 +16,13 @@ from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import fisher, restrict, table_and_scores
 from simstudy.irt.estimators.runtime import compiled, stack
 from simstudy.irt.models.data import MISSING, Responses
-from simstudy.irt.models.densities import log_probabilities
+from simstudy.irt.models.densities import Pools, item_log_prior, log_probabilities, pool_log_prior
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.orientation import default_signs, signs_towards
 
 GRID = Grid(32, 4.0)
 TRIAL_LOCATIONS = (-2.0, 0.0, 2.0)
+BEYOND = 2.5  # how much further out items are tried, so that nobody lies past them
 
 
 class Mode(NamedTuple):
@@ -58,7 +59,7 @@ def find_modes(
     All face the way that `default_signs` gives the highest. No random number is used.
     """
     structure = model.structure
-    modes = stack([_climb(model, indicators, s) for s in guess_scores(model, responses)])
+    modes = stack([_climb(model, indicators, *guess) for guess in _guesses(model, responses)])
     order = np.argsort(-np.nan_to_num(modes.height, nan=-np.inf), 0, kind="stable")
     ranked = [modes.select(index) for index in order]
     best = ranked[0].locations(model)
@@ -68,31 +69,33 @@ def find_modes(
     )
 
 
-def guess_scores(model: Model, responses: Responses) -> NDArray[np.float32]:
-    """Rough trait scores: (guesses, traits, persons).
+def _guesses(model: Model, responses: Responses) -> list[tuple[NDArray, float]]:
+    """Rough scores (traits, persons), each with how much further out than usual to try items.
 
     Correspondence analysis finds an unfolding scale whose items span the trait. Where they all
-    lie to one side or at both ends, as in most Likert scales, the first principal component does.
-    Priors that tell the two directions apart get both.
+    lie to one side or at both ends, as in most Likert scales, the first principal component does,
+    and the items may then lie beyond everybody. Priors that tell the two directions apart get both.
     """
-    guesses = []
+    by_trait = []
     for trait in range(model.traits):
         block = responses.values[:, model.structure.home == trait]
         answered = block != MISSING
         means = (block * answered).sum(0) / np.maximum(answered.sum(0), 1)
         filled = np.where(answered, block, means)
         component = _leading_axis(filled - means)
-        own = [component * np.copysign(1, component @ (filled - means).sum(1))]
-        if model.family.unfolding:
-            mass = filled + 0.05
-            row, column = mass.sum(1, keepdims=True), mass.sum(0)
-            residual = (mass - row * column / mass.sum()) / np.sqrt(row * column)
-            own.append(_leading_axis(residual) / np.sqrt(row[:, 0]))
-            if not model.reflectable.all():
-                own += [-scores for scores in own]
-        guesses.append(own)
-    ranks = np.argsort(np.argsort(guesses, kind="stable"), kind="stable")
-    return ndtri((ranks + 0.5) / ranks.shape[-1]).swapaxes(0, 1).astype(np.float32)
+        component *= np.copysign(1, component @ (filled - means).sum(1))
+        mass = filled + 0.05
+        row, column = mass.sum(1, keepdims=True), mass.sum(0)
+        residual = (mass - row * column / mass.sum()) / np.sqrt(row * column)
+        by_trait.append([component, _leading_axis(residual) / np.sqrt(row[:, 0])])
+    ranks = np.argsort(np.argsort(by_trait, kind="stable"), kind="stable")
+    principal, correspondence = ndtri((ranks + 0.5) / ranks.shape[-1]).swapaxes(0, 1)
+    if not model.family.unfolding:
+        return [(principal, 0.0)]
+    guesses = [(principal, 0.0), (correspondence, 0.0), (principal, BEYOND)]
+    if not model.reflectable.all():
+        guesses += [(-scores, outward) for scores, outward in guesses]
+    return guesses
 
 
 def _leading_axis(matrix: NDArray) -> NDArray:
@@ -113,17 +116,21 @@ def _movable(model: Model) -> NDArray[np.bool_]:
     return model.free | (model.fixed & model.marker)
 
 
-def _rough_log_prior(model: Model, items: Array) -> Array:
-    centre, sd = model.rough_prior[:2]
-    return -(_movable(model) * ((items - centre) / sd) ** 2).sum(0) / 2
+def _improve(
+    model: Model, items: Array, counts: Array, outward: Array
+) -> tuple[Array, Array, Array]:
+    """A damped Fisher-scoring step. Also the log posterior and a precision root before it.
 
-
-def _improve(model: Model, items: Array, counts: Array) -> tuple[Array, Array, Array]:
-    """A damped Fisher-scoring step. Also the log posterior and a precision root before it."""
-    centre, sd = model.rough_prior[:2]
+    The prior is its normal sketch. Pooled priors would follow items that lie further out.
+    """
+    location, distance = (
+        flags[:, None, None] for flags in (model.roles.location, model.roles.distance)
+    )
+    centre = model.rough_prior[0] - model.pooled * distance * outward
+    sd = model.rough_prior[1] + model.pooled * location * outward
     table, scores = table_and_scores(model, items, GRID.nodes)
     force = (scores * counts).sum((1, 4)) - (items - centre) / sd**2
-    prior = np.moveaxis(sd**-2, 0, -1)[..., None] * np.eye(len(items))
+    prior = jnp.moveaxis(sd**-2, 0, -1)[..., None] * np.eye(len(items))
     free = np.moveaxis(_movable(model), 0, -1)
     root = jnp.linalg.cholesky(restrict(fisher(table, scores, counts) + prior, free))
     push = (jnp.moveaxis(force, 0, -1) * free)[..., None]
@@ -131,23 +138,30 @@ def _improve(model: Model, items: Array, counts: Array) -> tuple[Array, Array, A
         jnp.moveaxis(jax.scipy.linalg.cho_solve((root, True), push)[..., 0], -1, 0)
     )
     move /= jnp.maximum(1, 2 * jnp.abs(move).max(0))
-    height = (table * counts).sum((0, 3)) + _rough_log_prior(model, items)
+    height = (table * counts).sum((0, 3)) - (_movable(model) * ((items - centre) / sd) ** 2).sum(
+        0
+    ) / 2
     return _confine(model, items + move), height, root
 
 
-def _typical_items(model: Model, location: float) -> Array:
-    """Items at one location, and otherwise at their priors' centres."""
-    rows = model.roles.location[:, None, None] & model.family.unfolding
-    return _confine(model, jnp.where(rows, location, model.rough_prior[0]))
+def _typical_items(model: Model, location: float, outward: Array) -> Array:
+    """Items at a location, slid ``outward`` along their ridge from their priors' centres."""
+    roles, items = model.roles, jnp.array(model.rough_prior[0])
+    if model.family.unfolding:
+        items = items.at[roles.location].set(location + np.copysign(1, location) * outward)
+        items -= roles.distance[:, None, None] * outward
+    return _confine(model, items)
 
 
-def _search(model: Model, items: Array, counts: Array) -> Array:
+def _search(model: Model, items: Array, counts: Array, outward: Array) -> Array:
     """Refit each item from where it is and from fresh locations, and keep its best fit."""
     locations = TRIAL_LOCATIONS if model.family.unfolding else ()
-    trials = [items, *(_typical_items(model, location) for location in locations)]
+    trials = [items, *(_typical_items(model, location, outward) for location in locations)]
 
     def refit(items: Array) -> tuple[Array, Array]:
-        items, heights = lax.scan(lambda v, _: _improve(model, v, counts)[:2], items, length=7)
+        items, heights = lax.scan(
+            lambda v, _: _improve(model, v, counts, outward)[:2], items, length=7
+        )
         return items, heights[-1]
 
     fits, heights = lax.map(refit, jnp.stack(trials))
@@ -155,7 +169,7 @@ def _search(model: Model, items: Array, counts: Array) -> Array:
 
 
 @compiled
-def _climb(model: Model, indicators: Array, scores: Array) -> Mode:
+def _climb(model: Model, indicators: Array, scores: Array, outward: Array) -> Mode:
     """EM from rough scores, with a search over item locations before each of three rounds."""
     nodes = GRID.nodes[:, None]
 
@@ -163,22 +177,29 @@ def _climb(model: Model, indicators: Array, scores: Array) -> Mode:
         return jnp.einsum("tcsp,tnp->ctsn", indicators, weights / weights.sum(1, keepdims=True))
 
     def em(carry: tuple[Array, Array], _: Any) -> tuple[tuple[Array, Array], Mode]:
-        items, _, root = _improve(model, *carry)
+        items, _, root = _improve(model, *carry, outward)
         table = log_probabilities(model, items, jnp.asarray(GRID.nodes))
         joint = jnp.einsum("ctsn,tcsp->tnp", table, indicators) - nodes**2 / 2
         marginal = jax.nn.logsumexp(joint, 1, keepdims=True)
         weights = jnp.exp(joint - marginal)
         mean = (weights * nodes).sum(1)
         variance = (weights * (nodes - mean[:, None]) ** 2).sum(1)
-        height = marginal.sum((1, 2)) + _rough_log_prior(model, items).sum(1)
-        mode = Mode(items, root, mean, jnp.sqrt(variance), height)
+        mode = Mode(items, root, mean, jnp.sqrt(variance), marginal.sum((1, 2)))
         return (items, count(weights)), mode
 
     def one_round(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Mode]:
-        carry, modes = lax.scan(em, (_search(model, *carry), carry[1]), length=8)
+        carry, modes = lax.scan(em, (_search(model, *carry, outward), carry[1]), length=8)
         return carry, jax.tree.map(lambda values: values[-1], modes)
 
     counts = count(jnp.exp(-(((nodes - 0.9 * scores[:, None]) / 0.4) ** 2) / 2))
-    _, modes = lax.scan(one_round, (_typical_items(model, 0.5), counts), length=3)
+    _, modes = lax.scan(one_round, (_typical_items(model, 0.5, outward), counts), length=3)
     mode = jax.tree.map(lambda values: values[-1], modes)
-    return mode._replace(spread=jnp.linalg.inv(mode.spread).mT)
+    pools = typical_pools(model, mode.items)
+    prior = item_log_prior(model, mode.items, pools).sum(1) + pool_log_prior(model, pools)
+    return mode._replace(spread=jnp.linalg.inv(mode.spread).mT, height=mode.height + prior)
+
+
+def typical_pools(model: Model, items: Any) -> Pools:
+    """Pools that suit these items, which may be a NumPy or a JAX array."""
+    xp, members = items.__array_namespace__(), model.pooled | ~model.pooled.any(-1, keepdims=True)
+    return Pools(items.mean(-1, where=members), xp.log(items.std(-1, where=members) + 0.2))

@@ -138,7 +138,8 @@ class Settings(Checked):
 
     def _refuse_beside(self, key: str, *others: str) -> None:
         for other in self.model_fields_set.intersection(others):
-            raise InputError(f"`{key}` already settles `{other}`. Remove one of them.", other)
+            if getattr(self, other) is not None:
+                raise InputError(f"`{key}` already settles `{other}`. Remove one of them.", other)
 
 
 def _matrix(rows: Any, key: str) -> NDArray[np.float64]:

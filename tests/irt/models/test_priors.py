@@ -73,7 +73,9 @@ def test_the_default_priors():
     pooled = stats.t(df, POOLS.centre[..., None], np.exp(POOLS.log_spread)[..., None])
     np.testing.assert_allclose(log_prior(), pooled.logpdf(ITEMS).sum(0), atol=1e-3)
     centre = stats.norm([0, 0, -2, -1, -0.5], [0.4, 2, 2, 2, 2]).logpdf(POOLS.centre.T)
-    spread = stats.norm(np.log([0.45, 1, 0.4, 0.4, 0.4]), [0.25, 0.7, 0.7, 0.7, 0.7]).logpdf(POOLS.log_spread.T)
+    spread = stats.norm(np.log([0.45, 1, 0.4, 0.4, 0.4]), [0.25, 0.7, 0.7, 0.7, 0.7]).logpdf(
+        POOLS.log_spread.T
+    )
     found = densities.pool_log_prior(build_model(TEST), POOLS)
     np.testing.assert_allclose(found, (centre + spread).sum(1), rtol=1e-5)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,9 +12,27 @@ from jax import Array
 from simstudy.irt.estimators.gibbs.hmc import hmc
 from simstudy.irt.estimators.gibbs.persons import Sketch, combine
 from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.estimators.information import covariance_root
 from simstudy.irt.estimators.position import diagonal, invert
 from simstudy.irt.models.densities import covariance_log_prior
 from simstudy.irt.models.model import Model
+
+
+class Metric(NamedTuple):
+    """The move's tuning.
+
+    ``effort`` is 1, or up to 6 where the data cannot tell the matrix from a singular one. The
+    posterior then has long tails, so the move is longer and is repeated.
+    """
+
+    precision: Array
+    spread: Array  # a root of its inverse
+    effort: Array
+
+    @classmethod
+    def blank(cls, traits: int) -> Metric:
+        zeros = jnp.zeros((traits * (traits + 1) // 2,) * 2)
+        return cls(zeros, zeros, jnp.ones(()))
 
 
 def _unpack(free: Array, traits: int) -> tuple[Array, Array]:
@@ -51,9 +71,8 @@ def move_correlations(
     root: Array,
     log_sd: Array,
     sketch: Sketch,
-    spread: Array,
+    metric: Metric,
     step: Array,
-    leaps: Array,
     normal: Array,
     uniform: Array,
 ) -> tuple[Array, Array, Array]:
@@ -71,7 +90,7 @@ def move_correlations(
 
     def place(move: Array) -> tuple[Array, Array, Array, Array]:
         """Also returns the matrix that takes ``inputs`` to whitened traits."""
-        root, spare = _unpack(start + spread @ move, traits)
+        root, spare = _unpack(start + metric.spread @ move, traits)
         inverse = invert(sketch.precision_root(root))
         return root, spare, inverse, inverse.T @ jnp.hstack([jnp.eye(traits), inverse @ root.T])
 
@@ -88,27 +107,27 @@ def move_correlations(
         )
         return jnp.append(by_person, by_trait)
 
-    move, rate = hmc(log_density, normal[traits:], uniform, step, leaps)
+    move, rate = hmc(
+        log_density, normal[traits:], uniform, step, 1 + metric.effort.round().astype(int)
+    )
     new_root, _, _, whiten = place(move)
     return combine(new_root @ whiten, inputs), new_root, rate
 
 
-def correlation_information(root: Array, sketch: Sketch) -> Array:
-    """The sketched posterior's precision in the move's coordinates."""
+def retune(metric: Metric, root: Array, sketch: Sketch, weight: Array) -> Metric:
+    """Blend in the sketched posterior's precision at the current correlations."""
     traits, persons = sketch.pull.shape
-    noise = jnp.diag(1 / sketch.information)
 
     def moments(free: Array) -> tuple[Array, Array]:
         root, spare = _unpack(free, traits)
         return root @ root.T, spare / _slack(persons)
 
     covariance, spare = jax.jacfwd(moments)(_pack(root, jnp.zeros(traits)))
-    change = jnp.einsum("ab,bcp->acp", jnp.linalg.inv(root @ root.T + noise), covariance)
+    total = root @ root.T + jnp.diag(1 / sketch.information)
+    change = jnp.einsum("ab,bcp->acp", jnp.linalg.inv(total), covariance)
     from_data = persons / 2 * jnp.einsum("abp,baq->pq", change, change)
-    return from_data + spare.T @ spare + 3 * np.eye(len(from_data))
-
-
-def leaps_needed(root: Array, sketch: Sketch) -> Array:
-    """More where the data cannot tell the matrix from a singular one, as its tails are long."""
-    clarity = (diagonal(root) ** 2 * sketch.information).min() * sketch.pull.shape[1] ** 0.5
-    return jnp.clip(20 / clarity, 2, 10)
+    current = from_data + spare.T @ spare + 3 * np.eye(len(from_data))
+    precision = metric.precision + weight * (current - metric.precision)
+    clarity = (diagonal(root) ** 2 * sketch.information).min() * persons**0.5
+    effort = metric.effort + weight * (jnp.clip(6 / clarity, 1, 6) - metric.effort)
+    return Metric(precision, covariance_root(precision), effort)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from simstudy.irt.estimators.gibbs.hmc import hmc
 from simstudy.irt.estimators.grid import Grid
-from simstudy.irt.estimators.information import restrict
+from simstudy.irt.estimators.information import covariance_root, restrict
 from simstudy.irt.estimators.position import Parameters, log_prior
 from simstudy.irt.models.densities import Pools, log_probabilities
 from simstudy.irt.models.model import Model
@@ -126,13 +126,9 @@ def build_metric(model: Model, information: Array, now: Parameters) -> Metric:
     follow = -covariance @ border  # (traits, slots, rows, shared)
     schur = diagonal.T[..., None] * np.eye(1 + 2 * rows) + (border.mT @ follow).sum(1)
     used = shared_in_use(model).T
-    shared = (_covariance_root(restrict(schur, used)) * used[..., None])[..., used.any(0)]
+    shared = (covariance_root(restrict(schur, used)) * used[..., None])[..., used.any(0)]
     return Metric(
-        (_covariance_root(blocks) * free[..., None]).transpose(3, 2, 0, 1),
+        (covariance_root(blocks) * free[..., None]).transpose(3, 2, 0, 1),
         shared.transpose(2, 1, 0),
         (follow @ shared[:, None]).transpose(3, 2, 0, 1),
     )
-
-
-def _covariance_root(precision: Array) -> Array:
-    return jnp.linalg.inv(jnp.linalg.cholesky(precision)).mT

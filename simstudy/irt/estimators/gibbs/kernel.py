@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -41,10 +40,9 @@ class Tuning(NamedTuple):
 
     steps: Steps
     sketch: persons.Sketch
-    information: tuple[Array, Array]  # about the items, and the correlations
+    information: Array  # about the items
     metric: items.Metric
-    correlation_spread: Array
-    correlation_leaps: Array
+    correlations: correlations.Metric
 
 
 class State(NamedTuple):
@@ -79,7 +77,6 @@ class LatticeGibbs(MCMCKernel):
         model_kwargs: dict[str, Any],
     ) -> State:
         rows, traits, slots = self.model.free.shape
-        pairs = traits * (traits + 1) // 2
         shared = int(items.shared_in_use(self.model).any(1).sum())
         steps = Steps(np.full((traits, slots), 0.3), np.full(traits, 0.3), 0.8, 0.3, 0.3)
         metric = items.Metric(
@@ -90,18 +87,17 @@ class LatticeGibbs(MCMCKernel):
         tuning = Tuning(
             jax.tree.map(lambda step: jnp.array(step, float), steps),
             persons.Sketch(jnp.zeros_like(init_params.theta), jnp.zeros(traits)),
-            (jnp.zeros((traits, slots, rows, rows)), jnp.zeros((pairs, pairs))),
+            jnp.zeros((traits, slots, rows, rows)),
             metric,
-            jnp.zeros((pairs, pairs)),
-            jnp.zeros(()),
+            correlations.Metric.blank(traits),
         )
         return State(jnp.array(0, int), init_params, tuning, jnp.array(num_warmup, int), rng_key)
 
     def sample(self, state: State, model_args: tuple[Array], model_kwargs: dict[str, Any]) -> State:
         model, grid, (indicators,) = self.model, self.grid, model_args
         i, (parameters, theta, root), tuning, warmup, key = state
-        key, *keys = jax.random.split(key, 3)
-        normal, uniform = self._noise(keys, theta.shape[1], len(tuning.metric.shared))
+        key, own_key, joint_key = jax.random.split(key, 3)
+        normal, uniform = self._noise(own_key, theta.shape[1], len(tuning.metric.shared))
         steps, rates, adapting = tuning.steps, TARGET_RATES._asdict(), i < warmup
 
         table = log_probabilities(model, parameters.items, jnp.asarray(grid.nodes))
@@ -117,16 +113,9 @@ class LatticeGibbs(MCMCKernel):
                 lambda: tuning.sketch,
             )
             tuning = tuning._replace(sketch=sketch)
-            theta, rates["persons"] = persons.move_all_traits(
-                grid, curves, theta, root, sketch, steps.persons,
-                normal["persons"], uniform["persons"],
-            )  # fmt: skip
-            theta, root, rates["correlations"] = correlations.move_correlations(
-                model, grid, curves, theta, root, parameters.log_sd, sketch,
-                tuning.correlation_spread, steps.correlations,
-                tuning.correlation_leaps.round().astype(int),
-                normal["correlations"], uniform["correlations"],
-            )  # fmt: skip
+            theta, root, rates["persons"], rates["correlations"] = self._move_jointly(
+                joint_key, curves, Position(parameters, theta, root), tuning
+            )
 
         counts = grid.counts(indicators, theta)
         tuning = lax.cond(
@@ -156,30 +145,46 @@ class LatticeGibbs(MCMCKernel):
         position = Position(parameters.with_fixed_slopes(model), theta, root)
         return State(i + 1, position, tuning._replace(steps=steps), warmup, key)
 
+    def _move_jointly(
+        self, key: Array, curves: Array, start: Position, tuning: Tuning
+    ) -> tuple[Array, Array, Array, Array]:
+        """Move all traits and then the correlations, in turns. Returns the last acceptances too."""
+        grid, sketch, steps, metric = self.grid, tuning.sketch, tuning.steps, tuning.correlations
+        traits, people = start.theta.shape
+
+        def turn(index: Array, carry: tuple[Array, ...]) -> tuple[Array, Array, Array, Array]:
+            theta, root = carry[:2]
+            normal, uniform = _deal(
+                jax.random.fold_in(key, index),
+                {"persons": (traits, people), "correlations": (traits + len(metric.spread),)},
+                {"persons": (2, people), "correlations": (2,)},
+            )
+            theta, person_rate = persons.move_all_traits(
+                grid, curves, theta, root, sketch, steps.persons,
+                normal["persons"], uniform["persons"],
+            )  # fmt: skip
+            theta, root, rate = correlations.move_correlations(
+                self.model, grid, curves, theta, root, start.parameters.log_sd, sketch, metric,
+                steps.correlations, normal["correlations"], uniform["correlations"],
+            )  # fmt: skip
+            return theta, root, person_rate, rate
+
+        turns = metric.effort.round().astype(int)
+        return lax.fori_loop(0, turns, turn, (start.theta, start.root, 0.0, 0.0))
+
     def _retune(
         self, tuning: Tuning, parameters: Parameters, root: Array, counts: Array, turn: Array
     ) -> Tuning:
         """Blend the current information into the metrics, forgetting the earliest turns."""
-        model, (about_items, about_correlations) = self.model, tuning.information
-        weight, spread, leaps = 2 / (turn + 2), tuning.correlation_spread, tuning.correlation_leaps
+        model, weight, joint = self.model, 2 / (turn + 2), tuning.correlations
         current = fisher(*table_and_scores(model, parameters.items, self.grid.nodes), counts)
-        about_items += weight * (current - about_items)
+        information = tuning.information + weight * (current - tuning.information)
         if model.has_correlations:
-            current = correlations.correlation_information(root, tuning.sketch)
-            about_correlations += weight * (current - about_correlations)
-            spread = invert(jnp.linalg.cholesky(about_correlations)).T
-            leaps += weight * (correlations.leaps_needed(root, tuning.sketch) - leaps)
-        return tuning._replace(
-            information=(about_items, about_correlations),
-            metric=items.build_metric(model, about_items, parameters),
-            correlation_spread=spread,
-            correlation_leaps=leaps,
-        )
+            joint = correlations.retune(joint, root, tuning.sketch, weight)
+        metric = items.build_metric(model, information, parameters)
+        return tuning._replace(information=information, metric=metric, correlations=joint)
 
-    def _noise(
-        self, keys: list[Array], people: int, shared: int
-    ) -> tuple[dict[str, Array], dict[str, Array]]:
-        """All of a sweep's random numbers, from two calls: each call is slow to compile."""
+    def _noise(self, key: Array, people: int, shared: int) -> list[dict[str, Array]]:
         rows, traits, slots = self.model.free.shape
         normal = {
             "items": (rows, traits, slots),
@@ -189,23 +194,24 @@ class LatticeGibbs(MCMCKernel):
         }
         uniform = {
             "each": (traits, 2, people),
+            "mirror": (4 * self.model.has_correlations, people),
             "items": (2, traits, slots),
             "slide": (3, traits, slots + 1),
             "shared": (2, traits),
             "scale": (2,),
         }
-        if self.model.has_correlations:
-            normal |= {"persons": (traits, people), "correlations": (traits * (traits + 3) // 2,)}
-            uniform |= {
-                "persons": (2, people),
-                "mirror": (4, people),
-                "correlations": (2,),
-            }
-        normals = _deal(jax.random.normal, keys[0], normal)
-        return normals, _deal(jax.random.uniform, keys[1], uniform)
+        return _deal(key, normal, uniform)
 
 
-def _deal(draw: Callable[..., Array], key: Array, shapes: dict[str, Any]) -> dict[str, Array]:
-    ends = np.cumsum([np.prod(shape) for shape in shapes.values()])
-    parts = jnp.split(draw(key, (ends[-1],)), ends[:-1])
-    return {name: part.reshape(shapes[name]) for name, part in zip(shapes, parts, strict=True)}
+def _deal(key: Array, normal: dict[str, Any], uniform: dict[str, Any]) -> list[dict[str, Array]]:
+    """Normal and uniform numbers in the named shapes, from one draw: each is slow to compile."""
+    sizes = [int(np.prod(shape)) for shape in (*normal.values(), *uniform.values())]
+    numbers = jax.random.uniform(key, (sum(sizes),)) + 2.0**-24  # strictly between 0 and 1
+    parts = iter(jnp.split(numbers, np.cumsum(sizes)[:-1]))
+    return [
+        {
+            name: np.sqrt(2) * lax.erf_inv(2 * next(parts) - 1).reshape(shape)
+            for name, shape in normal.items()
+        },
+        {name: next(parts).reshape(shape) for name, shape in uniform.items()},
+    ]
