@@ -12,13 +12,14 @@ import hashlib
 import importlib
 import importlib.util
 import os
+import random
 import site
 import sys
 import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -26,6 +27,7 @@ import numpy as np
 
 from simstudy.contracts import InputError
 from simstudy.design.identity import Hasher
+from simstudy.design.streams import global_name
 
 DATA_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".json", ".rds", ".sav")
 _INSTALLED = tuple(
@@ -38,6 +40,7 @@ _INSTALLED = tuple(
     )
 )
 _LOOKUPS_BY_TEXT = {"globals", "eval", "exec"}
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _MAX_DEPTH = 40
 
 
@@ -119,6 +122,10 @@ class CodeHasher(Hasher):
         elif hasattr(value, "__qualname__"):
             self.text(f"{getattr(value, '__module__', '')}.{value.__qualname__}")
         else:
+            held = [*getattr(value, "__dict__", {}).values()] if _is_own(type(value)) else []
+            if isinstance(value, functools.partial):
+                held = [*value.args, *value.keywords.values()]
+            _refuse_generators(held, f"a random generator that a {type(value).__name__} keeps")
             self.add([type(value), _state(value)])
 
     def _follows(self, value: Any, filename: str | None) -> bool:
@@ -131,6 +138,10 @@ class CodeHasher(Hasher):
         codes = list(_nested(function.__code__))
         steps = [step for code in codes for step in _steps(code)]
         cells = _cells(function)
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        _refuse_generators(
+            [*cells, *defaults], f"a random generator that {function.__name__} keeps"
+        )
         arguments = [c.co_varnames[: c.co_argcount + c.co_kwonlyargcount] for c in codes]
         self.add([steps, arguments, function.__defaults__, function.__kwdefaults__, cells])
         self.add(vars(function))
@@ -149,11 +160,7 @@ class CodeHasher(Hasher):
             if name not in namespace or name == "__name__":
                 continue
             value = namespace[name]
-            if isinstance(value, np.random.Generator):
-                raise InputError(
-                    f"its code uses the module-level random generator `{name}`, so results would "
-                    "depend on the order of the fits. Draw from the `streams` or `rng` argument."
-                )
+            _refuse_generators([value], f"the module-level random generator `{name}`")
             self._reach_module(value, attributes)
             if (id(namespace), name) not in self._queued and value is not self._queue[0][1]:
                 self._queued.add((id(namespace), name))
@@ -174,6 +181,21 @@ class CodeHasher(Hasher):
         self._open.append(id(module))
         self._reach(vars(module), names, attributes)
         self._open.pop()
+
+
+def _refuse_generators(values: list[Any], what: str) -> None:
+    """Each worker would get such a generator in the same state, and draw the same numbers."""
+    for value in values:
+        source = value.__self__ if isinstance(value, MethodType | BuiltinMethodType) else value
+        if isinstance(source, _GENERATORS) and not global_name(source):
+            raise InputError(
+                f"its code uses {what}, so workers would repeat each other's draws. "
+                "Draw from the `streams` or `rng` argument."
+            )
+
+
+def _is_own(cls: type) -> bool:
+    return is_local(_file_of(cls))
 
 
 def _is_installed(root: Any) -> bool:
@@ -200,6 +222,8 @@ def _public(namespace: dict[str, Any]) -> list[str]:
 def _state(value: Any) -> Any:
     """What pickling would keep of an object, apart from state that differs in every process."""
     if isinstance(value, np.random.RandomState | WeakKeyDictionary) or value is os.environ:
+        return None
+    if global_name(value):
         return None
     try:
         reduced = value.__reduce_ex__(4)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
+import pkgutil
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
@@ -14,6 +16,7 @@ import cloudpickle
 
 from simstudy.contracts import Estimator, Generator, InputError
 from simstudy.design.sources import Sources
+from simstudy.design.streams import global_name
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +39,19 @@ class Program:
     methods: list[Call]
 
 
+class _Pickler(cloudpickle.Pickler):
+    """Sends the global random generators by name, so that a worker uses its own seeded ones.
+
+    ``from scipy.stats import norm`` gives an object that holds NumPy's. A copy of it would start
+    in the same state on every worker, and they would all draw the same data.
+    """
+
+    def reducer_override(self, value: Any) -> Any:
+        if name := global_name(value):
+            return pkgutil.resolve_name, (name,)
+        return super().reducer_override(value)
+
+
 @dataclass(frozen=True)
 class Parcel:
     """A `Program` as bytes, with the researcher's code inside. Dask itself never opens it."""
@@ -55,13 +71,13 @@ class Parcel:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
             try:
-                pickled = cloudpickle.dumps(program)
+                _Pickler(pickled := io.BytesIO()).dump(program)
             except Exception as error:
                 raise InputError(
                     f"the study's functions cannot be sent to the workers: {error}. Create that "
                     'object inside the function, or name the function as "file.py:function".'
                 ) from None
-        return cls(sources, pickled, os.getcwd(), list(sys.path))  # noqa: PTH109
+        return cls(sources, pickled.getvalue(), os.getcwd(), list(sys.path))  # noqa: PTH109
 
     def unpack(self) -> Program:
         """Load the program for good, in a process that exists to run it."""

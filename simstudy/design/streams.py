@@ -6,6 +6,7 @@ condition's settings, the replication and the method. Changing this module chang
 
 from __future__ import annotations
 
+import pkgutil
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,6 +38,16 @@ class _Hashed(ISpawnableSeedSequence):
     def _sequence(self) -> SeedSequence:
         self._children = self._children or SeedSequence(int.from_bytes(self._digest, "little"))
         return self._children
+
+
+_GLOBAL_NAMES = {
+    id(pkgutil.resolve_name(name)): name for name in ("numpy.random.mtrand:_rand", "random:_inst")
+}
+
+
+def global_name(value: Any) -> str | None:
+    """The name to find a value by, if it is the global generator of NumPy or of Python."""
+    return _GLOBAL_NAMES.get(id(value))
 
 
 _seeds_globals = ContextVar("seeds_globals", default=False)
@@ -86,6 +97,12 @@ class ReplicationStreams:
             digest = blake2b(b"fixed %d" % self._seed, digest_size=32).digest()
             self._fixed = Generator(_bits(digest))
         return self._fixed
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"the streams have no `{name}`. A generator's first argument holds two NumPy "
+            "generators: draw from streams.fresh, or from streams.fixed for what never changes."
+        )
 
 
 def estimator_stream(seed: int, condition: str, replication: int, method: str) -> Generator:

@@ -1,12 +1,15 @@
+import pickle
 import random
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from simstudy import InputError, Study
 from simstudy.design.identity import canonical, data_hash
 from simstudy.design.streams import ReplicationStreams, estimator_stream, seeding_globals
 
@@ -60,3 +63,45 @@ def test_the_data_hash_sees_contents_but_not_the_last_bit():
     x = np.array([1.0, 0.3, -2.7])
     assert data_hash(made(x)) == data_hash(made(np.nextafter(x, 0)))
     assert len({data_hash(d) for d in (made(x), made(x + 1e-5), made(x[::-1]), made(x, "b"))}) == 4
+
+
+def test_imported_ways_to_the_global_generators_are_still_seeded_on_a_worker():
+    norm, frozen, normal, gauss = stats.norm, stats.t(5), np.random.normal, random.gauss
+
+    def generate(streams):
+        return [norm.rvs(), frozen.rvs(), normal(), gauss(0, 1)]
+
+    @seeding_globals()
+    def on_a_new_worker(replication):
+        program = pickle.loads(plan.parcel.pickled)
+        return program.generator(ReplicationStreams(1, "a", replication))
+
+    study = Study(generate, methods={"m": lambda data, rng: {}}, seed=1, replications=2)
+    plan = study.plan()
+    assert on_a_new_worker(1) == on_a_new_worker(1)
+    assert len({*on_a_new_worker(1), *on_a_new_worker(2)}) == 8
+    generate(None)  # the driver's own draws are no change to the study
+    assert study.plan().layout == plan.layout
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "R = np.random.RandomState(1)\ndef estimate(data, rng): return R.normal()",
+        "import random\ndraw = random.Random(1).random\ndef estimate(data, rng): return draw()",
+        "def estimate(data, rng, own=np.random.default_rng(1)): return own.normal()",
+        "estimate = (lambda own: lambda data, rng: own.normal())(np.random.default_rng(1))",
+        "import functools\nestimate = functools.partial(estimate, trim=np.random.default_rng(1))",
+        "class E:\n def __call__(self, data, rng): return self.own.normal()\n"
+        "estimate = E()\nestimate.own = np.random.default_rng(1)",
+    ],
+)
+def test_a_random_generator_that_outlives_a_call_is_refused(planned, tmp_path, code):
+    planned()
+    with pytest.raises(InputError, match="repeat each other's draws"):
+        planned(own=(tmp_path / "own.py").read_text() + code)
+
+
+def test_taking_the_streams_for_a_numpy_generator_is_explained():
+    with pytest.raises(AttributeError, match=r"draw from streams\.fresh"):
+        ReplicationStreams(1, "a", 1).normal()
