@@ -51,7 +51,9 @@ Estimator = Annotated[str | None, _option("gibbs (the default), nuts or map.", "
 Priors = Annotated[str | None, _option("default, paper, or a TOML table as in a design.")]
 Identification = Annotated[str | None, _option("unit-variance (the default) or marker.", "NAME")]
 Slopes = Annotated[str | None, _option("A number, or a TOML table: '{ A1 = 1, B1 = 0.4 }'.")]
-Anchors = Annotated[list[str] | None, _option("Items at their traits' positive ends.", "ITEMS")]
+Anchors = Annotated[
+    list[str] | None, _option("Items to lie on the positive side; -ITEM for the negative.", "ITEMS")
+]
 Level = Annotated[float | None, _option("Of the intervals; 0.95 by default.")]
 MinEss = Annotated[int | None, _option("Sample until every ESS is this large; 400 by default.")]
 MaxDraws = Annotated[int | None, _option("The most draws for each chain.")]

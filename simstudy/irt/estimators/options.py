@@ -11,10 +11,11 @@ from pydantic import BeforeValidator, Field
 
 from simstudy.contracts import InputError
 from simstudy.irt.models.build import build_model
-from simstudy.irt.models.checking import Checked, OneOrMore, Whole, unknown
+from simstudy.irt.models.checking import Checked, OneOrMore, Whole
 from simstudy.irt.models.data import Responses, Structure
 from simstudy.irt.models.distributions import Flat
 from simstudy.irt.models.model import Model
+from simstudy.irt.models.orientation import anchor_sides
 
 if TYPE_CHECKING:
     from simstudy.irt.estimators.results import Fitted
@@ -50,9 +51,7 @@ class Options(Checked):
                     f"Trait {trait} has {count} of the {MIN_ITEMS} items that are needed to "
                     "identify it. Add items, or leave the trait out."
                 )
-        for anchor in self.anchors:
-            if anchor not in structure.items:
-                raise unknown("item", anchor, structure.items, "anchors")
+        anchor_sides(structure, self.anchors)  # refuses an unknown item
         if not structure.is_between and self.name != "nuts":
             raise InputError(
                 f"`{self.name}` needs every item to measure one trait with weight 1, and these "

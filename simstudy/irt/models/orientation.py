@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
+from simstudy.irt.models.checking import unknown
 from simstudy.irt.models.data import Structure
 from simstudy.irt.models.family import Array
 
@@ -26,11 +27,23 @@ def signs_towards(structure: Structure, locations: Array, reference: Array) -> A
     return xp.where(agreement < 0, -1, 1).astype(locations.dtype)
 
 
+def anchor_sides(structure: Structure, anchors: Sequence[str]) -> NDArray[np.float64]:
+    """By item: 1 for an anchor, −1 for one named with a leading minus, and 0 for the rest."""
+    sides = np.zeros(len(structure.items))
+    for anchor in anchors:
+        negative = anchor not in structure.items and anchor.startswith(("-", "−"))
+        item = anchor[1:] if negative else anchor
+        if item not in structure.items:
+            raise unknown("item", item, structure.items, "anchors")
+        sides[structure.items.index(item)] = -1 if negative else 1
+    return sides
+
+
 def default_signs(structure: Structure, locations: NDArray, anchors: Sequence[str]) -> NDArray:
-    """±1 by trait that makes its anchor's location positive, or else most of its items'.
+    """±1 by trait that puts its anchor on the stated side, or else most items on the positive.
 
     A tie goes to the later items.
     """
     later = np.arange(len(locations)) / len(locations) ** 2
-    votes = 1 + later + 2 * len(locations) * np.isin(structure.items, anchors)
+    votes = 1 + later + 2 * len(locations) * anchor_sides(structure, anchors)
     return signs_towards(structure, np.sign(locations), votes)
