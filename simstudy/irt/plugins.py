@@ -82,7 +82,7 @@ class ModelEstimator:
         ]
 
 
-def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], with_scores: bool) -> Estimation:
+def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], recovery: bool) -> Estimation:
     model, columns = fit.model, columns_of(fit.model)
     rows = zip(columns.names, fit.estimate, fit.sd, fit.lower, fit.upper, strict=True)
     estimates = {name: Estimate(*values, group=columns.group_of[name]) for name, *values in rows}  # type: ignore[misc]
@@ -97,7 +97,7 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], with_scores: bool
         fit.details,
         model.identification,
         dict(zip(columns.names, fit.draws.columns(model), strict=True)) if fit.draws else None,
-        Detail(model, fit.scores if with_scores else None),
+        Detail(model, fit.scores, np.sqrt(fit.covariance.diagonal()), recovery),
     )
 
 

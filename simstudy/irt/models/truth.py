@@ -14,14 +14,16 @@ from simstudy.irt.models.data import Structure
 from simstudy.irt.models.family import Family, Roles
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.naming import pair_label
-from simstudy.irt.models.orientation import signs_towards
+from simstudy.irt.models.orientation import linked_traits, signs_towards
 
 
 class Detail(NamedTuple):
     """What a built-in estimator leaves for `Truth.align`."""
 
     model: Model
-    scores: NDArray | None  # (persons, traits), when person recovery is an outcome
+    scores: NDArray | None  # (persons, traits)
+    sd: NDArray | float = 1.0  # of the traits, on the scores' scale
+    recovery: bool = True  # whether person recovery is an outcome
 
 
 @dataclass(frozen=True)
@@ -52,25 +54,29 @@ class Truth:
         model = detail.model if detail else None
         truth = self._on_scale(estimation.scale, model)
         named, estimates = truth.named(), dict(_scalars(estimation.estimates))
-        if model and model.family.name != self.family.name:  # its items mean something else
+        family, scores = (detail.model.family, detail.scores) if detail else (self.family, None)
+        if detail and family.name != self.family.name:  # its items mean something else
             named = {k: v for k, v in named.items() if k.startswith("rho[")}
-        signs = truth._signs(estimates, model)
+            scores = None if scores is None else scores / detail.sd
+            signs = truth._signs_of_scores(scores, family)
+        else:
+            signs = truth._signs(estimates)
 
-        factors = self._factors(signs)
+        factors = self._factors(signs, family)
         estimates |= {k: _negated(v) for k, v in estimates.items() if factors.get(k, 1) < 0}
         draws = estimation.draws
         if draws and model and model.family.name == self.family.name and self.family.unfolding:
             draws = self._turned_draws(draws, signs, model)
         elif draws:
             draws = {name: draws[name] * factors.get(name, 1) for name in draws}
-        if detail and detail.scores is not None:
-            estimates |= truth._recovery(detail.scores * signs)
+        if detail and detail.recovery and scores is not None:
+            estimates |= truth._recovery(scores * signs)
         return replace(estimation, estimates=estimates, draws=draws), named
 
     def _on_scale(self, scale: str | None, model: Model | None) -> Truth:
-        """Design vectors tie the traits' units together, so such tests keep their own."""
+        """Traits that share items share a unit too: the geometric mean of what each would take."""
         structure = self.structure
-        if scale not in {"marker", "unit-variance"} or not structure.is_between:
+        if scale not in {"marker", "unit-variance"}:
             return self
         factor = 1 / np.sqrt(self.covariance.diagonal())
         if scale == "marker" and (model is None or model.family.name == self.family.name):
@@ -79,6 +85,9 @@ class Truth:
                 factor = np.exp(log_slopes[:, 0])
             else:
                 factor = np.exp((log_slopes - model.fixed_log_slopes).mean(1, where=model.fixed[0]))
+        if not structure.is_between:
+            linked = linked_traits(structure)
+            factor = np.exp(linked @ np.log(factor) / linked.sum(1))
         roles = Roles(self.family.rows(max(structure.categories)))
         power = (roles.linear + roles.power)[:, None]
         return replace(
@@ -88,27 +97,34 @@ class Truth:
             theta=self.theta * factor,
         )
 
-    def _location_names(self) -> tuple[list[str], NDArray]:
-        rows = self.family.rows(max(self.structure.categories))
+    def _locations(self, family: Family) -> tuple[list[str], int]:
+        """The names that a family gives to the items' locations, and their row."""
+        rows = family.rows(max(self.structure.categories))
         row = int(Roles(rows).location.argmax())
-        return [rows[row].parameter.label(item, 0) for item in self.structure.items], self.items[
-            row
-        ]
+        return [rows[row].parameter.label(item, 0) for item in self.structure.items], row
 
-    def _signs(self, estimates: Mapping[str, Estimate], model: Model | None) -> NDArray:
+    def _signs(self, estimates: Mapping[str, Estimate]) -> NDArray:
         """±1 by trait: the direction in which the estimated locations agree with the true ones."""
-        if not self.family.unfolding or (model and not model.family.unfolding):
+        if not self.family.unfolding:
             return np.ones(len(self.structure.traits))
-        names, locations = self._location_names()
+        names, row = self._locations(self.family)
         estimated = [estimates[name].value if name in estimates else 0 for name in names]
-        return signs_towards(self.structure, np.array(estimated, float), locations)
+        return signs_towards(self.structure, np.array(estimated, float), self.items[row])
 
-    def _factors(self, signs: NDArray) -> dict[str, NDArray]:
+    def _signs_of_scores(self, scores: NDArray | None, family: Family) -> NDArray:
+        """±1 by trait for another family's fit, whose items cannot show its direction."""
+        if scores is None or not (family.unfolding or self.family.unfolding):
+            return np.ones(len(self.structure.traits))
+        agreement = ((scores - scores.mean(0)) * self.theta).sum(0)
+        return np.where(linked_traits(self.structure) @ agreement < 0, -1.0, 1.0)
+
+    def _factors(self, signs: NDArray, family: Family) -> dict[str, NDArray]:
         """Each parameter's change of sign when the traits change by ``signs`` (traits, ...)."""
         structure = self.structure
-        if not self.family.unfolding:
+        if not (family.unfolding or self.family.unfolding):
             return {}
-        return dict(zip(self._location_names()[0], signs[structure.home], strict=True)) | {
+        locations = zip(self._locations(family)[0], signs[structure.home], strict=True)
+        return (dict(locations) if family.unfolding else {}) | {
             pair_label(name, structure.traits, a, b): signs[a] * signs[b]
             for a, b in np.ndindex(len(signs), len(signs))
             for name in ("sigma", "rho")
@@ -121,10 +137,10 @@ class Truth:
 
         So one rule, which knows nothing of the truth, orients both, and ranks stay calibrated.
         """
-        locations = np.stack([draws[name] for name in self._location_names()[0]], -1)
+        locations = np.stack([draws[name] for name in self._locations(self.family)[0]], -1)
         own = signs_towards(self.structure, locations, locations.mean((0, 1)))
         own = np.where(model.reflectable, own, 1) * signs
-        factors = self._factors(np.moveaxis(own, -1, 0))
+        factors = self._factors(np.moveaxis(own, -1, 0), self.family)
         return {name: draws[name] * factors.get(name, 1) for name in draws}
 
     def _recovery(self, scores: NDArray) -> Iterator[tuple[str, Estimate]]:

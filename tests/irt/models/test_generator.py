@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -6,6 +8,7 @@ from simstudy import Estimate, Estimation, InputError
 from simstudy.irt import MISSING, plugins
 from simstudy.irt.models.build import build_model
 from simstudy.irt.models.generator import draw_persons
+from simstudy.irt.models.ggum import GGUM
 from simstudy.irt.models.truth import Detail
 
 
@@ -118,6 +121,29 @@ def test_align_puts_the_truth_on_the_methods_scale(simulate):
             Estimation({}, scale=model.identification, detail=Detail(model, None))
         )
         np.testing.assert_allclose([truth[name] for name in names], expected)
+
+
+def test_traits_that_share_items_are_rescaled_together(simulate):
+    vectors = [[1, 0, 0]] * 2 + [[1, 1, 0]] + [[0, 1, 0]] * 2 + [[0, 0, 1]] * 3
+    dataset = simulate(design_vectors=vectors, slopes=2, covariance=np.diag([4, 4, 9]).tolist())
+    for scale, expected in [("unit-variance", [4, 4, 6, 1]), ("marker", [1, 1, 1, 16])]:
+        truth = dataset.align(Estimation({}, scale=scale))[1]
+        names = ["alpha[3]", "alpha[5]", "alpha[8]", "sigma[2,2]"]
+        np.testing.assert_allclose([truth[name] for name in names], expected)
+
+
+@pytest.mark.parametrize(("made", "fitted"), [(True, False), (False, True), (True, True)])
+def test_another_familys_fit_is_turned_and_scaled_by_its_scores(simulate, made, fitted):
+    dataset = simulate(model=replace(GGUM, unfolding=made), traits=2, correlation=0.5)
+    other = replace(GGUM, name="other", unfolding=fitted)
+    model = build_model(dataset.data.structure, other, identification="marker")
+    detail = Detail(model, dataset.align.__self__.theta * [3, -2], np.array([3, 2]))
+    estimates = {"rho[1,2]": Estimate(-0.5), "delta[16]": Estimate(1.0)}
+    aligned, truth = dataset.align(Estimation(estimates, scale="marker", detail=detail))
+    found = {name: estimate.value for name, estimate in aligned.estimates.items()}
+    assert truth == {"rho[1,2]": found["rho[1,2]"]}
+    assert found["delta[16]"] == (-1 if fitted else 1)
+    assert [found["person_rmse[1]"], found["person_rmse[2]"]] == pytest.approx([0, 0])
 
 
 @pytest.mark.parametrize(
