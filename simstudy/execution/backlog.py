@@ -15,20 +15,28 @@ from simstudy.execution.task import GENERATOR, Piece, Task
 from simstudy.store.rows import Rows
 
 MAX_IDLE_CRASHES = 10
+PASSES, MAX_PROBES = 3, 1000
 
 
 class Backlog:
     """Hands out a replication of every condition first, and then the conditions in order.
 
     The first pass shows early what each condition costs and whether it works. The order after it
-    keeps a condition's fits together in the store.
+    keeps a condition's fits together in the store. A first fit may compile, and would pass for its
+    condition's cost until that one's turn came. So there are up to three passes, as far as they
+    take a tenth of the work.
     """
 
     def __init__(self, pieces: list[Piece], ledger: Ledger, costs: Costs, batch: int) -> None:
         self._ledger, self._costs, self._batch = ledger, costs, batch
         shuffled = np.random.default_rng(0).permutation(len(pieces))
-        self._pieces = deque(pieces[i][:batch] for i in shuffled)
-        self._pieces.extend(rest for piece in pieces if (rest := piece[batch:]).fits)
+        tenth = sum(len(piece.replications) for piece in pieces) // (10 * batch)
+        passes = max(1, min(PASSES, min(tenth, MAX_PROBES) // len(pieces)))
+        probes = (pieces[i][k * batch : (k + 1) * batch] for k in range(passes) for i in shuffled)
+        self._pieces = deque(probe for probe in probes if probe.fits)
+        #: The fits to wait for before the costs are worth a forecast.
+        self.probing_fits = sum(probe.fits for probe in self._pieces) * (passes > 1)
+        self._pieces.extend(rest for piece in pieces if (rest := piece[passes * batch :]).fits)
         self._retries: deque[Task] = deque()
         self._suspects: set[tuple[int, int, int]] = set()
         self.idle_crashes = 0  # in a row

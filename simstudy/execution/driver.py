@@ -90,7 +90,8 @@ class Driver(ExitStack):
                         self._absorb(task, outcome, backlog)
                     if self._writer.is_due():
                         self._save(pool)
-                    show(total - int(self._left.sum()), self._remark(pool))
+                    done = total - int(self._left.sum())
+                    show(done, self._remark(pool, probing=done < backlog.probing_fits))
         finally:
             self._save(pool)
         self._folder.record_run(fits=self.fits)
@@ -160,11 +161,11 @@ class Driver(ExitStack):
                     )
                 self._inputs[path] = now
 
-    def _remark(self, pool: Pool) -> str:
+    def _remark(self, pool: Pool, *, probing: bool) -> str:
         failed = f"{self._watch.failed:,} failed, " if self._watch.failed else ""
         if not pool.threads:
             return f"{failed}waiting for workers"
-        if not self.costs.is_warm:
+        if probing or not self.costs.is_warm:
             return f"{failed}warming up"
         return f"{failed}about {duration(self._left @ self.costs.seconds / pool.threads)} left"
 
