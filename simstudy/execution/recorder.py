@@ -121,6 +121,7 @@ def _elements(estimation: Estimation, truth: Truth) -> Iterator[tuple[Any, ...]]
             raise ContractError(
                 f"{name} is a tuple. Return Estimate(value, sd=se), or a list for several values."
             )
+        _check_order(name, value, truth.get(name), sd, lower, upper)
         values = _as_floats(name, value)
         names = _flat_names(name, values.shape)
         if name in truth:
@@ -135,6 +136,18 @@ def _elements(estimation: Estimation, truth: Truth) -> Iterator[tuple[Any, ...]]
         yield from zip(
             names, groups, trues, values.ravel().tolist(), sds, lowers, uppers, strict=True
         )
+
+
+def _check_order(name: str, *parts: Any) -> None:
+    """Elements pair by position, which labelled pandas objects must not contradict."""
+    axes = [[list(axis) for axis in part.axes] for part in parts if hasattr(part, "axes")]
+    for other in axes[1:]:
+        for first, second in zip(axes[0], other, strict=False):
+            if first != second and set(first) == set(second):
+                raise ContractError(
+                    f"{name} and its truth, SD or bounds have their labels in different orders: "
+                    f"{first[:10]} and {second[:10]}. Put them in one order."
+                )
 
 
 def _as_floats(name: str, value: Any) -> np.ndarray:

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -62,3 +63,10 @@ def test_the_interval_is_the_given_one_or_else_the_normal_one_at_the_level():
 def test_estimates_that_would_mislead_are_refused(estimates, error, message):
     with pytest.raises(error, match=message):
         recorded(estimates, {"mu": 0.0, "b": np.zeros(2)})
+
+
+def test_labelled_estimates_never_pair_with_another_label_of_the_truth():
+    truth = {"b": pd.Series({"x": 1.0, "z": 2.0})}
+    assert recorded({"b": pd.Series({"x": 1.1, "z": 2.1})}, truth)["b[2]", "b"][0] == 2
+    with pytest.raises(ContractError, match="different orders"):
+        recorded({"b": pd.Series({"z": 2.1, "x": 1.1})}, truth)
