@@ -68,7 +68,10 @@ def run(
         retry_failed=retry_failed,
         keep_going=keep_going,
     )
-    totals = open_study(folder).totals()
+    stored = open_study(folder)
+    totals = stored.totals()
+    if warning := stored.repetition():
+        display.warn(warning)
     if totals["failed"]:
         display.warn(f"{totals['failed']:,} fits failed. `results.fits` has their errors.")
     if report and not totals["pending"]:

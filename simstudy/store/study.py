@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from simstudy.contracts import InputError
 from simstudy.design.identity import key_of
+from simstudy.store.changes import label_of
 from simstudy.store.files import read_table
 from simstudy.store.index import scan
 from simstudy.store.manifest import planned_replications, read_layout, read_manifest
@@ -21,6 +22,7 @@ from simstudy.store.rows import NUMBERS, STATUSES
 from simstudy.store.writer import NOTES
 
 CHUNK_ROWS = 1_000_000
+_REPEATS = 10  # fewer equal replications may be chance
 _DIAGNOSTICS = ("rhat_max", "ess_bulk_min", "ess_tail_min")
 _COLUMNS = {
     *("fit_id", "replication", "method", "group", "parameter", "status", "seconds"),
@@ -123,6 +125,31 @@ class Stored:
         """The hash of the data that the stored fits saw, or 0."""
         same = (self._fits["condition"] == condition) & (self._fits["replication"] == replication)
         return next(filter(None, self._fits["data_hash"][same].tolist()), 0)
+
+    def repetition(self) -> str | None:
+        """A warning if a condition's replications are all one and the same.
+
+        The hash cannot see into every kind of data, so the estimates must be alike too.
+        """
+        fits = self._fits[self._fits["estimates"] > 0]
+        condition, inside = fits["condition"][1:], np.diff(fits["condition"]) == 0
+        later, other = (
+            np.bincount(condition[inside & (np.diff(fits[k]) != 0)], minlength=len(self.planned))
+            for k in ("replication", "data_hash")
+        )
+        suspects = np.flatnonzero((later + 1 >= _REPEATS) & (other == 0))[:1].tolist()
+        for suspect, rows in self.by_condition(suspects):
+            if (
+                rows.groupby(["method", "parameter"], observed=True)["estimate"].nunique().max()
+                == 1
+            ):
+                label = label_of(self.layout, self.layout["conditions"][suspect])
+                return (
+                    f"Every replication of a condition ({label}) has the same data and estimates, "
+                    "so its Monte Carlo SEs mean nothing. Unless that is intended, draw the data "
+                    "from streams.fresh, and set no seed in the generator."
+                )
+        return None
 
     def _estimates(self, fits: np.ndarray) -> pd.DataFrame:
         names = ["group", "parameter"]

@@ -58,12 +58,42 @@ def test_tasks_are_sized_by_warm_fits():
     ledger, costs = Ledger(2, 1), Costs(2)
     pieces = [piece for c in (0, 1) for piece in ledger.pending(c, np.arange(1, 1001))]
     backlog = Backlog(pieces, ledger, costs, batch=1)
-    assert [backlog.next_task(0.5).pieces[0].fits for _ in range(3)] == [1, 1, 1]
+    assert [backlog.next_task(0.5).pieces[0].fits for _ in range(7)] == [1] * 7
     costs.record(
         [Cost(0, True, 1, 20, 20), Cost(0, False, 1, 0.01, 0.01), Cost(1, True, 1, 40, 40)]
     )
     assert costs.seconds.tolist() == pytest.approx([0.01, 0.02])
     assert backlog.next_task(0.5).pieces[0].fits == 50
+
+
+def test_the_first_forecast_of_the_time_left_holds_no_compilation():
+    ledger, costs = Ledger(6, 1), Costs(6)
+    pieces = [piece for c in range(6) for piece in ledger.pending(c, np.arange(1, 31))]
+    backlog, warm, handed = Backlog(pieces, ledger, costs, batch=1), set(), []
+    while backlog:
+        for piece in backlog.next_task(0).pieces:
+            handed += [(piece.condition, r) for r in piece.replications]
+            place = len(handed) % 2, piece.condition  # two workers take turns
+            seconds = 20 if place not in warm and piece.condition in (2, 3) else 1
+            costs.record([Cost(piece.condition, place not in warm, 1, seconds, seconds)])
+            warm.add(place)
+        if len(handed) == backlog.probing_fits:
+            first_forecast = costs.seconds.tolist()
+    assert first_forecast == [1] * 6
+    assert len(handed) == len(set(handed)) == 180
+
+
+def test_replications_that_are_all_alike_are_pointed_out(project, capsys):
+    code = """
+    def generate(streams, *, n):
+        return Dataset((streams.fixed if n == 9 else streams.fresh).normal(size=n), {"mu": 0})
+    """
+    project.write(code, replications=10)
+    project.run()
+    assert "(n = 9) has the same data and estimates" in capsys.readouterr().err
+    project.write(code, replications=10, methods=["resampled"])
+    project.run()
+    assert "same data" not in capsys.readouterr().err
 
 
 def test_the_pilot_extrapolates_slow_fits_but_not_a_late_compilation():
