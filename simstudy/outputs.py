@@ -7,14 +7,14 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from simstudy.store import open_study
 from simstudy.store.files import write_json
 from simstudy.store.folder import lock
 
 if TYPE_CHECKING:
-    from simstudy.analysis.columns import Policy
+    from simstudy.store.study import Stored
 
 
 @dataclass(frozen=True)
@@ -26,24 +26,30 @@ class Outputs:
     headline: list[list[str]]
 
 
-def write_outputs(path: Path, *, unconverged: Policy = "include", force: bool = False) -> Outputs:
-    record = path / "outputs.json"
+def write_outputs(path: Path, *, force: bool = False, **choices: Any) -> Outputs:
+    """``choices`` are those of `Results.write`."""
     with lock(path, "outputs"):
-        state = f"{open_study(path).state()} {unconverged} {metadata.version('simstudy')}"
-        with suppress(OSError, ValueError, TypeError):
-            outputs = Outputs(**json.loads(record.read_bytes()))
-            if (
-                not force
-                and outputs.state == state
-                and all((path / f).exists() for f in outputs.files)
-            ):
-                return outputs
+        state = f"{open_study(path).state()} {choices} {metadata.version('simstudy')}"
+        outputs = None if force else _recorded(path)
+        if outputs and outputs.state == state and all((path / f).exists() for f in outputs.files):
+            return outputs
         from simstudy.results import load
 
-        record.unlink(missing_ok=True)
         results = load(path)
-        files = [str(file.relative_to(path)) for file in results.write(unconverged=unconverged)]
-        table = results.headline(unconverged=unconverged)
+        files = [str(file.relative_to(path)) for file in results.write(**choices)]
+        table = results.headline()
         outputs = Outputs(state, files, [list(map(str, table.columns)), *table.to_numpy().tolist()])
-        write_json(record, asdict(outputs))
+        write_json(path / "outputs.json", asdict(outputs))
         return outputs
+
+
+def are_outdated(stored: Stored) -> bool:
+    """Whether the folder's tables are known to show other results than it now holds."""
+    outputs = _recorded(stored.path)
+    return outputs is not None and not outputs.state.startswith(stored.state())
+
+
+def _recorded(path: Path) -> Outputs | None:
+    with suppress(OSError, ValueError, TypeError):
+        return Outputs(**json.loads((path / "outputs.json").read_bytes()))
+    return None

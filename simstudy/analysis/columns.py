@@ -58,6 +58,8 @@ class Options:
     def __post_init__(self) -> None:
         check_choice("unconverged", self.unconverged, ("include", "exclude"))
         check_choice("test", self.test, ("interval", "wald"))
+        if not np.isfinite(self.null):
+            raise InputError(f"null cannot be {self.null}. Give a number, such as 0.", "null")
         if not 0 < self.level < 1:
             raise InputError(
                 f"level is {self.level}, but must lie between 0 and 1, such as 0.95.", "level"

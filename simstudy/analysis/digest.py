@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from simstudy.analysis.columns import Options
+from simstudy.analysis.columns import Options, check_choice
 from simstudy.analysis.extracts import OUTLIERS, Sampler, largest_errors
 from simstudy.analysis.grid import Grid
 from simstudy.analysis.health import Health
@@ -61,7 +61,8 @@ class Digest:
     ) -> Digest:
         progress = study.progress()
         grid = Grid.of(study.factors, study.methods, progress).where(where or {})
-        reference = grid.where({"method": reference or grid.methods[0]}).methods[0]
+        reference = reference or grid.methods[0]
+        check_choice("reference", reference, grid.methods)
         level = study.manifest["design"].get("level", 0.95)
         counts = grid.numbered(progress).sort_values(["condition", "method"], ignore_index=True)
         return cls(study, Options(level=level, **options), grid, counts, reference)

@@ -47,13 +47,23 @@ def report(
         Literal["include", "exclude"],
         typer.Option(case_sensitive=False, help="Whether unconverged fits count."),
     ] = "include",
+    reference: Annotated[
+        str | None,
+        typer.Option(metavar="METHOD", help="What others are compared with; by default the first."),
+    ] = None,
+    null: Annotated[float, typer.Option(help="The value that power tests against.")] = 0.0,
+    test: Annotated[
+        Literal["interval", "wald"],
+        typer.Option(case_sensitive=False, help="Whether power uses the given or normal interval."),
+    ] = "interval",
 ) -> None:
     """Rebuild the tables, the figures and report.html."""
     from simstudy.outputs import write_outputs
     from simstudy.store import open_study
 
     stored = open_study(folder)
-    show_outputs(folder, write_outputs(folder, unconverged=unconverged, force=True))
+    choices = {"unconverged": unconverged, "reference": reference, "null": null, "test": test}
+    show_outputs(folder, write_outputs(folder, force=True, **choices))
     show_totals(stored)
     show_problems(stored)
 
@@ -115,6 +125,13 @@ def show_totals(stored: Stored) -> None:
 
 
 def show_problems(stored: Stored, *, with_traceback: bool = False) -> None:
+    from simstudy.outputs import are_outdated
+
+    if are_outdated(stored):
+        command = f"simstudy report {shlex.quote(str(stored.path))}"
+        show(f"The tables, figures and report show earlier results. `{command}` rebuilds them.")
+    if warning := stored.repetition():
+        complain(warning)
     for file in stored.damaged:
         complain(f"{file} is damaged. Its fits count as pending, and the next run redoes them.")
     if not stored.totals()["failed"]:

@@ -1,6 +1,7 @@
 import os
 import pty
 import re
+import shutil
 import subprocess
 import sys
 
@@ -51,6 +52,21 @@ def test_run_ends_with_a_table_and_the_files_and_a_second_run_rebuilds_nothing(f
     summary.unlink()
     assert call(folder, "report", "results/means", "--unconverged", "exclude").returncode == 0
     assert summary.exists()
+
+
+def test_report_takes_the_summarys_choices_and_status_says_when_it_is_outdated(finished, tmp_path):
+    shutil.copytree(finished[0], tmp_path, dirs_exist_ok=True)
+    wrong = call(tmp_path, "report", "results/means", "--reference", "median")
+    assert wrong.returncode == 2
+    assert "reference cannot be 'median'" in wrong.stderr
+    done = call(tmp_path, "report", "results/means", "--null", "99", "--test", "wald")
+    assert "earlier results" not in done.stdout
+    summary = pd.read_csv(tmp_path / "results/means/summary.csv")
+    assert (summary.loc[summary["measure"] == "power", "value"] == 1).all()
+    assert "Wald intervals that exclude 99" in (tmp_path / "results/means/report.html").read_text()
+
+    call(tmp_path, "run", DESIGN, "--replications", "30", "--no-report")
+    assert "show earlier results" in call(tmp_path, "status", "results/means").stdout
 
 
 def test_replay_prints_the_stored_bits(finished):
