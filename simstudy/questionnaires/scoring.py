@@ -17,7 +17,9 @@ from simstudy.irt.assessment.scoring import posterior_means, posterior_modes, sc
 from simstudy.irt.models.build import find_family
 from simstudy.irt.models.data import MISSING
 from simstudy.irt.models.family import Family
-from simstudy.irt.models.item_files import read_item_bank
+from simstudy.irt.models.item_files import ItemBank, read_item_bank
+from simstudy.irt.models.item_tables import from_sheet
+from simstudy.irt.models.sheets import from_frame
 from simstudy.irt.responses import Questionnaire, read_answers
 from simstudy.irt.responses.reading import Source
 from simstudy.questionnaires.fits import Fit, load_fit, with_rows
@@ -26,7 +28,7 @@ from simstudy.questionnaires.folders import check_writable
 
 def score(
     data: Source,
-    items: Fit | str | PathLike[str],
+    items: Fit | str | PathLike[str] | pd.DataFrame,
     *,
     model: str | Family | None = None,
     out: str | PathLike[str] | None = None,
@@ -44,7 +46,7 @@ def score(
     out : a CSV file to write.
     reading : as for `fit`, and ``columns``: the items' columns, where their names differ.
     """
-    if not isinstance(items, Fit):
+    if not isinstance(items, Fit | pd.DataFrame):
         path = Path(items).expanduser()
         if path.is_dir() or path.suffix.lower() == ".json":
             items = load_fit(path, find_family(model)[0] if model else None)
@@ -52,8 +54,12 @@ def score(
         calibration, saved = items.calibration, items.record["coding"]
     else:
         family = find_family(model or "ggum")[0]
-        bank, saved = read_item_bank(items, family), None
-        identity = np.eye(len(bank.structure.traits))
+        if isinstance(items, pd.DataFrame):
+            names = items.reset_index() if items.index.name else items
+            bank = ItemBank(*from_sheet(from_frame(names, "the table of items"), family))
+        else:
+            bank = read_item_bank(items, family)
+        identity, saved = np.eye(len(bank.structure.traits)), None
         calibration = Calibration(family, bank.structure, bank.values, identity)
     target = None if out is None else _claim(Path(out).expanduser(), overwrite, data, items)
     read = read_answers(data, calibration.structure, saved, **reading)

@@ -71,6 +71,8 @@ def read_fit_record(path: Path) -> dict[str, Any]:
         kind, version = record["format"], record["version"]
     except (OSError, ValueError, KeyError, TypeError):
         kind = version = None
+    if kind is None and (inner := sorted(path.glob(f"*/{FIT_FILE}"))):
+        raise InputError(f"{path} is not itself a fit. Name one in it, such as {inner[0].parent}.")
     if kind != FIT_FORMAT["format"]:
         raise InputError(f"{path} is not a saved fit. Name a folder that `simstudy fit` wrote.")
     if version != FIT_FORMAT["version"]:

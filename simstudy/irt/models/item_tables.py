@@ -15,6 +15,7 @@ from simstudy.contracts import InputError
 from simstudy.irt.models.data import MAX_CATEGORIES, MAX_ITEMS, MAX_TRAITS, Structure
 from simstudy.irt.models.family import Family, Parameter, Roles
 from simstudy.irt.models.sheets import (
+    SPSS,
     WORKBOOKS,
     Sheet,
     folded,
@@ -32,10 +33,10 @@ TRAIT_HEADERS = ("trait", "dimension", "subscale", "scale", "factor")
 
 def read_item_table(path: Path, family: Family) -> tuple[Structure, NDArray]:
     """The test, and its parameters as (rows, items)."""
-    text = "" if path.suffix.lower() in WORKBOOKS else read_text(path)
+    text = "" if path.suffix.lower() in WORKBOOKS + SPSS else read_text(path)
     if re.search(r"ITEM#\s*\d+\s+INITIAL=", text):
-        return _from_sheet(_ggum2004(path, text), family)
-    return _from_sheet(read_sheet(path, header=True), family)
+        return from_sheet(_ggum2004(path, text), family)
+    return from_sheet(read_sheet(path, header=True), family)
 
 
 def _ggum2004(path: Path, text: str) -> Sheet:
@@ -90,7 +91,7 @@ class _Table:
         return self.find(parameter.name + suffix, parameter.group.replace("_", "") + suffix)
 
 
-def _from_sheet(sheet: Sheet, family: Family) -> tuple[Structure, NDArray]:
+def from_sheet(sheet: Sheet, family: Family) -> tuple[Structure, NDArray]:
     table = _Table(sheet)
     count = len(table.rows)
     if count > MAX_ITEMS:
@@ -142,10 +143,9 @@ def _categories(table: _Table, family: Family) -> list[int]:
     given = np.full((len(table.rows), 1 + max(columns, default=0)), np.nan)
     for step, column in columns.items():
         given[:, step] = table.numbers(column)
+    known = np.nan_to_num(given)
     places = np.arange(1, given.shape[1] + 1)
-    filled, nonzero = (
-        (places * known).max(1) for known in (~np.isnan(given), np.nan_to_num(given) != 0)
-    )
+    filled, nonzero = ((places * cells).max(1) for cells in (~np.isnan(given), known != 0))
     if (stated := table.find("categories")) is not None:
         counts = table.numbers(stated)
         for item, count in enumerate(counts):
@@ -154,6 +154,12 @@ def _categories(table: _Table, family: Family) -> list[int]:
             if counted.steps(int(count)) < nonzero[item]:
                 raise table.refuse(stated, item, f"the item has more {counted.group}s than that.")
         return counts.astype(int).tolist()
+    if known.shape[1] % 2 and known.any() and np.array_equal(known, -known[:, ::-1]):
+        raise InputError(
+            f"The {counted.group}s in {table.sheet.source} are mirrored about a middle 0. Keep "
+            "only each item's ones before the 0, numbered from 1. If all are real, add a "
+            "`categories` column."
+        )
     if (leading := table.column_of(counted, -1)) is not None:  # GGUM2004's layout pads with zeros
         for item in np.flatnonzero(np.nan_to_num(table.numbers(leading))).tolist():
             raise table.refuse(

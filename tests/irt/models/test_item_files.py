@@ -1,9 +1,12 @@
+import io
 import json
 
 import numpy as np
+import pandas as pd
+import pyreadstat
 import pytest
 
-from simstudy import InputError
+from simstudy import InputError, score
 from simstudy.irt.models.ggum import GGUM
 from simstudy.irt.models.item_files import read_item_bank
 
@@ -77,3 +80,25 @@ def test_ggum2004s_file_and_its_table_agree(outside_data):
     assert own.structure == table.structure
     assert own.structure.categories[:5] == (4, 4, 4, 3, 4)
     assert np.array_equal(own.values, table.values)
+
+
+def test_thresholds_listed_with_their_mirror_images_are_not_more_categories(read):
+    with pytest.raises(InputError, match="mirrored"):
+        read("alpha,delta,tau1,tau2,tau3,tau4,tau5\n1,0,-2,-1,0,1,2\n1,1,-1.5,-0.5,0,0.5,1.5\n")
+
+
+def test_a_dataframe_or_an_spss_file_of_items_scores_like_text(tmp_path):
+    table = pd.read_csv(io.StringIO(CLEAN))
+    table.to_csv(tmp_path / "items.csv", index=False)
+    pyreadstat.write_sav(table, tmp_path / "items.sav")
+    answers = pd.DataFrame({"c": [0, 2], "b": [1, 0], "a": [2, 1]})
+    expected = score(answers, tmp_path / "items.csv")
+    for items in (table, table.set_index("item"), tmp_path / "items.sav"):
+        pd.testing.assert_frame_equal(score(answers, items), expected)
+
+
+def test_a_folder_of_several_fits_points_to_one(tmp_path):
+    (tmp_path / "cmggum").mkdir()
+    (tmp_path / "cmggum" / "fit.json").touch()
+    with pytest.raises(InputError, match=r"such as .*cmggum"):
+        score(pd.DataFrame(), tmp_path)
