@@ -60,6 +60,15 @@ def build_model(
     # The most specific statement wins, whatever their order in the file.
     for key in sorted(overrides, key=lambda key: ("[" in key, "," in key)):
         _override(table, family, structure, key, overrides[key])
+    slope = family.parameters[0]
+    for item, value in zip(structure.items, fixed, strict=True):
+        for key in overrides.keys() & {f"{slope.name}[{item}]", f"{slope.group}[{item}]"}:
+            if value is not None:
+                raise InputError(
+                    f"This slope is fixed at {value:g}, so a prior would do nothing. Remove the "
+                    "prior, or fix another slope with `fixed_slopes`.",
+                    f"priors.{key}",
+                )
     table[0, [value is not None for value in fixed]] = None
     return Model(
         family,
@@ -115,6 +124,8 @@ def _override(
     place = f"priors.{key}"
     parameters = {name: p for p in family.parameters for name in (p.group, p.name)}
     parsed = PRIOR_KEY.fullmatch(key)
+    if parsed and parsed["name"] in {"rho", "sigma", "correlation", "covariance"}:
+        raise InputError("Only item parameters take a stated prior. Remove this one.", place)
     if parsed is None or parsed["name"] not in parameters:
         raise unknown("parameter", key, ["base", *parameters], place)
     if not isinstance(stated, Mapping):

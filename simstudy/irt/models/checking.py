@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from os import PathLike, fspath
 from typing import Annotated, Any, Self
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from simstudy.contracts import InputError
@@ -23,6 +25,13 @@ def _whole(value: Any) -> Any:
     return int(value) if is_number(value) and value == int(value) else value
 
 
+def _plain(value: Any) -> Any:
+    """Python callers may give an array or a path, where a design file has a list or text."""
+    if isinstance(value, np.ndarray):
+        return value.tolist()
+    return fspath(value) if isinstance(value, PathLike) else value
+
+
 Whole = Annotated[int, BeforeValidator(_whole), Field(strict=True)]
 Share = Annotated[float, Field(ge=0, lt=1, strict=True)]
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
@@ -36,7 +45,7 @@ class Checked(BaseModel):
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Self:
         try:
-            return cls.model_validate(given)
+            return cls.model_validate({key: _plain(value) for key, value in given.items()})
         except ValidationError as error:
             # A misspelt key explains a missing one, so it comes first.
             first = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")

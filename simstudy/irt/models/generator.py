@@ -54,6 +54,7 @@ def draw_test(settings: Settings, seed: np.random.SeedSequence) -> tuple[NDArray
     if sigma is None:  # a Wishart with one spare degree of freedom has uniform correlations
         vectors = correlation_rng.normal(size=(len(structure.traits), len(structure.traits) + 1))
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+        vectors *= settings.trait_sd[:, None]
         sigma = vectors @ vectors.T
     if settings.bank:
         return settings.bank.values, sigma

@@ -133,8 +133,14 @@ class Settings(Checked):
             return np.eye(traits) if saved is None else saved
         if isinstance(self.correlation, str) and self.correlation == "uniform":
             return None
-        sd = np.ones(traits) if saved is None else np.sqrt(saved.diagonal())
+        sd = self.trait_sd
         return _correlation_matrix(self.correlation, traits) * np.outer(sd, sd)
+
+    @cached_property
+    def trait_sd(self) -> NDArray[np.float64]:
+        """What goes with a stated `correlation`: 1, or the SDs on which saved items were fitted."""
+        saved = self.bank.covariance if self.bank else None
+        return np.ones(len(self.structure.traits)) if saved is None else np.sqrt(saved.diagonal())
 
     def _refuse_beside(self, key: str, *others: str) -> None:
         for other in self.model_fields_set.intersection(others):
@@ -159,8 +165,8 @@ def _correlation_matrix(given: Any, traits: int) -> NDArray[np.float64]:
     if all(map(is_number, values)):
         if len(values) != len(upper[0]) and not is_number(given):
             raise InputError(
-                f"{traits} traits have {len(upper[0])} correlations, but {len(values)} are "
-                "listed. List the upper triangle, row by row.",
+                f"{len(values)} correlations are listed, but `traits` = {traits} needs "
+                f"{len(upper[0])}. Change that, or list the upper triangle, row by row.",
                 "correlation",
             )
         if any(abs(value) >= 1 for value in values):
@@ -176,7 +182,7 @@ def _correlation_matrix(given: Any, traits: int) -> NDArray[np.float64]:
 
 def _positive_definite(matrix: NDArray, traits: int, key: str) -> NDArray[np.float64]:
     if matrix.shape != (traits, traits) or not np.allclose(matrix, matrix.T, atol=1e-10):
-        raise InputError(f"Give a symmetric {traits} × {traits} matrix.", key)
+        raise InputError(f"Give a symmetric {traits} × {traits} matrix, or change `traits`.", key)
     smallest = np.linalg.eigvalsh(matrix)[0]
     if smallest <= 1e-10:
         raise InputError(

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,7 @@ from simstudy.irt import MISSING, plugins
 from simstudy.irt.models.build import build_model
 from simstudy.irt.models.generator import draw_persons
 from simstudy.irt.models.ggum import GGUM
+from simstudy.irt.models.item_files import ItemBank
 from simstudy.irt.models.truth import Detail
 
 
@@ -158,6 +160,7 @@ def test_another_familys_fit_is_turned_and_scaled_by_its_scores(simulate, made, 
         ({"traits": 3, "items_per_trait": [4, 5]}, "items_per_trait", "one for each trait"),
         ({"traits": 3, "correlation": [0.9, 0.9, -0.9]}, "correlation", "not positive definite"),
         ({"traits": 3, "correlation": [0.5, 0.5]}, "correlation", "upper triangle"),
+        ({"correlation": [0.6, 0.7, 0.8]}, "correlation", "`traits` = 1"),
         ({"traits": 2, "correlation": 1}, "correlation", "between"),
         ({"traits": 2, "covariance": [[1, 0.2], [0.3, 1]]}, "covariance", "symmetric"),
         ({"covariance": [[1.0]], "correlation": 0.2}, "correlation", "Remove one"),
@@ -175,3 +178,17 @@ def test_bad_settings_are_refused_with_their_key(settings, key, words):
     with pytest.raises(InputError, match=words) as caught:
         plugins.cmggum.validate({"persons": 100, **settings})
     assert caught.value.key == key
+
+
+@pytest.mark.parametrize("correlation", [None, 0.5, "uniform"])
+def test_a_saved_fit_keeps_its_variances_at_any_correlation(simulate, tmp_path, correlation):
+    structure = simulate(traits=2, items_per_trait=3, categories=2).data.structure
+    bank = ItemBank(structure, np.ones((3, 6)), np.diag([4.0, 0.25]))
+    (tmp_path / "fit.json").write_text(json.dumps(bank.record(GGUM)))
+    truth = simulate(items=tmp_path, correlation=correlation).truth
+    assert [truth["sigma[1,1]"], truth["sigma[2,2]"]] == pytest.approx([4, 0.25])
+
+
+def test_arrays_serve_as_lists(simulate):
+    dataset = simulate(locations=np.linspace(-2, 2, 15), categories=np.array([3, 4, 5]))
+    assert values(dataset, "delta").tolist() == np.linspace(-2, 2, 15).tolist()

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from simstudy import InputError
 from simstudy.irt import Structure
 from simstudy.irt.models import densities
 from simstudy.irt.models.build import build_model
@@ -96,3 +97,9 @@ def test_the_inverse_wishart_with_its_scale_term(name):
         found = densities.covariance_log_prior(model, jnp.array(inverse), jnp.log(sd)).sum()
         gaps.append(found - expected - jacobian)
     assert np.ptp(gaps) < 1e-3
+
+
+@pytest.mark.parametrize(("key", "words"), [("alpha[4]", "fixed at 1"), ("correlation", "Only")])
+def test_a_prior_that_cannot_apply_is_refused(key, words):
+    with pytest.raises(InputError, match=words):
+        build_model(TEST, priors={key: STATED[1][0]}, identification="marker")
