@@ -102,8 +102,9 @@ class Averages:
         if measure.finish:
             value, mcse = measure.finish(value, mcse)
         values = self._explained(measure, value, mcse)
-        if measure.proportion:
+        if measure.proportion or measure.term is ESTIMATE:  # an outcome may be a rejection
             extreme = ((value == 0) | (value == 1)) & (values.note == "")
+            extreme &= measure.proportion | (values.mcse == 0)
             values.note[extreme] = "all or none, so the Monte Carlo SE of zero is too small"
         return values
 

@@ -56,6 +56,7 @@ class Layout:
         require_columns(table, ["estimate", "truth", *by, *average_over, *present])
         self.table, self.by, self.columns = table, list(by), Columns(table, options)
         within = [c for c in ("group", "parameter", *average_over) if c in table and c not in by]
+        self.pooled = [name for name in within if name not in ("group", "parameter")]
 
         key = np.zeros(len(table), np.int64)
         blocks = _extend(key, table, [name for name in by if name != "method"])
@@ -177,6 +178,18 @@ class Batch:
         marked = np.zeros(len(self.cell_of_fit), bool)
         marked[self.fit[by_row]] = True
         return marked
+
+    def marked_fits(self, *by_row: Array) -> tuple[Array, list[Array]]:
+        """Each fit's cell, and for each marking of the rows, which fits have a marked one.
+
+        Where a cell averages over conditions, a replication has a fit in each of them.
+        """
+        if not self.layout.pooled:
+            return self.cell_of_fit, [self.fits_with(marked) for marked in by_row]
+        key, names = self.fit.astype(np.int64), self.layout.pooled
+        base = _extend(key, self.layout.table[names].iloc[self.index], names)
+        fit, keys = pd.factorize(key)
+        return self.cell_of_fit[keys // base], [np.bincount(fit, marked) > 0 for marked in by_row]
 
     def pieces(self) -> Iterator[Piece]:
         layout = self.layout

@@ -194,9 +194,9 @@ def contrast_cells(layout: Layout, chosen: Chosen) -> pd.DataFrame:
 def _stack(batch: Batch, values: Mapping[str, Values], wanted: Array) -> dict[str, Array]:
     """Lay out the wanted cells' measures as columns. Outcomes get those that need no truth."""
     columns, index = batch.layout.columns, batch.index
-    failed = ~batch.fits_with(columns.estimated(index))
-    failed |= batch.fits_with(columns.has_status("failed", index))
-    unconverged = batch.fits_with(columns.has_status("unconverged", index))
+    owner, (estimated, failed, unconverged) = batch.marked_fits(
+        columns.estimated(index), *(columns.has_status(s, index) for s in ("failed", "unconverged"))
+    )
     has_truth = batch.by_cell(batch.fits_with(~np.isnan(columns.number("truth", index)))) > 0
     kept = [has_truth | (each.n > 0) | (name == "mean") for name, each in values.items()]
     cell, measure = np.nonzero(np.column_stack(kept) & wanted[:, None])
@@ -207,8 +207,8 @@ def _stack(batch: Batch, values: Mapping[str, Values], wanted: Array) -> dict[st
     return stacked | {
         "row": batch.examples[cell],
         "measure": np.array(list(values), object)[measure],
-        "failed": batch.by_cell(failed)[cell],
-        "unconverged": batch.by_cell(unconverged)[cell],
+        "failed": np.bincount(owner, failed | ~estimated, batch.cells)[cell],
+        "unconverged": np.bincount(owner, unconverged, batch.cells)[cell],
     }
 
 

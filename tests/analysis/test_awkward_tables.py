@@ -158,3 +158,22 @@ def test_any_table_gives_numbers_or_explained_blanks(rows):
 def test_mistakes_are_refused_with_a_remedy(simulate, change, options, message):
     with pytest.raises(InputError, match=message):
         performance(change(simulate(studies=2)), **{"by": ["study", "method"]} | options)
+
+
+def test_fits_are_counted_in_every_condition_that_is_averaged_over():
+    table = pd.DataFrame({"set": list("abc")}).merge(
+        pd.DataFrame({"replication": [1, 2, 3, 4]}), how="cross"
+    )
+    table["status"] = np.where(table["replication"] == 1, "unconverged", "ok")
+    table["estimate"] = np.where((table["replication"] == 2) & (table["set"] != "a"), np.nan, 0.5)
+    table = table.merge(pd.DataFrame({"parameter": ["x", "y"], "truth": 1.0}), how="cross")
+    row = performance(table, average_over="set", measures="bias").iloc[0]
+    assert (row["n"], row["unconverged"], row["failed"]) == (4, 3, 2)
+
+
+def test_an_outcome_that_never_happens_says_that_its_se_is_too_small():
+    never = performance(pd.DataFrame({"estimate": [0.0] * 4, "truth": np.nan}))
+    assert "too small" in never["note"].item()
+    assert (
+        performance(pd.DataFrame({"estimate": [-1.0, 1.0], "truth": np.nan}))["note"].item() == ""
+    )
