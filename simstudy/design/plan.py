@@ -154,6 +154,9 @@ def _method(resolver: Resolver, design: Design, name: str) -> _Method:
         return f"methods.{name}.{option}".rstrip(".")
 
     for option in given if "estimator" not in given else ():
+        if isinstance(given[option], Mapping) and "estimator" in given[option]:
+            remedy = f'a name with a point needs quotes. Write [methods."{name}.{option}"].'
+            raise InputError(remedy, place(option))
         if "Did you" in (remedy := suggest(option, ["estimator"])):
             raise InputError(f"this is not a known option. {remedy}", place(option))
     with _at(place("estimator")):

@@ -107,6 +107,10 @@ def checked(model: type[T], keys: Mapping[str, Any], source: object) -> T:
         problem = f"is not a known key. {suggest(first['loc'][-1], table.model_fields)}"
     elif first["type"] == "missing":
         problem = "is missing. Add it. (Plain keys go above the first [table].)"
+    elif key == "methods.estimator":
+        problem = "lacks the method's name. Write [methods.NAME] in place of [methods]."
+    elif first["type"] == "list_type" and key in ("exclude", "conditions"):
+        problem = f"must be a list of tables. Write [[{key}]], with double brackets, above each."
     elif first["type"] == "dict_type":
         problem = f"must be a table. Write [{key}] on a line, with its keys below."
     else:

@@ -204,3 +204,17 @@ def test_arrays_and_ranges_serve_as_levels():
         [0],
         ["[1, 1]", "flat"],
     ]
+
+
+@pytest.mark.parametrize(
+    ("header", "remedy"),
+    [
+        ("[methods]", "[methods.NAME]"),
+        ("[methods.trim0.1]", '[methods."trim0.1"]'),
+        ("[exclude]\nn = 10\n[methods.mean]", "[[exclude]]"),
+    ],
+)
+def test_a_mistaken_header_is_shown_the_right_one(planned, header, remedy):
+    with pytest.raises(InputError) as error:
+        planned(("[methods.mean]", header))
+    assert remedy in str(error.value)
