@@ -24,7 +24,8 @@ def load(path: str | Path) -> Results:
     """Open the results in a folder, finished or not."""
     from simstudy.store import open_study
 
-    return Results(open_study(Path(path)), path)
+    path = Path(path).expanduser()
+    return Results(open_study(path), path)
 
 
 class Results:

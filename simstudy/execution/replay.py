@@ -46,6 +46,7 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
 
     Pass the ``study`` if its functions were given as objects, as in a notebook.
     """
+    path = Path(path).expanduser()
     stored = open_study(path)
     condition, method, replication = stored.find(fit_id)
     was, name = stored.layout["conditions"][condition], stored.methods[method]
@@ -53,7 +54,7 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
         stored.data_hash(condition, replication),
         stored.layout["methods"][method]["key"],
     )
-    plan = (study or _recorded_study(Path(path), stored.manifest)).plan()
+    plan = (study or _recorded_study(path, stored.manifest)).plan()
 
     levels, layout = levels_of(stored.layout, was), plan.layout
     matches = [i for i, c in enumerate(layout["conditions"]) if levels_of(layout, c) == levels]

@@ -96,6 +96,12 @@ def test_replications_that_are_all_alike_are_pointed_out(project, capsys):
     assert "same data" not in capsys.readouterr().err
 
 
+def test_a_folder_under_the_home_folder_opens_as_it_was_named(project, monkeypatch):
+    monkeypatch.setenv("HOME", str(project.folder))
+    project.run()
+    assert simstudy.replay("~/out", simstudy.load("~/out").fits["fit_id"][0]).error is None
+
+
 def test_the_pilot_extrapolates_slow_fits_but_not_a_late_compilation():
     costs = PilotCosts(3)
     for condition, times in enumerate(([2, 2, 5], [2, 2, 30])):
