@@ -31,6 +31,7 @@ SAMPLE = 200  # rows that decide the separator and the header
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that is valid counts
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+SPSS = (".sav", ".zsav")
 BLANKS = {"", ".", "na", "n/a", "#n/a", "nan", "null", "#null!", "<na>"}
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 BY_POSITION = "No header, so columns go by their positions, from 1."
@@ -91,7 +92,7 @@ def read_sheet(path: Path, header: bool | None = None, sheet: str | None = None)
         rows, note = _workbook_rows(path, sheet)
     elif sheet is not None:
         raise InputError(f"{path} is not a workbook, so it has no sheets. Name none.", "sheet")
-    elif path.suffix.lower() in (".sav", ".zsav"):
+    elif path.suffix.lower() in SPSS:
         return _spss(path)
     else:
         rows, note = _text_rows(path)
@@ -234,6 +235,11 @@ def _tabulate(source: str, rows: list[Row], header: bool | None, note: str) -> S
                 f"{source}, row {line} has {len(cells)} cells for {len(names)} columns. Look "
                 "there for a stray or missing separator."
             )
+    if early := [line for line, cells in body if len(cells) < usual and _filled((line, cells))]:
+        notes.append(
+            f"Rows that end early, read as if their last cells were empty: {len(early):,}. Check "
+            f"the first, row {early[0]}, for a missing separator."
+        )
     table = np.full((len(body), width), "", object)
     for target, (_, cells) in zip(table, body, strict=True):
         target[: len(cells)] = cells

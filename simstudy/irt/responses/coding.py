@@ -76,6 +76,8 @@ class Coding:
 
     @classmethod
     def read(cls, missing: Any, labels: Any) -> Coding:
+        if isinstance(labels, set | frozenset):
+            raise InputError("A set has no order. List the labels, lowest first.", "labels")
         coding = cls(_texts(missing), _texts(labels))
         count, distinct = len(coding.labels), coding._ranks.keys() - coding._missing - {""}
         if count and not 2 <= len(distinct) == count <= MAX_CATEGORIES:
@@ -188,7 +190,8 @@ def _body(counts: pd.Series) -> NDArray:
     """The codes that form a rating scale.
 
     One unused code does not end a short scale, nor one whose midpoint it is. Higher up, what
-    follows a gap is likelier to be a 7, 8 or 9 that stands for no answer.
+    follows a gap is likelier to be a 7, 8 or 9 that stands for no answer. So is a last code that
+    is alone beyond a gap and little used, such as a 6 among 1–4.
     """
     codes = counts.index.to_numpy()
     codes = codes[(codes >= 0) & (codes < min(codes[codes >= 0], default=0) + MAX_CATEGORIES)]
@@ -198,7 +201,8 @@ def _body(counts: pd.Series) -> NDArray:
     for last in np.flatnonzero(np.diff(codes) > 1):
         low, unused, high = min(codes[0], 1), codes[last] + 1, codes[-1]
         single = codes[last + 1] == unused + 1
-        if not single or not (codes[last + 1] <= 6 or 2 * unused == low + high):
+        lone = codes[last + 1] == high and counts[high] < WELL_USED * counts.sum() / 100
+        if not single or not ((codes[last + 1] <= 6 and not lone) or 2 * unused == low + high):
             codes = codes[: last + 1]
             break
 

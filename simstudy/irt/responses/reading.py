@@ -56,14 +56,13 @@ def read_responses(
 ) -> Questionnaire:
     """Answers to be fitted. The options are those of `Reading`."""
     how = Reading.read(options)
-    table, labels = _open(data, how), _own_order(data) if how.labels is None else how.labels
-    finder, coding = Finder(table), Coding.read(how.missing, labels)
-    if traits is None:
-        person = selection.id_column(finder, how.id)
-        groups = {"1": selection.likely_items(table, coding, person)}
-    else:
-        groups = selection.subscales(finder, traits)
-        person = selection.id_column(finder, how.id, [c for own in groups.values() for c in own])
+    table = _open(data, how)
+    finder = Finder(table)
+    groups = {} if traits is None else selection.subscales(finder, traits)
+    named = [column for own in groups.values() for column in own]
+    coding = Coding.read(how.missing, _own_order(data, named) if how.labels is None else how.labels)
+    person = selection.id_column(finder, how.id, named)
+    groups = groups or {"1": selection.likely_items(table, coding, person)}
     columns = [column for own in groups.values() for column in own]
     selection.check_items(finder, columns)
     found = Codes(table, columns, coding)
@@ -107,7 +106,7 @@ def read_answers(
     finder = Finder(table)
     chosen = selection.matching(finder, structure.items, columns, saved.get("has_names"))
     if labels is None and how.codes is None:
-        labels = saved.get("labels") or _own_order(data)
+        labels = saved.get("labels") or _own_order(data, chosen)
     coding = Coding.read(saved.get("missing") if how.missing is None else how.missing, labels)
     found, most = Codes(table, chosen, coding), max(structure.categories)
     stated = _stated_scales(finder, chosen, how.codes, coding)
@@ -137,9 +136,11 @@ def _open(data: Source, how: Reading) -> Sheet:
     return from_frame(pd.DataFrame(data))
 
 
-def _own_order(data: Source) -> tuple[str, ...] | None:
-    """The labels of a DataFrame most of whose columns have one ordered categorical type."""
-    kinds = list(data.dtypes) if isinstance(data, pd.DataFrame) else []
+def _own_order(data: Source, items: Sequence[int]) -> tuple[str, ...] | None:
+    """The labels of the ordered categorical type that most items, or else most columns, have."""
+    if not isinstance(data, pd.DataFrame):
+        return None
+    kinds = list(data.dtypes.iloc[list(items) or slice(None)])
     orders = [tuple(kind.categories) for kind in kinds if getattr(kind, "ordered", False)]
     for order in set(orders):
         if 2 * orders.count(order) > len(kinds) and all(isinstance(x, str) for x in order):
@@ -187,6 +188,10 @@ def _scales(
                     f"{scale.high}, so not all of them may be items. Name the items with `traits=`."
                 )
             scales[column] = Scale(scale.low, top) if short else scale
+        from_zero = [column for column in own if 0 in found.counts[column].index]
+        if scale.low == 0 and from_zero and all(scales[column] != scale for column in from_zero):
+            complaint = "is a code of the shorter items only, so the others may count from 1."
+            found.refuse(from_zero, 0, f"{complaint} State both scales with `codes=`.")
     return scales
 
 

@@ -104,6 +104,8 @@ def subscales(finder: Finder, traits: Mapping[str, Columns]) -> dict[str, list[i
         raise InputError("Give each trait a name of its own.", "traits")
     homes: dict[int, str] = {}
     for trait, columns in found.items():
+        if not columns:
+            raise InputError(f"Trait {trait} has no items. Name its columns.", "traits")
         for column in columns:
             if column in homes:
                 other = homes[column]

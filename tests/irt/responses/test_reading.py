@@ -185,6 +185,7 @@ def test_ways_to_name_a_traits_items(items):
         (lambda t: t.assign(A2=None), {"A": "A1:A3"}, "unanswered.*: A2"),
         (lambda t: t, {"A": "A1:A3", "B": "A3:B3"}, "`A3` is named in both A and B"),
         (lambda t: t, {"A": "A1,A2,A33"}, "no column `A33`. Did you mean `A3`"),
+        (lambda t: t, {"A": "A1:A3", "B": ""}, "Trait B has no items"),
         (lambda t: t, {"A": "1-3"}, "`Respondent ID`, is not an item"),
         (lambda t: t, {"A": "2-99999999"}, "not among the 10 columns"),
         (lambda t: t.rename(columns={"A2": "A1"}), None, "2 columns named `A1`"),
@@ -227,3 +228,35 @@ def test_answers_to_known_items_keep_their_coding():
         read_answers(frame(0), structure, saved)
     with pytest.raises(InputError, match="no column for these items: B1"):
         read_answers(frame().drop(columns="B1"), structure, saved)
+
+
+@pytest.mark.parametrize(("top", "stray"), [(4, 6), (2, 4)])
+def test_a_little_used_code_beyond_a_gap_is_no_category(top, stray):
+    table = frame().clip(upper=top)
+    table.loc[10:15] = stray
+    with pytest.raises(InputError, match=f"row 10: {stray} stands apart"):
+        values(table)
+    assert values(table, codes=(1, stray)).max() == stray - 1
+
+
+def test_items_from_0_do_not_shift_longer_ones_from_1():
+    table, traits = frame().assign(**(frame()[NAMES[:3]] % 2)), {"T": "1-6"}
+    with pytest.raises(InputError, match=r"`A1`.*shorter items only"):
+        values(table, traits)
+    stated = values(table, traits, codes={"A1:A3": "0-1"})
+    assert np.array_equal(stated[:, 3:], ANSWERS[:, 3:])
+
+
+def test_ordered_items_bring_their_order_among_many_other_columns():
+    table = frame(0).map(lambda code: LABELS[int(code)], na_action="ignore")
+    table = table.astype(pd.CategoricalDtype(LABELS, ordered=True))
+    table = table.assign(**dict.fromkeys("stuvwxyz", 1))
+    assert np.array_equal(values(table, {"T": "1-6"}), ANSWERS)
+    with pytest.raises(InputError, match="no order"):
+        values(table, {"T": "1-6"}, labels=set(LABELS))
+
+
+def test_the_account_names_a_row_that_ends_early(saved):
+    lines = csv(frame()).splitlines()
+    lines[2] = lines[2][2:]
+    assert "the first, row 3," in " ".join(read_responses(saved("\n".join(lines))).notes)
