@@ -110,6 +110,7 @@ def _fit(models: list[str], arguments: dict[str, Any]) -> None:
         raise InputError("`fit` takes one model. For several, use `simstudy compare`.")
     result = _call(fit, arguments | ({"model": models[0]} if models else {}))
     _show_frame(result.estimates.dropna(axis=1, how="all"))
+    _show_frame(result.correlations.dropna(axis=1, how="all"))  # a long table is cut before them
     _conclude(of_fit(result), arguments["out"], result.converged)
 
 

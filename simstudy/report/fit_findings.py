@@ -94,13 +94,22 @@ def _convergence(fit: Fit) -> str:
     details = fit.record["details"]
     verdict = "Converged." if fit.converged else "NOT CONVERGED: do not rely on these results."
     if "rhat_max" not in details:
-        return verdict
+        return verdict + (
+            " Some estimate has no clear peak: use proper priors, or the gibbs estimator."
+            * (not fit.converged)
+        )
+    remedy = " Raise max_draws, and look at the traces."
+    if not details.get("grid_holds", True):
+        remedy = (
+            f" The grid of {details['nodes']:.0f} nodes is too coarse for these items: raise "
+            "nodes, or use the nuts estimator."
+        )
     within = (fit.estimates["geweke_z"].abs() < 1.96).mean()
     ess = min(details["ess_bulk_min"], details["ess_tail_min"])
     return (
         f"{verdict} After {details['draws']:,} draws a chain, R-hat is at most "
         f"{details['rhat_max']:.3f} and ESS at least {ess:,.0f}; {within:.0%} of Geweke's z lie "
-        "within ±1.96." + " Raise max_draws, and look at the traces." * (not fit.converged)
+        "within ±1.96." + remedy * (not fit.converged)
     )
 
 

@@ -21,6 +21,7 @@ def test_fit_and_score(command, data, traits, fit, folder, tmp_path):
     status, text = command("fit", data, "--out", out, "--missing", "-9", *flags)
     assert status == 0
     assert "separated by semicolons" in text
+    assert "of_scores" in text
     assert "Trait A, codes 1 to 3: =q1, q2" in text
     estimates = pd.read_csv(out / "estimates.csv")
     assert estimates["estimate"].to_numpy() == pytest.approx(fit.estimates["estimate"], abs=1e-12)
