@@ -98,7 +98,7 @@ def _bias(study: Digest, rows: pd.DataFrame, several: bool) -> Iterator[str]:
         return
     sizes = (_of(rows, "corrected_bias") if squared else tested)[clear]
     largest = sizes.iloc[sizes["value"].abs().argmax()]
-    size = "corrected for noise, it reaches" if squared else "it reaches"
+    size = "corrected for noise, its root mean square reaches" if squared else "it reaches"
     yield f"{subject} is clearly present in {_count(clear)}; {size} {_cell(study, largest)}."
 
 

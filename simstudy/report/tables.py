@@ -136,7 +136,9 @@ def study_tables(study: Digest) -> Iterator[Table]:
         accuracy = ["bias", "mean_absolute_bias", "bias_noise_floor", "corrected_bias", "mean_rmse"]
         about = (
             "Averages over the parameters of each group. The noise floor is the mean absolute "
-            "bias that an unbiased estimator would show; near it, the SE is conservative."
+            "bias that an unbiased estimator would show; near it, the SE is conservative. The "
+            "corrected bias is the root mean square of the biases with that noise removed, so it "
+            "can exceed the plain averages."
         )
     else:
         accuracy, about = ["bias", "relative_bias", "mse", "rmse"], ""

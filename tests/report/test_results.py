@@ -93,6 +93,7 @@ def test_findings_state_what_was_built_in_and_no_more(make):
     assert "method explains the most" in text
     assert "Bias is clearly present in 4 of 8 cells" in text
     assert "too seldom in 4 of 8 cells" in text
+    assert "corrected for noise, its root mean square reaches" in text
     assert "mean RMSE of b is clearly higher in 4 of 4 conditions" in text
     for text in findings(results.digest(where={"method": "a"})).values():
         assert "size explains the most" in text
