@@ -33,11 +33,11 @@ def gibbs(dataset, seed=0, **options):
 
 
 def posterior():
-    """On the paper's test at N = 500: every mean and SD, by a z test at a family-wise 1%."""
-    dataset = simulate(80_000)
+    """On three traits of ten items at N = 400: every mean and SD, by a z test at a family-wise 1%."""
+    dataset = simulate(80_000, persons=400, items_per_trait=10)
     for identification in ("marker", "unit-variance"):
         marker = identification == "marker"
-        reference = reference_draws(dataset.data.values, dataset.truth, 3, marker, draws=1500)
+        reference = reference_draws(dataset.data.values, dataset.truth, 3, marker, 1500, nodes=29)
         for name, grid in GRIDS.items():
             fit = gibbs(
                 dataset, priors="paper", identification=identification, min_ess=1000, **grid

@@ -138,6 +138,4 @@ class Run:
             draws = Draws(*(np.concatenate(part, 1) for part in zip(*self.draws, strict=True)))
             mean, square = np.swapaxes(np.divide(self.moments, count), 1, 2)
             scores = mean, np.sqrt(square - mean**2)
-            self.result = Fitted.from_draws(
-                self.model, draws, diagnostics, scores, self.options.level
-            )
+            self.result = Fitted.from_draws(self.model, draws, diagnostics, scores, self.options)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.irt.estimators.diagnostics import Diagnostics
+from simstudy.irt.estimators.options import SamplerOptions
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.naming import columns_of
 
@@ -53,9 +54,10 @@ class Fitted:
         draws: Draws,
         diagnostics: Diagnostics,
         scores: tuple[NDArray, NDArray],
-        level: float,
+        options: SamplerOptions,
     ) -> Fitted:
         """Posterior means and SDs, and equal-tailed intervals."""
+        level = options.level
         flat = draws.columns(model).reshape(len(diagnostics.rhat), -1)
         lower, upper = np.quantile(np.sort(flat), [(1 - level) / 2, (1 + level) / 2], axis=1)
         return cls(
@@ -67,7 +69,7 @@ class Fitted:
             lower,
             upper,
             *scores,
-            converged=bool(diagnostics.shortfall().max() <= 1),
+            converged=bool(diagnostics.shortfall(options.min_ess).max() <= 1),
             details={**diagnostics.worst(), "draws": draws.items.shape[1]},
             draws=draws,
             diagnostics=diagnostics,

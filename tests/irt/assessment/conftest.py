@@ -6,6 +6,7 @@ import pytest
 from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.scoring import posterior_means
 from simstudy.irt.estimators.diagnostics import diagnose
+from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.estimators.results import Draws, Fitted
 from simstudy.irt.models.build import build_model
 from simstudy.irt.models.data import Structure
@@ -45,7 +46,9 @@ class Kit:
             covariance = np.broadcast_to(calibration.covariance, shape)
         model, draws = build_model(calibration.structure), Draws(items, covariance)
         scores = posterior_means(calibration, answers)
-        return Fitted.from_draws(model, draws, diagnose(draws.columns(model)), scores, 0.95)
+        return Fitted.from_draws(
+            model, draws, diagnose(draws.columns(model)), scores, GibbsOptions()
+        )
 
     @staticmethod
     def curves(calibration, item, theta):

@@ -121,6 +121,8 @@ def test_hard_cases_converge_with_the_right_signs(simulate, settings):
 
 def test_a_fit_that_reaches_the_cap_is_unconverged(small):
     assert not fitted(small, **PAPER, max_draws=50)[0].converged
+    demanding, _ = fitted(small, **PAPER, min_ess=50_000, max_draws=3000)
+    assert demanding.diagnostics["ess_bulk_min"] > 400 and not demanding.converged
 
 
 def test_another_data_set_compiles_nothing_and_a_repeat_is_identical(small):

@@ -1,0 +1,65 @@
+"""Fixed slopes, consecutive fitting and items that measure several traits."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from simstudy.irt import plugins
+
+
+@pytest.fixture(autouse=True)
+def compilation_cache():
+    plugins.gibbs.prepare("cpu")
+
+
+def assert_recovered(estimation, truth):
+    found = {n: e for n, e in estimation.estimates.items() if n in truth and e.sd is not None}
+    z = np.array([(e.value - truth[name]) / e.sd for name, e in found.items()])
+    assert np.abs(z).max() < stats.norm.isf(0.001 / 2 / len(z))
+    assert np.median([e.sd for e in found.values()]) < 0.3  # far narrower than the priors
+
+
+def test_consecutive_one_parameter_fits_recover_variances_and_attenuate_correlations(simulate):
+    dataset = simulate(
+        persons=1000,
+        items_per_trait=[8, 6],
+        categories=[3, 4],
+        slopes=1,
+        covariance=[[2.0, 0.9], [0.9, 0.7]],
+        booklets={"blocks": 4, "answered": 3},
+    )
+    options = {"model": "ggum", "fixed_slopes": 1, "outcomes": ["persons"]}
+    estimation, truth = dataset.align(
+        plugins.gibbs(dataset.data, np.random.default_rng(0), **options)
+    )
+    value = {name: estimate.value for name, estimate in estimation.estimates.items()}
+    assert estimation.converged and "alpha[2]" not in value and "sigma[1,2]" not in value
+    assert truth["sigma[1,1]"] == pytest.approx(2)
+    assert_recovered(estimation, truth)
+    # Scores correlate by the traits' correlation times each score's with its trait.
+    expected = truth["rho[1,2]"] * value["person_correlation[1]"] * value["person_correlation[2]"]
+    assert value["rho[1,2]"] == pytest.approx(expected, abs=4 / np.sqrt(1000))
+
+
+def test_nuts_recovers_items_that_measure_two_traits(simulate):
+    vectors = [[1, 0]] * 6 + [[0, 1]] * 6 + [[0.7, 0.7]] * 2 + [[0.7, -0.7]]
+    dataset = simulate(persons=300, design_vectors=vectors, correlation=-0.4)
+    fit = plugins.nuts(dataset.data, np.random.default_rng(0), warmup=100, max_draws=100)
+    assert_recovered(*dataset.align(fit))
+
+
+def test_the_manuals_methods_are_valid():
+    page = (Path(__file__).parents[3] / "docs" / "estimators.md").read_text()
+    outline = plugins.cmggum.validate({"persons": 100, "items_per_trait": [10, 9, 10]})
+    methods = {}
+    for example in re.findall(r"(?s)```toml\n(.*?)```", page):
+        methods |= tomllib.loads(example)["methods"]
+    for options in methods.values():
+        options.pop("estimator", None)
+        plugins.gibbs.validate(options, outline)
+    model = plugins.gibbs.kind.read(methods["appendix"]).build(outline)
+    assert model.wishart and model.fixed.sum() == 3 and not model.reflectable.any()
