@@ -33,7 +33,7 @@ def gibbs(dataset, seed=0, **options):
 
 
 def posterior():
-    """On three traits of ten items at N = 400: every mean and SD, by a z test at a family-wise 1%."""
+    """Three traits of ten items, N = 400: every mean and SD, by a z test at a family-wise 1%."""
     dataset = simulate(80_000, persons=400, items_per_trait=10)
     for identification in ("marker", "unit-variance"):
         marker = identification == "marker"
