@@ -92,8 +92,12 @@ def z_scores(first, second):
     summaries = []
     for draws in (first, second):
         values = np.array([draws[name] for name in first], float)
-        errors = [arviz_stats.base.array_stats.mcse(values, method=m) for m in ("mean", "sd")]
-        summaries.append(np.array([[values.mean((1, 2)), values.std((1, 2))], errors]))
+        mean, sd = values.mean((1, 2)), values.std((1, 2))
+        # An SD's error follows that of the mean square. ArviZ's own method="sd" takes the ESS of
+        # the draws instead, which is up to four times too large for antithetic chains.
+        terms = np.array([values, (values - mean[:, None, None]) ** 2 / (2 * sd[:, None, None])])
+        errors = arviz_stats.base.array_stats.mcse(terms, method="mean")
+        summaries.append(np.array([[mean, sd], errors]))
     (one, one_error), (other, other_error) = summaries
     return (one - other) / np.hypot(one_error, other_error)
 

@@ -21,7 +21,7 @@ KEPT = {
     "priors-tattoo": RECOVERY,
     "item-sets": ["summary.csv", "figures/mean_rmse.png"],
     "length-by-traits": OUTCOMES,
-    "consecutive": [*OUTCOMES, "figures/bias.png"],
+    "consecutive": OUTCOMES,
     "calibration": ["calibration.csv", "figures/rank_ecdf.png"],
 }
 
