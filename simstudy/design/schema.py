@@ -6,9 +6,18 @@ import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from simstudy.contracts import InputError
 
@@ -48,6 +57,13 @@ class Precision(Table):
     maximum: Count
 
 
+class Selection(Table):
+    """The estimates by which methods compete, and the ``classes`` of methods that count as one."""
+
+    criteria: Annotated[dict[str, Literal["highest", "lowest"]], Field(min_length=1)]
+    classes: dict[str, list[str]] = {}
+
+
 class Design(Table):
     """A design's keys. docs/design-files.md explains each."""
 
@@ -65,6 +81,25 @@ class Design(Table):
     conditions: list[dict[str, Any]] = []
     exclude: list[dict[str, Any]] = []
     methods: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+    selection: Selection | None = None
+
+    @field_validator("selection")
+    @classmethod
+    def _among_the_methods(cls, given: Selection | None, info: ValidationInfo) -> Selection | None:
+        if given is None or (methods := info.data.get("methods")) is None:
+            return given
+        members = [method for own in given.classes.values() for method in own]
+        for method in members:
+            if method not in methods:
+                raise ValueError(f"there is no method `{method}`. {suggest(method, methods)}"[:-1])
+            if members.count(method) > 1:
+                raise ValueError(f"`{method}` is listed twice. Put it in one class")
+        alone = [method for method in methods if method not in members]
+        if clashes := [name for name in given.classes if name in alone]:
+            raise ValueError(f"the class `{clashes[0]}` has the name of another method. Rename it")
+        if len(alone) + sum(map(bool, given.classes.values())) < 2:
+            raise ValueError("it needs two or more methods or classes to choose from. Add one")
+        return given
 
 
 def suggest(word: Any, choices: Iterable[Any]) -> str:
@@ -103,7 +138,8 @@ def checked(model: type[T], keys: Mapping[str, Any], source: object) -> T:
     if key == "methods":
         problem = "needs at least one method. Add a [methods.NAME] table; in Python, {name: f}."
     elif first["type"] == "extra_forbidden":
-        table = Precision if len(first["loc"]) > 1 else model
+        inner: dict[Any, type[Table]] = {"precision": Precision, "selection": Selection}
+        table = inner.get(first["loc"][0], model) if len(first["loc"]) > 1 else model
         problem = f"is not a known key. {suggest(first['loc'][-1], table.model_fields)}"
     elif first["type"] == "missing":
         problem = "is missing. Add it. (Plain keys go above the first [table].)"
@@ -111,6 +147,8 @@ def checked(model: type[T], keys: Mapping[str, Any], source: object) -> T:
         problem = "lacks the method's name. Write [methods.NAME] in place of [methods]."
     elif first["type"] == "list_type" and key in ("exclude", "conditions"):
         problem = f"must be a list of tables. Write [[{key}]], with double brackets, above each."
+    elif key == "selection" and first["type"] == "value_error":
+        problem = f"is wrong: {first['ctx']['error']}."
     elif first["type"] == "dict_type":
         problem = f"must be a table. Write [{key}] on a line, with its keys below."
     else:
