@@ -18,6 +18,7 @@ from simstudy.analysis.health import Health
 from simstudy.analysis.layout import Layout
 from simstudy.analysis.measures import CONTRASTED
 from simstudy.analysis.outcomes import with_outcomes_apart
+from simstudy.analysis.selection import selection_rates
 from simstudy.analysis.summaries import (
     Measures,
     choose,
@@ -91,6 +92,8 @@ class Digest:
         for chunk in self._chunks():
             layout = self._layout(chunk, by)
             summaries.append(_labelled(measure_cells(layout, measures), layout))
+            if selection := self.design.get("selection"):
+                summaries.append(selection_rates(chunk, selection, self.options.unconverged))
             if len(self.grid.methods) > 1:
                 paired = contrast_cells(layout, choose(None, CONTRASTED))
                 differences.append(_labelled(paired, layout))

@@ -14,7 +14,7 @@ from simstudy.design.grid import make_grid
 from simstudy.design.identity import key_of, plain
 from simstudy.design.program import Call, Parcel, Program
 from simstudy.design.resolver import DEFAULT_ESTIMATOR, Resolved, Resolver
-from simstudy.design.schema import Design, Study, suggest
+from simstudy.design.schema import Design, Study, Table, suggest
 
 MAX_FITS = 100_000_000
 
@@ -45,9 +45,11 @@ class Plan:
     def record(self) -> dict[str, Any]:
         """The design for the manifest, shaped like its file."""
         design = self.study.design
-        keys = {k: v for k, v in design if k in design.model_fields_set and v is not None}
-        if design.precision:
-            keys["precision"] = dict(design.precision)
+        keys = {
+            key: dict(value) if isinstance(value, Table) else value
+            for key, value in design
+            if key in design.model_fields_set and value is not None
+        }
         return plain({"title": self.study.name, "level": design.level} | keys)
 
 
