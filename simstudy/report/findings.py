@@ -10,6 +10,7 @@ from scipy import special
 
 from simstudy.analysis.digest import Digest
 from simstudy.analysis.moments import Array
+from simstudy.report import selection
 from simstudy.report.formats import with_error
 
 MOST_GROUPS, MOST_METHODS = 12, 7
@@ -19,8 +20,8 @@ FEWEST = 10
 
 
 def findings(study: Digest) -> dict[str, str]:
-    """A paragraph for each group that has estimates."""
-    paragraphs = {}
+    """A paragraph for each selection criterion, and each group that has estimates."""
+    paragraphs = dict(selection.findings(study))
     for group, outcome, several in zip(
         study.groups.index[:MOST_GROUPS],
         study.groups["outcome"],

@@ -6,6 +6,7 @@ import pandas as pd
 
 from simstudy.analysis.digest import Digest
 from simstudy.analysis.summaries import beside
+from simstudy.report import selection
 from simstudy.report.formats import shortened
 from simstudy.report.tables import bias_measure, heading, rmse_measure, split, wide
 
@@ -14,7 +15,10 @@ WIDTH, GAP = 100, 2
 
 
 def headline(study: Digest) -> pd.DataFrame:
-    """Bias, RMSE and coverage, or else the outcomes, with the failed and unconverged fits."""
+    """Any selection rates. Else bias, RMSE and coverage, or the outcomes, with the fits lost."""
+    if len(selection.rates(study)):
+        table = selection.cells(study)
+        return _continued(table.head(MOST_ROWS), len(table))
     parameters, outcomes = split(study, study.summary)
     bias = bias_measure(study)
     floor = ["bias_noise_floor"] if bias == "mean_absolute_bias" else []
@@ -34,7 +38,11 @@ def headline(study: Digest) -> pd.DataFrame:
         numbers.insert(1, "Floor", values.str.replace(r" .*", "", regex=True))
     numbers["Fail/unc"] = full.iloc[:, -2] + "/" + full.iloc[:, -1]
     table = beside(_narrowed(labels, WIDTH - _width(numbers)), numbers)
-    if (more := row.max() + 1 - MOST_ROWS) > 0:
+    return _continued(table, row.max() + 1)
+
+
+def _continued(table: pd.DataFrame, rows: int) -> pd.DataFrame:
+    if (more := rows - MOST_ROWS) > 0:
         table.loc[len(table)] = ["…"] * (len(table.columns) - 1) + [f"{more:,} more"]
     return table
 

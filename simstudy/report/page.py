@@ -26,6 +26,8 @@ def report_page(
 ) -> str:
     health, runs = study.health, study.study.manifest.get("runs", [])
     leading = [bias_measure(study), "mean_rmse"] if "mean_rmse" in pictures else ["outcomes"]
+    if "selection_rates" in pictures:
+        leading = ["selection_rates"]
     return render(
         "study.html",
         title=study.title,

@@ -11,6 +11,7 @@ import pandas as pd
 from simstudy.analysis.digest import Digest
 from simstudy.analysis.measures import MEASURES
 from simstudy.analysis.summaries import beside
+from simstudy.report import selection
 from simstudy.report.formats import BLANK, with_error
 
 #: A table for reading stops here. The CSV files beside it hold every row.
@@ -131,6 +132,11 @@ def rmse_measure(study: Digest) -> str:
 
 def study_tables(study: Digest) -> Iterator[Table]:
     """The tables of a methods paper. One that would be empty is left out."""
+    if len(selection.rates(study)):
+        cells = selection.cells(study)
+        cut = f" Only the first {MOST_ROWS:,} rows are shown." * (len(cells) > MOST_ROWS)
+        about = f"{selection.rules(study)} Monte Carlo SEs are in parentheses. {policy(study)}{cut}"
+        yield Table("selection", "Selection rates", about, cells.head(MOST_ROWS))
     parameters, outcomes = split(study, study.summary)
     if averaged(study):
         accuracy = ["bias", "mean_absolute_bias", "bias_noise_floor", "corrected_bias", "mean_rmse"]

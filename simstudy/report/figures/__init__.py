@@ -20,12 +20,14 @@ from simstudy.report.figures.estimates import (
     zipper,
 )
 from simstudy.report.figures.measures import MOST_LOOPED, by_condition, main_effects, nested_loop
+from simstudy.report.figures.selected import selection_rates
 from simstudy.report.style import Plot
 from simstudy.report.tables import bias_measure
 
 __all__ = [
     "by_condition", "convergence", "coverage", "error_by_truth", "estimate_vs_truth", "lollipop",
-    "main_effects", "mean_absolute_bias", "mean_rmse", "nested_loop", "outcomes", "zipper",
+    "main_effects", "mean_absolute_bias", "mean_rmse", "nested_loop", "outcomes",
+    "selection_rates", "zipper",
 ]  # fmt: skip
 
 
@@ -68,6 +70,7 @@ def standard_figures(study: Digest) -> dict[str, bool]:
     spread = bool(groups_with_spread(study))
     power = summary.loc[summary["measure"] == "power"]
     return {
+        "selection_rates": "selection_rate" in known,
         "mean_absolute_bias": truths,
         "bias": "bias" in known and bias_measure(study) == "bias",
         "mean_rmse": truths,

@@ -1,0 +1,89 @@
+"""A study's selection rates for reading: by candidate, which is a class or a method by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from simstudy.analysis.digest import Digest
+from simstudy.analysis.selection import MEASURE, class_of
+from simstudy.analysis.summaries import beside
+from simstudy.report.formats import BLANK, with_error
+
+MOST_DESCRIBED = 6  # conditions
+
+
+def rates(study: Digest) -> pd.DataFrame:
+    """The summary's selection rates, once for each ``candidate``, in the design's order."""
+    selection = study.design.get("selection") or {"criteria": {}}
+    rows = study.summary[study.summary["measure"] == MEASURE]
+    classes, criteria = class_of(selection), pd.Index(selection["criteria"])
+    names = [classes.get(method, method) for method in study.grid.methods]
+    candidates = [classes.get(method, method) for method in rows["method"]]
+    rows = rows.assign(
+        candidate=pd.Categorical(candidates, list(dict.fromkeys(names))),
+        group=pd.Categorical(rows["group"].astype("str"), criteria),
+    )
+    keys = ["group", "condition", "candidate"]
+    return rows.sort_values([*keys, "n"]).drop_duplicates(keys, keep="last")
+
+
+def cells(study: Digest) -> pd.DataFrame:
+    """A row for each criterion and condition, and a column for each candidate."""
+    rows, keys = rates(study), ["group", "condition"]
+    shown = rows.assign(text=list(map(with_error, rows["value"], rows["mcse"])))
+    table = shown.pivot(index=keys, columns="candidate", values="text").fillna(BLANK)
+    counted = rows.groupby(keys)["n"].max().reindex(table.index).reset_index()
+    planned = counted["condition"].map(study.counts.groupby("condition")["planned"].max())
+    labels = beside(
+        counted[["group"]].rename(columns={"group": "criterion"}),
+        study.grid.levels(counted["condition"])[list(study.grid.varying)],
+    )
+    counts = pd.DataFrame({"Replications": counted["n"], "Left out": planned - counted["n"]})
+    numbers = beside(pd.DataFrame(table.to_numpy(), columns=list(table.columns)), counts)
+    return beside(labels, numbers).astype("str")
+
+
+def rules(study: Digest) -> str:
+    """How a replication is decided."""
+    selection = study.design["selection"]
+    best = ", ".join(f"the {end} {name}" for name, end in selection["criteria"].items())
+    classes = [
+        f"The class {name} is selected when any of {', '.join(methods)} is."
+        for name, methods in selection.get("classes", {}).items()
+    ]
+    lost = "failed, did not converge" if study.options.unconverged == "exclude" else "failed"
+    return " ".join(
+        [
+            f"The share of replications in which each method has {best}, on the same data set.",
+            *classes,
+            f"Ties are shared. A replication is left out if any competing fit {lost} or is "
+            "pending, or has no value.",
+        ]
+    )
+
+
+def findings(study: Digest) -> Iterator[tuple[str, str]]:
+    """For each criterion, what it selects most often."""
+    rows = rates(study)
+    for criterion in rows["group"].cat.categories:
+        own = rows[(rows["group"] == criterion) & (rows["n"] > 0)]
+        parts = []
+        for condition, cell in own.groupby("condition"):
+            top = cell[cell["value"] == cell["value"].max()]
+            where = study.grid.describe(condition)
+            parts.append(
+                f"{' and '.join(top['candidate'])} in {top['value'].iloc[0]:.0%} of "
+                f"{top['n'].iloc[0]:,} replications" + f" at {where}" * bool(where)
+            )
+        if not parts:
+            text = (
+                "No replication has this criterion from every method. Check that the methods "
+                "return it under this name."
+            )
+        else:
+            more = len(parts) - MOST_DESCRIBED
+            text = f"Most often it selects {'; '.join(parts[:MOST_DESCRIBED])}."
+            text += f" The table has {more:,} more conditions." * (more > 0)
+        yield f"Selection by {criterion}", text
