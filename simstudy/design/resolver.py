@@ -21,7 +21,7 @@ from simstudy.design.schema import suggest
 from simstudy.design.sources import Sources
 
 BUILT_IN = {
-    "generator": {"cmggum": "simstudy.irt.plugins:cmggum"},
+    "generator": {"cmggum": "simstudy.irt.plugins:cmggum", "ogive": "simstudy.irt.plugins:ogive"},
     "estimator": {
         "gibbs": "simstudy.irt.plugins:gibbs",
         "nuts": "simstudy.irt.plugins:nuts",

@@ -24,19 +24,21 @@ if TYPE_CHECKING:
     from simstudy.irt.estimators.results import Fitted
 
 
+@dataclass(frozen=True)
 class ResponseGenerator:
-    """Simulates answers to a test. `Settings` lists what it takes."""
+    """Simulates answers to a test. `Settings` lists what it takes, and ``model`` is a default."""
 
+    model: str
     version = "1"
     paths = ("items",)
 
     def validate(self, settings: Mapping[str, Any]) -> Structure:
-        checked = Settings.read(settings)
+        checked = Settings.read({"model": self.model, **settings})
         draw_test(checked, np.random.SeedSequence(0))
         return checked.structure
 
     def __call__(self, streams: Streams, /, **settings: Any) -> Dataset:
-        return generate(streams, Settings.read(settings))
+        return generate(streams, Settings.read({"model": self.model, **settings}))
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], recovery: bool) -
     model, columns = fit.model, columns_of(fit.model)
     rows = zip(columns.names, fit.estimate, fit.sd, fit.lower, fit.upper, strict=True)
     estimates = {name: Estimate(*values, group=columns.group_of[name]) for name, *values in rows}  # type: ignore[misc]
-    if not model.correlated:  # the consecutive approach correlates the persons' scores
+    if not (model.correlated or model.general):  # the consecutive approach correlates the scores
         correlation = np.corrcoef(fit.scores.T)
         for a, b in zip(*np.triu_indices(model.traits, 1), strict=True):
             name = pair_label("rho", model.structure.traits, a, b)
@@ -101,7 +103,8 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], recovery: bool) -
     )
 
 
-cmggum = ResponseGenerator()
+cmggum = ResponseGenerator("cmggum")
+ogive = ResponseGenerator("ogive-unidimensional")
 gibbs = ModelEstimator(GibbsOptions, version="1")
 nuts = ModelEstimator(NutsOptions, version="1")
 marginal_map = ModelEstimator(MapOptions, version="1")

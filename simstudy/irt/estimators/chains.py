@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from simstudy.irt.estimators.position import Parameters, Position
 from simstudy.irt.estimators.results import Draws, Fitted
 from simstudy.irt.estimators.runtime import stack
 from simstudy.irt.estimators.start import Mode, typical_pools
+from simstudy.irt.models.distributions import Distribution
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.orientation import signs_towards
 
@@ -48,6 +49,13 @@ def _scatter(model: Model, mode: Mode, rng: np.random.Generator) -> Position:
 
     items = mode.items + np.clip(DISPERSION * noise, -0.5, 0.5)
     log_sd: Any = np.zeros(model.traits)
+    if model.loadings:
+        loadings = _scatter_loadings(model, rng)
+        log_sd = np.log1p(loadings**2) / 2
+        covariance = np.outer(loadings, loadings) + np.eye(model.traits)
+        root = np.linalg.cholesky(covariance) * np.exp(-log_sd)[:, None]
+    if model.additive:
+        items, theta = _split_off_general(model, items, theta, rng)
     if model.marker:
         log_sd = (items[0] - model.fixed_log_slopes).mean(1, where=model.fixed[0])
     _, sd, low, high = model.rough_prior
@@ -61,12 +69,29 @@ def _scatter(model: Model, mode: Mode, rng: np.random.Generator) -> Position:
     return jax.tree.map(lambda values: values.astype(np.float32), position)
 
 
+def _scatter_loadings(model: Model, rng: np.random.Generator) -> NDArray:
+    """(traits,), inside their prior's bounds."""
+    prior = cast(Distribution, model.loading_prior)
+    return np.resize(np.median(prior.draw(rng, 9 * model.loadings).reshape(9, -1), 0), model.traits)
+
+
+def _split_off_general(
+    model: Model, items: NDArray, theta: NDArray, rng: np.random.Generator
+) -> tuple[NDArray, NDArray]:
+    """Additive items and abilities. Each chain gives the general one its own share of a subtest."""
+    angle = rng.uniform(0.35, 0.95, (model.traits, 1))
+    general = theta.mean(0) / theta.mean(0).std()
+    specific = (theta - np.cos(angle) * general) / np.sin(angle)
+    slopes = items[0] + np.log([np.sin(angle), np.cos(angle)])
+    return np.stack([slopes[0], items[1], slopes[1]]), np.vstack([specific, general])
+
+
 class Block(NamedTuple):
     """What a chain records over `BLOCK` steps, oriented and on the reporting scale."""
 
     items: Any  # (steps, rows, items), constrained
-    covariance: Any  # (steps, traits, traits)
-    moments: Any  # (2, traits, persons): the means of θ and θ²
+    covariance: Any  # (steps, abilities, abilities)
+    moments: Any  # (2, abilities, persons): the means of θ and θ²
 
 
 def record_block(
@@ -78,7 +103,7 @@ def record_block(
 ) -> tuple[ChainState, Block]:
     """Advance one chain, turning every draw towards the ``reference`` locations.
 
-    ``report`` gives the unconstrained items, a root of the covariance, and the traits.
+    ``report`` gives the unconstrained items, a root of the covariance, and the abilities.
     """
     structure, roles = model.structure, model.roles
 
@@ -86,8 +111,10 @@ def record_block(
         state = step(carry[0])
         items, root, theta = report(state)
         items = structure.from_slots(items)
-        signs = signs_towards(structure, items[roles.location.argmax()], reference)
-        signs = jnp.where(model.reflectable, signs, 1)
+        signs = jnp.ones(len(root))
+        if model.family.unfolding:
+            signs = signs_towards(structure, items[roles.location.argmax()], reference)
+            signs = jnp.where(model.reflectable, signs, 1)
         items = roles.constrain(roles.reflect(items, signs[structure.home]))
         moments = carry[1] + jnp.stack([signs[:, None] * theta, theta**2]) / BLOCK
         return (state, moments), (items, root @ root.T * jnp.outer(signs, signs))
@@ -109,7 +136,6 @@ class Run:
     options: SamplerOptions
     draws: list[tuple[NDArray, NDArray]] = field(default_factory=list)
     columns: list[NDArray] = field(default_factory=list)
-    steepest: list[NDArray] = field(default_factory=list)  # each draw's largest standard slope
     moments: NDArray | float = 0.0
     watched: NDArray | None = None
     next_check: int = FIRST_CHECK
@@ -119,8 +145,6 @@ class Run:
         """Take a block of every chain, and set `result` if that is enough."""
         self.draws.append((block.items, block.covariance))
         self.columns.append(Draws(block.items, block.covariance).columns(self.model))
-        sd = np.sqrt(block.covariance.diagonal(0, -2, -1))[..., self.model.structure.home]
-        self.steepest.append((block.items[..., 0, :] * sd).max(-1))
         self.moments = self.moments + np.mean(block.moments, 0, float)
         count, min_ess = len(self.draws), self.options.min_ess
         at_cap = count * BLOCK >= self.options.max_draws

@@ -27,6 +27,7 @@ from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.runtime import compiled, draw_keys, stack
 from simstudy.irt.estimators.start import Mode, find_modes
 from simstudy.irt.models import densities
+from simstudy.irt.models.abilities import factor_root, general_given, with_composite
 from simstudy.irt.models.data import MISSING, Responses
 from simstudy.irt.models.distributions import KINDS
 from simstudy.irt.models.model import Model
@@ -50,10 +51,21 @@ def sample_items(model: Model) -> Array:
 
 
 def sample_covariance_root(model: Model) -> Array:
-    """The Cholesky factor of the traits' covariance, from its prior."""
+    """A root of the abilities' covariance, from its prior: (abilities, sources).
+
+    Without a general ability it is the Cholesky factor.
+    """
     traits, scale = model.traits, densities.WISHART_SCALE
     root = jnp.eye(traits)
-    if model.wishart and model.has_correlations:
+    if model.loadings:
+        loadings = numpyro.sample("loadings", densities.loading_prior(model))
+        root = factor_root(loadings * np.ones(traits), 1)
+    elif model.additive:
+        r = jnp.zeros(traits)
+        if model.general_correlations:
+            r = numpyro.sample("general_correlations", dist.Uniform(-1, 1).expand([traits]))
+        root = factor_root(r, jnp.sqrt(1 - r**2))
+    elif model.wishart and model.has_correlations:
         root = numpyro.sample("wishart", dist.InverseWishartCholesky(traits, scale * root))
     elif model.wishart:
         root *= jnp.sqrt(
@@ -65,20 +77,37 @@ def sample_covariance_root(model: Model) -> Array:
         if model.marker:
             prior = dist.LogNormal(*densities.TRAIT_SD_PRIOR.arguments).expand([traits])
             root *= numpyro.sample("sd", prior)[:, None]
+    if model.weights:
+        root = with_composite(model.weights, root)
     return numpyro.deterministic("root", root)
+
+
+def covariance_sites(model: Model, covariance: Array) -> dict[str, Array]:
+    """The values of `sample_covariance_root`'s sites that give this covariance, among others."""
+    traits = model.traits
+    root = jnp.linalg.cholesky(covariance[:traits, :traits])
+    sd = jnp.sqrt(covariance.diagonal()[:traits])
+    return {
+        "wishart": root,
+        "variance": sd**2,
+        "sd": sd,
+        "correlation": root / sd[:, None],
+        "loadings": covariance[: model.loadings, -1],
+        "general_correlations": covariance[:traits, -1],
+    }
 
 
 def program(model: Model, indicators: Array) -> None:
     """The NumPyro model. ``indicators`` is `Responses.indicators`."""
     structure = model.structure
     items, root = sample_items(model), sample_covariance_root(model)
-    z = numpyro.sample("z", dist.Normal().expand([model.traits, indicators.shape[-1]]))
+    z = numpyro.sample("z", dist.Normal().expand([root.shape[1], indicators.shape[-1]]))
     theta = numpyro.deterministic("theta", root @ z)
     if structure.is_between:
-        measured = theta[:, None]
+        measured = theta[: model.traits, None]
     else:
         measured = structure.to_slots(np.array(structure.vectors).T).transpose(1, 2, 0) @ theta
-    table = densities.log_probabilities(model, items, measured)
+    table = densities.log_probabilities(model, items, measured, theta[-1])
     numpyro.factor("answers", (table * indicators.swapaxes(0, 1)).sum())
 
 
@@ -86,15 +115,21 @@ def site_values(model: Model, position: Position) -> dict[str, Array]:
     """A position as values of `program`'s sites. Sites that a model lacks are ignored."""
     items, pools, _ = position.parameters.reported(model)
     sd, values = jnp.exp(position.parameters.log_sd), model.roles.constrain(items)
+    root, z = sd[:, None] * position.root, position.theta
+    if model.additive:
+        root = jnp.eye(model.traits + 1)
+    elif model.loadings:
+        loadings, theta = position.parameters.loadings, sd[:, None] * position.theta
+        root, general = factor_root(loadings, 1), general_given(loadings, theta, 0)
+        z = jnp.vstack([theta - jnp.outer(loadings, general), general])
+    else:
+        z = jnp.linalg.solve(position.root, position.theta)
     return {
         **{kind: values[mask] for kind, mask, _ in densities.stated_priors(model)},
         **pools._asdict(),
         "pooled": items[model.pooled],
-        "wishart": sd[:, None] * position.root,
-        "variance": sd**2,
-        "sd": sd,
-        "correlation": position.root,
-        "z": jnp.linalg.solve(position.root, position.theta),
+        **covariance_sites(model, root @ root.T),
+        "z": z,
     }
 
 

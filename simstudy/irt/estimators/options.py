@@ -35,14 +35,23 @@ class Options(Checked):
     priors: Any = "default"
     identification: str | None = None
     fixed_slopes: Any = None
+    weights: Any = None
+    general_correlations: Annotated[bool, Field(strict=True)] = False
     anchors: Names = []
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
 
     def build(self, structure: Structure) -> Model:
         """The model to fit to a test, or an `InputError` if this estimator cannot fit it."""
         model = build_model(
-            structure, self.model, self.priors, self.identification, self.fixed_slopes
+            structure,
+            self.model,
+            self.priors,
+            self.identification,
+            self.fixed_slopes,
+            self.weights,
+            self.general_correlations,
         )
+        structure = model.structure
         for trait, count in zip(
             structure.traits, np.count_nonzero(structure.vectors, 0), strict=True
         ):
@@ -66,7 +75,11 @@ class Options(Checked):
         """Fit data sets of one shape."""
         module, function = self.fitter.split(":")
         fitter = getattr(import_module(f"simstudy.irt.estimators.{module}"), function)
-        return fitter(self.build(datasets[0].structure), datasets, rngs, self)
+        model = self.build(datasets[0].structure)
+        datasets = [Responses(data.values, model.structure) for data in datasets]
+        for data in datasets:
+            data.check_codes()
+        return fitter(model, datasets, rngs, self)
 
 
 class SamplerOptions(Options):
@@ -102,6 +115,16 @@ class NutsOptions(SamplerOptions):
 class MapOptions(Options):
     name = "map"
     fitter = "marginal.fit:fit_map"
+
+    def build(self, structure: Structure) -> Model:
+        model = super().build(structure)
+        if model.general:
+            raise InputError(
+                f"`map` cannot fit `{self.model}`, which has a general ability. Use estimator = "
+                '"gibbs".',
+                "estimator",
+            )
+        return model
 
 
 ESTIMATORS = {kind.name: kind for kind in (GibbsOptions, NutsOptions, MapOptions)}

@@ -1,8 +1,8 @@
 """Where a chain stands, and the prior density there.
 
 Chains move on the *standard* scale, on which traits have mean 0 and variance 1, so that one grid
-always fits. Priors are stated on the *reporting* scale, which under marker identification is
-the standard one stretched by each trait's SD.
+always fits. Priors are stated on the *reporting* scale, which under marker identification and
+in hierarchical 1 is the standard one stretched by each trait's SD.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from simstudy.irt.models.densities import (
     item_log_prior,
     pool_log_prior,
 )
+from simstudy.irt.models.family import by_row
 from simstudy.irt.models.model import Model
 
 
@@ -36,18 +37,23 @@ class Parameters(NamedTuple):
         """The same model after θ → (θ − shift)·exp(log_scale)."""
         roles, (centre, log_spread) = model.roles, self.pools
         items = roles.rescale(self.items, shift[:, None], log_scale[:, None])
-        used = model.pooled.any(-1)
+        used = model.pooled.any(-1) & ~by_row(roles.intercept, centre)
         pools = Pools(
             jnp.where(used, roles.rescale(centre, shift, log_scale), centre),
-            log_spread + (used & roles.linear[:, None]) * log_scale,
+            log_spread + (used & by_row(roles.linear, centre)) * log_scale,
         )
         log_sd = self.log_sd - log_scale if model.marker else self.log_sd
         return Parameters(jnp.where(model.free | model.fixed, items, 0), pools, log_sd)
 
     def reported(self, model: Model) -> Parameters:
-        if not model.marker:
+        if not (model.marker or model.loadings):
             return self
         return self.rescaled(model, jnp.zeros_like(self.log_sd), self.log_sd)
+
+    @property
+    def loadings(self) -> Array:
+        """Hierarchical 1's β, since a trait's variance is 1 + β²: (traits,)."""
+        return jnp.sqrt(jnp.expm1(2 * self.log_sd))
 
     def with_fixed_slopes(self, model: Model) -> Parameters:
         """Bring the fixed slopes into line with the traits' SDs."""

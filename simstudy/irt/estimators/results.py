@@ -19,7 +19,7 @@ class Draws:
     """Posterior draws on the reporting scale, fixed parameters included."""
 
     items: NDArray  # (chains, draws, rows, items), constrained
-    covariance: NDArray  # (chains, draws, traits, traits)
+    covariance: NDArray  # (chains, draws, abilities, abilities)
 
     def columns(self, model: Model) -> NDArray:
         """The reported parameters: (columns, chains, draws)."""
@@ -35,12 +35,12 @@ class Fitted:
 
     model: Model
     items: NDArray  # (rows, items): point estimates, constrained, fixed ones included
-    covariance: NDArray  # (traits, traits)
+    covariance: NDArray  # (abilities, abilities)
     estimate: NDArray
     sd: NDArray
     lower: NDArray
     upper: NDArray
-    scores: NDArray  # (persons, traits): posterior means
+    scores: NDArray  # (persons, abilities): posterior means
     score_sd: NDArray
     converged: bool
     details: Mapping[str, float]  # numbers about the fit as a whole, such as rhat_max

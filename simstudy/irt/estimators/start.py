@@ -17,6 +17,7 @@ from simstudy.irt.estimators.information import fisher, restrict, table_and_scor
 from simstudy.irt.estimators.runtime import compiled, stack
 from simstudy.irt.models.data import MISSING, Responses
 from simstudy.irt.models.densities import Pools, item_log_prior, log_probabilities, pool_log_prior
+from simstudy.irt.models.family import by_row
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.orientation import default_signs, signs_towards
 
@@ -41,7 +42,7 @@ class Mode(NamedTuple):
         return Mode(items, *(values[index, traits] for values in self[1:]))
 
     def locations(self, model: Model) -> NDArray:
-        """(items,)"""
+        """(items,). They orient an unfolding model's draws, and mean nothing in others."""
         return model.structure.from_slots(self.items[model.roles.location.argmax()])
 
     def reflected(self, model: Model, signs: NDArray) -> Mode:
@@ -56,9 +57,10 @@ def find_modes(
 ) -> Mode:
     """Modes from several guesses, stacked along a first axis, each trait's highest first.
 
-    All face the way that `default_signs` gives the highest. No random number is used.
+    All face the way that `default_signs` gives the highest. No random number is used. Any general
+    ability is left out.
     """
-    structure = model.structure
+    model, structure = model.without_general, model.structure
     modes = stack([_climb(model, indicators, *guess) for guess in _guesses(model, responses)])
     order = np.argsort(-np.nan_to_num(modes.height, nan=-np.inf), 0, kind="stable")
     ranked = [modes.select(index) for index in order]
@@ -123,9 +125,7 @@ def _improve(
 
     The prior is its normal sketch. Pooled priors would follow items that lie further out.
     """
-    location, distance = (
-        flags[:, None, None] for flags in (model.roles.location, model.roles.distance)
-    )
+    location, distance = by_row(model.roles.location, items), by_row(model.roles.distance, items)
     centre = model.rough_prior[0] - model.pooled * distance * outward
     sd = model.rough_prior[1] + model.pooled * location * outward
     table, scores = table_and_scores(model, items, GRID.nodes)
@@ -149,7 +149,7 @@ def _typical_items(model: Model, location: float, outward: Array) -> Array:
     roles, items = model.roles, jnp.array(model.rough_prior[0])
     if model.family.unfolding:
         items = items.at[roles.location].set(location + np.copysign(1, location) * outward)
-        items -= roles.distance[:, None, None] * outward
+        items -= by_row(roles.distance, items) * outward
     return _confine(model, items)
 
 

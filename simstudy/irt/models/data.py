@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.contracts import InputError
+
 MISSING = -1
 MAX_PERSONS = 1_000_000
 MAX_ITEMS = 2_000
@@ -80,6 +82,18 @@ class Responses:
 
     values: NDArray[np.int8]
     structure: Structure
+
+    def check_codes(self) -> None:
+        """Refuse an answer that is none of its item's categories: it would count as missing."""
+        values, counts = self.values, np.array(self.structure.categories)
+        wrong = ~((values >= MISSING) & (values < counts) & (values == np.round(values)))
+        if wrong.any():
+            person, item = np.argwhere(wrong)[0]
+            raise InputError(
+                f"Person {person + 1} has the answer {values[person, item]} to item "
+                f"{self.structure.items[item]}. Use whole numbers from 0 to {counts[item] - 1}, "
+                f"and {MISSING} for no answer."
+            )
 
     def indicators(self) -> NDArray[np.float32]:
         """One-hot answers: (traits, categories, slots, persons). No answer is all zeros."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -30,16 +30,18 @@ class Pools(NamedTuple):
     log_spread: Array
 
 
-def log_probabilities(model: Model, items: Array, theta: Array) -> Array:
+def log_probabilities(
+    model: Model, items: Array, theta: Array, general: Array | None = None
+) -> Array:
     """log P(category | θ): (categories, traits, slots, points).
 
     ``items`` is unconstrained, (rows, traits, slots), and may stop after any slot.
-    ``theta`` broadcasts against
-    (traits, slots, points).
+    ``theta``, and the additive model's ``general``, broadcast against (traits, slots, points).
     """
     values = model.roles.constrain(items)[..., None]
     categories = model.categories[:, : items.shape[-1], None]
-    weights = model.family.masked_log_weights(theta, values, categories, model.categories.max())
+    most = model.categories.max()
+    weights = model.family.masked_log_weights(theta, values, categories, most, general)
     return jax.nn.log_softmax(weights, axis=0)
 
 
@@ -98,6 +100,12 @@ def pool_log_prior(model: Model, pools: Pools) -> Array:
     centre, log_spread, _ = pool_priors(model)
     density = centre.log_prob(pools.centre) + log_spread.log_prob(pools.log_spread)
     return jnp.where(model.pooled.any(-1), density, 0).sum(0)
+
+
+def loading_prior(model: Model) -> dist.Distribution:
+    """Of each of hierarchical 1's free β."""
+    prior = cast(Distribution, model.loading_prior)
+    return KINDS[prior.kind].build(dist, *prior.arguments).expand([model.loadings])
 
 
 def wishart_df(model: Model) -> int:

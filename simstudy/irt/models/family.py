@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from simstudy.irt.models.distributions import Distribution, Prior
 
 Array = Any  # a NumPy or a JAX array
-Role = Literal["slope", "location", "distance", "gap", "constant"]
+Role = Literal["slope", "location", "distance", "gap", "intercept", "general_slope", "constant"]
+POSITIVE_ROLES = ("slope", "gap", "general_slope")
 # A function of (step, steps) lets each threshold have its own distribution.
 Stated = Prior | Callable[[int, int], Prior]
 
@@ -26,7 +27,9 @@ class Parameter:
     name, group : as they appear in tables, such as "alpha" and "slope".
     role : how it follows a change of the trait's origin and unit. A *slope* is positive and
         multiplies the trait. A *location* is a point on the trait. A *distance* is a length along
-        it, of either sign, and a *gap* is a positive one. A *constant* does not change.
+        it, of either sign, and a *gap* is a positive one. An *intercept* is subtracted from the
+        slope times the trait. A *general_slope* is positive and multiplies a general ability.
+        That, and a *constant*, do not change.
     prior : the default prior.
     count : how many an item with that many categories has. None means one, without an index.
     truth : what the generator draws from by default. None means the prior.
@@ -40,6 +43,10 @@ class Parameter:
     count: Callable[[int], int] | None = None
     truth: Distribution | Callable[[int, int], Distribution] | None = None
     presets: Mapping[str, Stated] = field(default_factory=dict)
+
+    @property
+    def positive(self) -> bool:
+        return self.role in POSITIVE_ROLES
 
     def steps(self, categories: int) -> int:
         return 1 if self.count is None else self.count(categories)
@@ -66,17 +73,24 @@ class Family:
 
     ``unfolding`` says that only the distance between trait and location matters. Then a trait's
     direction is arbitrary, and estimators search both sides for each item's location.
+    ``binary`` says that items have two categories. A family with a general slope also takes the
+    keyword ``general``, that ability's value.
     """
 
     name: str
     log_weights: Callable[..., Sequence[Array]]
     parameters: Sequence[Parameter]
     unfolding: bool = False
+    binary: bool = False
 
     def __post_init__(self) -> None:
         roles = [parameter.role for parameter in self.parameters]
         if roles[0] != "slope" or self.parameters[0].count is not None:
             raise ValueError(f"List the slope first among the parameters of {self.name!r}.")
+
+    @property
+    def has_general_slope(self) -> bool:
+        return any(parameter.role == "general_slope" for parameter in self.parameters)
 
     def rows(self, categories: int) -> list[Row]:
         return [Row(p, step) for p in self.parameters for step in range(p.steps(categories))]
@@ -87,7 +101,12 @@ class Family:
         return np.array([[step < p.steps(n) for n in categories] for p, step in rows])
 
     def masked_log_weights(
-        self, theta: Array, values: Array, categories: NDArray, most: int | None = None
+        self,
+        theta: Array,
+        values: Array,
+        categories: NDArray,
+        most: int | None = None,
+        general: Array | None = None,
     ) -> Array:
         """Log weights as (categories, ...), from the rows that ``most`` categories need.
 
@@ -99,14 +118,22 @@ class Family:
         for p in self.parameters:
             own = [next(rows) for _ in range(p.steps(most))]
             named[p.name] = own[0] if p.count is None else own
+        if self.has_general_slope:
+            if general is None:
+                raise TypeError(f"{self.name} items need the general ability too.")
+            named["general"] = general
         if categories.min() == most:
             return xp.stack(xp.broadcast_arrays(*self.log_weights(theta, most, **named)))
         weights = self.log_weights(theta, categories, **named)
         return xp.stack([xp.where(z < categories, w, -1e30) for z, w in enumerate(weights)])
 
-    def probabilities(self, theta: NDArray, values: NDArray, categories: NDArray) -> NDArray:
+    def probabilities(
+        self, theta: NDArray, values: NDArray, categories: NDArray, general: NDArray | None = None
+    ) -> NDArray:
         """Category probabilities in float64: (categories, ...)."""
-        weights = self.masked_log_weights(theta, np.asarray(values, float), categories)
+        weights = self.masked_log_weights(
+            theta, np.asarray(values, float), categories, None, general
+        )
         weights = np.exp(weights - weights.max(0))
         return weights / weights.sum(0)
 
@@ -127,7 +154,8 @@ class Roles:
         self.location = role == "location"
         self.distance = role == "distance"
         self.linear = self.location | self.distance
-        self.positive = (role == "slope") | (role == "gap")
+        self.intercept = role == "intercept"
+        self.positive = np.isin(role, POSITIVE_ROLES)
         self.power = np.select([role == "slope", role == "gap"], [-1, 1], 0).astype(np.int8)
 
     def constrain(self, values: Array) -> Array:
@@ -143,6 +171,8 @@ class Roles:
         xp = values.__array_namespace__()
         factor = xp.where(by_row(self.linear, values), xp.exp(log_scale), 1)
         centred = xp.where(by_row(self.location, values), values - shift, values)
+        if self.intercept.any():
+            centred -= by_row(self.intercept, values) * xp.exp(values[0]) * shift
         return centred * factor + by_row(self.power, values) * log_scale
 
     def reflect(self, values: Array, sign: Array) -> Array:

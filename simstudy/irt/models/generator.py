@@ -9,13 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import Dataset, InputError, Streams
+from simstudy.irt.models.abilities import WITH_GENERAL, factor_root, with_composite
 from simstudy.irt.models.build import read_distribution
 from simstudy.irt.models.data import MISSING, Responses, Structure
 from simstudy.irt.models.distributions import Distribution, Pooled, at_step, is_number
 from simstudy.irt.models.family import Family, Parameter, resolve
+from simstudy.irt.models.ogive_truth import OgiveTruth
 from simstudy.irt.models.settings import Settings
 from simstudy.irt.models.truth import Truth
 
+OF_OGIVES = {"intercepts", "general_slopes", "loadings", "weights", "general_correlations"}
 HEAVY_TAIL_DF = 5
 SKEW_SHAPE = 4.0  # of a gamma distribution, whose skewness is then 1
 MODE_DISTANCE = 0.85  # from the mean, in SDs
@@ -26,7 +29,7 @@ def generate(streams: Streams, settings: Settings) -> Dataset:
     entropy = [*source.integers(2**63, size=2), settings.item_set]
     items, sigma = draw_test(settings, np.random.SeedSequence(entropy))
     structure, rng = settings.structure, streams.fresh
-    theta = draw_persons(rng, settings.persons, sigma, settings.population)
+    theta, sigma = draw_abilities(rng, settings, sigma)
     values = draw_answers(rng, settings.family, structure, items, theta)
 
     # Both are drawn at any share, so common random numbers give nested sets of affected cells.
@@ -38,12 +41,14 @@ def generate(streams: Streams, settings: Settings) -> Dataset:
         place = (structure.slot - np.arange(len(values))[:, None]) % booklets.blocks
         values[place >= booklets.answered] = MISSING
 
-    truth = Truth(settings.family, structure, items, sigma, theta)
+    truth: Truth | OgiveTruth = Truth(settings.family, structure, items, sigma, theta)
+    if settings.is_ogive:
+        truth = OgiveTruth(settings.form, structure, items, sigma, theta)
     return Dataset(Responses(values, structure), truth.named(), truth.align)
 
 
 def draw_test(settings: Settings, seed: np.random.SeedSequence) -> tuple[NDArray, NDArray]:
-    """Item parameters (rows, items) and the traits' covariance.
+    """Item parameters (rows, items) and the abilities' covariance.
 
     Each row has its own stream, so changing one kind of parameter leaves the others as they were.
     """
@@ -56,12 +61,20 @@ def draw_test(settings: Settings, seed: np.random.SeedSequence) -> tuple[NDArray
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         vectors *= settings.trait_sd[:, None]
         sigma = vectors @ vectors.T
+    taken = {f"{p.group}s" for p in family.parameters} | (OF_OGIVES if settings.is_ogive else set())
+    for key in sorted({"slopes", "locations", "thresholds", *OF_OGIVES} - taken):
+        if getattr(settings, key) is not None:
+            raise InputError(f"The {family.name} model has no {key}. Remove this key.", key)
+    if settings.form in ("hierarchical-1", "additive"):
+        links = settings.links
+        root = factor_root(links, np.sqrt(1 - links**2) if settings.form == "additive" else 1)
+        sigma = root @ root.T
+    elif settings.form == "hierarchical-2":
+        root = with_composite(tuple(settings.links), np.linalg.cholesky(sigma))
+        sigma = root @ root.T
     if settings.bank:
         return settings.bank.values, sigma
 
-    for key in {"slopes", "locations", "thresholds"} - {f"{p.group}s" for p in family.parameters}:
-        if getattr(settings, key) is not None:
-            raise InputError(f"The {family.name} model has no {key}. Remove this key.", key)
     items = np.ones((len(rows), len(structure.items)))
     for row, item in np.argwhere(family.present(structure.categories)):
         parameter, step = rows[row]
@@ -70,6 +83,8 @@ def draw_test(settings: Settings, seed: np.random.SeedSequence) -> tuple[NDArray
         items[row, item] = value.draw(rngs[row], 1)[0] if isinstance(value, Distribution) else value
 
     first = settings.first_slope
+    if first is None:
+        first = "drawn" if settings.is_ogive else 1.0
     if first != "drawn" and not (is_number(first) and first > 0):
         raise InputError(f'Give a positive number or "drawn", not {first!r}.', "first_slope")
     drawn = settings.slopes is None or isinstance(settings.slopes, Mapping)
@@ -86,7 +101,7 @@ def _source(
     if stated is None:
         default = resolve(parameter.truth or parameter.prior, step, steps)
         if isinstance(default, Pooled):
-            kind = "lognormal" if parameter.role in {"slope", "gap"} else "normal"
+            kind = "lognormal" if parameter.positive else "normal"
             return Distribution(kind, (default.mean, default.spread))
         return default
     if isinstance(stated, Mapping):
@@ -101,13 +116,31 @@ def _source(
             )
         stated = stated[item]
     value = at_step({key: stated}, step, steps, key)[key]
-    if not is_number(value) or (parameter.role in {"slope", "gap"} and value <= 0):
+    if not is_number(value) or (parameter.positive and value <= 0):
         raise InputError(
             f"{value!r} cannot be a {parameter.group}. Give a valid number, a list, or a table "
             'such as { distribution = "uniform", low = 0.5, high = 2 }.',
             key,
         )
     return float(value)
+
+
+def draw_abilities(
+    rng: np.random.Generator, settings: Settings, sigma: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Abilities (persons, abilities) and their covariance. A single one stands for every trait."""
+
+    def draw(covariance: NDArray) -> NDArray:
+        return draw_persons(rng, settings.persons, covariance, settings.population)
+
+    if settings.form == "single":
+        variance = sigma[:1, :1] if len(sigma) == 1 else np.eye(1)
+        return draw(variance).repeat(len(sigma), 1), np.full_like(sigma, variance.item())
+    if settings.form == "hierarchical-2":
+        return with_composite(tuple(settings.links), draw(sigma[:-1, :-1]).T).T, sigma
+    if settings.form in WITH_GENERAL:  # drawn first, it has the population's own shape
+        return draw(sigma[::-1, ::-1])[:, ::-1], sigma
+    return draw(sigma), sigma
 
 
 def draw_persons(rng: np.random.Generator, persons: int, sigma: NDArray, shape: str) -> NDArray:
@@ -130,11 +163,12 @@ def draw_persons(rng: np.random.Generator, persons: int, sigma: NDArray, shape: 
 def draw_answers(
     rng: np.random.Generator, family: Family, structure: Structure, items: NDArray, theta: NDArray
 ) -> NDArray[np.int8]:
-    """Answers (persons, items) by persons with traits ``theta``."""
+    """Answers (persons, items) by persons with abilities ``theta``."""
     vectors, categories = np.array(structure.vectors), np.array(structure.categories)
     answers = []
     for some in np.array_split(theta, 1 + len(theta) * len(vectors) // 200_000):
-        cumulative = family.probabilities(some @ vectors.T, items, categories).cumsum(0)
+        measured = some[:, : vectors.shape[1]] @ vectors.T
+        cumulative = family.probabilities(measured, items, categories, some[:, -1:]).cumsum(0)
         passed = (cumulative[:-1] < rng.random(cumulative.shape[1:])).sum(0, dtype=np.int8)
         answers.append(np.minimum(passed, categories - 1, dtype=np.int8))
     return np.concatenate(answers)

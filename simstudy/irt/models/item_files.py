@@ -98,4 +98,9 @@ def _saved(path: Path, family: Family) -> ItemBank:
         raise InputError(
             f"{path} holds {record['family']} items, not {family.name} ones. Choose that model."
         )
+    if not record.get("converged", True):
+        raise InputError(
+            f"The fit in {path} has not converged, so its items may be far off. Fit it again "
+            "with a higher `max_draws`."
+        )
     return ItemBank.from_record(record)

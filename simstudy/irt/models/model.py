@@ -12,9 +12,11 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.irt.models.abilities import GENERAL, WITH_GENERAL, Form
 from simstudy.irt.models.data import Structure
 from simstudy.irt.models.distributions import Distribution, Flat, Pooled, Prior
 from simstudy.irt.models.family import Family, Roles, Row
+from simstudy.irt.models.ogive import OGIVE
 
 Identification = Literal["unit-variance", "marker"]
 
@@ -25,13 +27,17 @@ class Model:
 
     Attributes
     ----------
-    correlated : False fits each trait by itself.
+    correlated : False fits each trait by itself, or leaves them to the general ability.
     identification : "unit-variance" fixes the traits' variances. "marker" frees them, and needs a
         fixed slope in every trait.
     fixed_slopes : by item; None where the slope is free.
     priors : by row and item; None where the item lacks the parameter or it is fixed.
     wishart : whether free covariances have Wang and Wu's inverse Wishart prior, in place of
         uniform correlations and lognormal SDs.
+    general : the form of a model that has a general ability beside its traits.
+    loading_prior : of hierarchical 1's β.
+    weights : of hierarchical 2's composite.
+    general_correlations : whether the additive model's general–specific correlations are free.
 
     The array properties are (rows, traits, slots) unless they say otherwise.
     """
@@ -43,6 +49,41 @@ class Model:
     fixed_slopes: tuple[float | None, ...]
     priors: tuple[tuple[Prior | None, ...], ...]
     wishart: bool
+    general: Form | None = None
+    loading_prior: Distribution | None = None
+    weights: tuple[float, ...] = ()
+    general_correlations: bool = False
+
+    @property
+    def abilities(self) -> tuple[str, ...]:
+        """What covariance matrices and scores run over: the traits, then any general ability."""
+        return self.structure.traits + (GENERAL,) * (self.general in WITH_GENERAL)
+
+    @property
+    def additive(self) -> bool:
+        return self.general == "additive"
+
+    @property
+    def loadings(self) -> int:
+        """How many β are free. Two subtests identify only their product, so they share one."""
+        if self.general != "hierarchical-1":
+            return 0
+        return 1 if self.traits == 2 else self.traits
+
+    @property
+    def posterior(self) -> Model:
+        """Equal for models whose items and traits have the same posterior."""
+        return self.without_general if self.weights else self
+
+    @cached_property
+    def without_general(self) -> Model:
+        """The multi-unidimensional model of the same items, which gives the others their starts."""
+        if self.general is None:
+            return self
+        family, priors = (OGIVE, self.priors[:-1]) if self.additive else (self.family, self.priors)
+        return Model(
+            family, self.structure, True, "unit-variance", self.fixed_slopes, priors, False
+        )
 
     @property
     def traits(self) -> int:
@@ -97,8 +138,9 @@ class Model:
     @cached_property
     def reflectable(self) -> NDArray[np.bool_]:
         """Whether the posterior is unchanged by reversing each trait: (traits,)."""
-        symmetric = np.vectorize(_is_symmetric)(self.prior_table[self.roles.location])
-        return symmetric.all((0, 2)) & self.family.unfolding
+        if not self.family.unfolding:
+            return np.zeros(self.traits, bool)
+        return np.vectorize(_is_symmetric)(self.prior_table[self.roles.location]).all((0, 2))
 
     @cached_property
     def rough_prior(self) -> NDArray[np.float64]:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from simstudy.irt.models.family import Family, Row
 from simstudy.irt.models.model import Model
+from simstudy.irt.models.ogive import LOADING
 
 
 class Columns:
@@ -30,6 +31,11 @@ class Columns:
             upper = np.eye(model.traits, dtype=bool)
         self.covariance_cells = np.argwhere(upper & model.marker).T
         self.correlation_cells = np.argwhere(np.triu(upper, 1)).T
+        with_general = np.array([range(model.traits), [model.traits] * model.traits])
+        if model.general_correlations:
+            self.correlation_cells = with_general
+        # The general ability has unit variance, so its covariances are the loadings.
+        self.loading_cells = with_general[:, : model.traits * bool(model.loadings)]
 
         entries = [
             (model.rows[r].parameter.label(structure.items[i], model.rows[r].step), group)
@@ -40,11 +46,14 @@ class Columns:
             ("sigma", "covariance", self.covariance_cells),
             ("rho", "correlation", self.correlation_cells),
         ):
-            entries += [(pair_label(name, structure.traits, a, b), group) for a, b in cells.T]
+            entries += [(pair_label(name, model.abilities, a, b), group) for a, b in cells.T]
+        entries += [
+            (LOADING.label(structure.traits[t], 0), LOADING.group) for t in self.loading_cells[0]
+        ]
         self.names, self.groups = (tuple(column) for column in zip(*entries, strict=True))
 
     def gather(self, items: NDArray, covariance: NDArray) -> NDArray:
-        """From (..., rows, items) and (..., traits, traits) to (columns, ...)."""
+        """From (..., rows, items) and (..., abilities, abilities) to (columns, ...)."""
         items, covariance = (np.moveaxis(a, (-2, -1), (0, 1)) for a in (items, covariance))
         a, b = self.correlation_cells
         return np.concatenate(
@@ -52,6 +61,7 @@ class Columns:
                 items[*self.item_cells],
                 covariance[*self.covariance_cells],
                 covariance[a, b] / np.sqrt(covariance[a, a] * covariance[b, b]),
+                covariance[*self.loading_cells],
             ]
         )
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from simstudy.contracts import InputError
-from simstudy.irt.models.build import find_family
+from simstudy.irt.models import abilities
+from simstudy.irt.models.build import check_binary, find_family
 from simstudy.irt.models.checking import Checked, OneOrMore, Share, Whole
 from simstudy.irt.models.data import (
     MAX_CATEGORIES,
@@ -23,6 +24,7 @@ from simstudy.irt.models.data import (
 from simstudy.irt.models.distributions import is_number
 from simstudy.irt.models.family import Family
 from simstudy.irt.models.item_files import ItemBank, read_item_bank
+from simstudy.irt.models.ogive import ADDITIVE, OGIVE
 
 
 class Booklets(Checked):
@@ -33,7 +35,7 @@ class Booklets(Checked):
 
 
 class Settings(Checked):
-    """The manual's page on the CMGGUM describes each setting."""
+    """The manual's pages on the CMGGUM and the ogive models describe each setting."""
 
     persons: Annotated[Whole, Field(ge=10, le=MAX_PERSONS)]
     model: Any = "cmggum"
@@ -47,7 +49,12 @@ class Settings(Checked):
     slopes: Any = None
     locations: Any = None
     thresholds: Any = None
-    first_slope: Any = 1.0
+    intercepts: Any = None
+    general_slopes: Any = None
+    loadings: Any = None
+    weights: Any = None
+    general_correlations: Any = None
+    first_slope: Any = None
     item_set: Annotated[Whole, Field(ge=1)] = 1
     redraw_items: Annotated[bool, Field(strict=True)] = False
     population: Literal["normal", "skewed", "heavy-tailed", "bimodal"] = "normal"
@@ -60,17 +67,28 @@ class Settings(Checked):
         return find_family(self.model)[0]
 
     @cached_property
+    def form(self) -> abilities.Form:
+        return find_family(self.model)[1]
+
+    @property
+    def is_ogive(self) -> bool:
+        """These models pass over each other's settings, so that the model can be a factor."""
+        return self.family in (OGIVE, ADDITIVE)
+
+    @cached_property
     def bank(self) -> ItemBank | None:
         if self.items is None:
             return None
         self._refuse_beside("items", "items_per_trait", "categories", "design_vectors", "slopes")
         self._refuse_beside("items", "locations", "thresholds", "first_slope", "item_set")
-        self._refuse_beside("items", "redraw_items")
+        self._refuse_beside("items", "redraw_items", "intercepts", "general_slopes")
         return read_item_bank(self.items, self.family)
 
     @cached_property
     def structure(self) -> Structure:
         structure = self.bank.structure if self.bank else self._described_structure()
+        check_binary(self.family, structure)
+        abilities.check_subtests(structure, self.form, str(self.model))
         found, items = len(structure.traits), len(structure.items)
         if self.traits not in (None, found):
             raise InputError(f"The items measure {found} traits. Set that, or omit it.", "traits")
@@ -118,14 +136,15 @@ class Settings(Checked):
                 "categories",
             )
         items, traits = (tuple(str(i + 1) for i in range(n)) for n in vectors.shape)
-        categories = np.resize(self.categories, len(items)).tolist()
+        unstated = self.family.binary and "categories" not in self.model_fields_set
+        categories = np.resize(2 if unstated else self.categories, len(items)).tolist()
         return Structure(items, traits, tuple(categories), tuple(map(tuple, vectors.tolist())))
 
     @cached_property
     def sigma(self) -> NDArray[np.float64] | None:
         """The traits' covariance matrix, or None if it is drawn with the items."""
         traits = len(self.structure.traits)
-        saved = self.bank.covariance if self.bank else None
+        saved = self._saved
         if self.covariance is not None:
             self._refuse_beside("covariance", "correlation")
             return _positive_definite(_matrix(self.covariance, "covariance"), traits, "covariance")
@@ -139,8 +158,37 @@ class Settings(Checked):
     @cached_property
     def trait_sd(self) -> NDArray[np.float64]:
         """What goes with a stated `correlation`: 1, or the SDs on which saved items were fitted."""
-        saved = self.bank.covariance if self.bank else None
+        saved = self._saved
         return np.ones(len(self.structure.traits)) if saved is None else np.sqrt(saved.diagonal())
+
+    @property
+    def _saved(self) -> NDArray[np.float64] | None:
+        """The traits' covariance in a saved fit."""
+        if self.bank is None or self.bank.covariance is None:
+            return None
+        traits = len(self.structure.traits)
+        return self.bank.covariance[:traits, :traits]
+
+    @cached_property
+    def links(self) -> NDArray[np.float64]:
+        """What ties each subtest to the general ability: its loading, weight or correlation."""
+        structure, saved = self.structure, self.bank.covariance if self.bank else None
+        if self.form == "hierarchical-2":
+            return np.array(abilities.composite_weights(structure, self.weights))
+        key, default = ("general_correlations", 0) if self.form == "additive" else ("loadings", 1)
+        given = getattr(self, key)
+        if given is None and saved is not None:
+            if len(saved) > len(structure.traits) and saved[-1, -1] == 1:
+                return saved[:-1, -1]
+            raise InputError(
+                f"The saved fit is of another model, and has no `{key}`. Set them.", key
+            )
+        links = np.array(abilities.by_subtest(structure, default if given is None else given, key))
+        if self.form == "additive" and np.abs(links).max() >= 1:
+            raise InputError(f"{given} is out of range. Stay between −1 and 1.", key)
+        if self.form != "additive" and links.min() < 0:
+            raise InputError(f"{given} is out of range. Give loadings of 0 or more.", key)
+        return links
 
     def _refuse_beside(self, key: str, *others: str) -> None:
         for other in self.model_fields_set.intersection(others):

@@ -21,8 +21,8 @@ class Detail(NamedTuple):
     """What a built-in estimator leaves for `Truth.align`."""
 
     model: Model
-    scores: NDArray | None  # (persons, traits)
-    sd: NDArray | float = 1.0  # of the traits, on the scores' scale
+    scores: NDArray | None  # (persons, abilities)
+    sd: NDArray | float = 1.0  # of the abilities, on the scores' scale
     recovery: bool = True  # whether person recovery is an outcome
 
 
@@ -52,12 +52,14 @@ class Truth:
         """Put the truth on the method's scale, and turn the estimated traits towards it."""
         detail = estimation.detail if isinstance(estimation.detail, Detail) else None
         model = detail.model if detail else None
-        truth = self._on_scale(estimation.scale, model)
+        truth = self.on_scale(estimation.scale, model)
         named, estimates = truth.named(), dict(_scalars(estimation.estimates))
         family, scores = (detail.model.family, detail.scores) if detail else (self.family, None)
         if detail and family.name != self.family.name:  # its items mean something else
             named = {k: v for k, v in named.items() if k.startswith("rho[")}
-            scores = None if scores is None else scores / detail.sd
+            same = detail.model.structure == self.structure and not detail.model.additive
+            if scores is not None:
+                scores = (scores / detail.sd)[:, : detail.model.traits] if same else None
             signs = truth._signs_of_scores(scores, family)
         else:
             signs = truth._signs(estimates)
@@ -70,10 +72,11 @@ class Truth:
         elif draws:
             draws = {name: draws[name] * factors.get(name, 1) for name in draws}
         if detail and detail.recovery and scores is not None:
-            estimates |= truth._recovery(scores * signs)
+            for own in zip(self.structure.traits, (scores * signs).T, truth.theta.T, strict=True):
+                estimates |= recovery(*own)
         return replace(estimation, estimates=estimates, draws=draws), named
 
-    def _on_scale(self, scale: str | None, model: Model | None) -> Truth:
+    def on_scale(self, scale: str | None, model: Model | None) -> Truth:
         """Traits that share items share a unit too: the geometric mean of what each would take."""
         structure = self.structure
         if scale not in {"marker", "unit-variance"}:
@@ -143,12 +146,14 @@ class Truth:
         factors = self._factors(np.moveaxis(own, -1, 0), self.family)
         return {name: draws[name] * factors.get(name, 1) for name in draws}
 
-    def _recovery(self, scores: NDArray) -> Iterator[tuple[str, Estimate]]:
-        for trait, score, theta in zip(self.structure.traits, scores.T, self.theta.T, strict=True):
-            correlation = np.corrcoef(score, theta)[0, 1]
-            yield f"person_rmse[{trait}]", Estimate(np.sqrt(np.mean((score - theta) ** 2)))
-            yield f"person_correlation[{trait}]", Estimate(correlation)
-            yield f"true_reliability[{trait}]", Estimate(correlation**2)
+
+def recovery(trait: str, score: NDArray, theta: NDArray) -> dict[str, Estimate]:
+    correlation = np.corrcoef(score, theta)[0, 1]
+    return {
+        f"person_rmse[{trait}]": Estimate(np.sqrt(np.mean((score - theta) ** 2))),
+        f"person_correlation[{trait}]": Estimate(correlation),
+        f"true_reliability[{trait}]": Estimate(correlation**2),
+    }
 
 
 def _scalars(estimates: Mapping[str, Any]) -> Iterator[tuple[str, Estimate]]:

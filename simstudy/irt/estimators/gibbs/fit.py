@@ -36,6 +36,7 @@ from simstudy.irt.estimators.position import Position
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.runtime import compiled, draw_keys, stack
 from simstudy.irt.estimators.start import Mode, find_modes
+from simstudy.irt.models.abilities import factor_root, general_given, with_composite
 from simstudy.irt.models.data import Responses
 from simstudy.irt.models.model import Model
 
@@ -56,16 +57,20 @@ def fit_gibbs(
     ]
     persons = indicators.shape[-1]
     reach = options.reach or Grid.reach_for(persons)
-    needed = max(choose_grid(model, mode.items[0], mode.sd[0], reach).size for mode in modes)
+    needed = max(
+        choose_grid(model.without_general, mode.items[0], mode.sd[0], reach).size for mode in modes
+    )
     sizes = [options.nodes] if options.nodes else LADDER[LADDER.index(needed) :]
     for size in sizes:  # the posterior may turn out steeper than the start was
         kernel = LatticeGibbs(model, Grid(size, reach))
         runs = [Run(model, options) for _ in modes]
-        for _ in _sample(kernel, runs, modes, jax.device_put(indicators), rngs):
-            if size != sizes[-1] and any(_too_steep(run, kernel.grid) for run in runs):
+        steep = np.zeros(len(runs), int)
+        for index, block in _sample(kernel, runs, modes, jax.device_put(indicators), rngs):
+            steep[index] += _count_steep(kernel, block)
+            if size != sizes[-1] and _too_steep(runs[index], steep[index]):
                 break
         else:
-            fits = [_judged(run, kernel.grid, persons) for run in runs]
+            fits = [_judged(*own, kernel.grid, persons) for own in zip(runs, steep, strict=True)]
             if all(fit.details["grid_holds"] for fit in fits):
                 break
     return fits
@@ -77,8 +82,8 @@ def _sample(
     modes: list[Mode],
     indicators: Array,
     rngs: Sequence[np.random.Generator],
-) -> Iterator[None]:
-    """Warm up, then add blocks to the runs until all have ended, pausing after each."""
+) -> Iterator[tuple[int, Block]]:
+    """Warm up, then add blocks to the runs until all have ended. Yields each with its run's index."""
     model, vectorised = kernel.model, len(modes) > 1 or jax.default_backend() != "cpu"
     starts = [disperse(model, mode, rng) for mode, rng in zip(modes, rngs, strict=True)]
     states = begin(kernel, np.array([draw_keys(rng, CHAINS) for rng in rngs]), stack(starts))
@@ -87,25 +92,31 @@ def _sample(
         states = advance(kernel, vectorised, states, indicators, references)[0]
     while any(run.result is None for run in runs):
         states, block = advance(kernel, vectorised, states, indicators, references)
-        for run, *own in zip(runs, *jax.device_get(block), strict=True):
-            if run.result is None:
-                run.add(Block(*own))
-        yield
+        for index, own in enumerate(map(Block, *jax.device_get(block))):
+            if runs[index].result is None:
+                runs[index].add(own)
+                yield index, own
 
 
-def _too_steep(run: Run, grid: Grid) -> bool:
-    """Whether more than 1% of the draws have a slope close to the grid's limit."""
-    close = int((np.array(run.steepest) * grid.spacing > 0.9 * STEEPEST).sum())
-    return close > 0.01 * CHAINS * BLOCK * max(len(run.steepest), FIRST_CHECK)
+def _count_steep(kernel: LatticeGibbs, block: Block) -> int:
+    """How many draws have a slope close to the grid's limit."""
+    sd = np.sqrt(block.covariance.diagonal(0, -2, -1))[..., kernel.model.structure.home]
+    steepest = (block.items[..., 0, :] * sd).max(-1)
+    return int((steepest * kernel.grid.spacing > 0.9 * STEEPEST).sum())
 
 
-def _judged(run: Run, grid: Grid, persons: int) -> Fitted:
+def _too_steep(run: Run, steep: int) -> bool:
+    return bool(steep > 0.01 * CHAINS * BLOCK * max(len(run.draws), FIRST_CHECK))
+
+
+def _judged(run: Run, steep: int, grid: Grid, persons: int) -> Fitted:
     """The run's result. On a grid that is too coarse for it, it has not converged."""
     fit, model = cast(Fitted, run.result), run.model
     items = model.roles.unconstrain(model.structure.to_slots(fit.items, 1))
-    standard = model.roles.rescale(items, 0, -np.log(fit.covariance.diagonal())[:, None] / 2)
+    variance = fit.covariance.diagonal()[: model.traits, None]
+    standard = model.roles.rescale(items, 0, -np.log(variance) / 2)
     error = interpolation_error(model, standard, grid)
-    holds = error < 2 * tolerance(persons) and not _too_steep(run, grid)
+    holds = error < 2 * tolerance(persons) and not _too_steep(run, steep)
     details = {**fit.details, "nodes": grid.size, "grid_error": error, "grid_holds": holds}
     return replace(fit, converged=fit.converged and holds, details=details)
 
@@ -141,7 +152,14 @@ def advance(
         def report(state: State) -> tuple[Array, Array, Array]:
             parameters, theta, root = state.z
             sd = jnp.exp(parameters.log_sd)[:, None]
-            return parameters.reported(model).items, sd * root, sd * theta
+            root, theta = sd * root, sd * theta
+            if model.weights:
+                root, theta = (with_composite(model.weights, rows) for rows in (root, theta))
+            elif model.loadings:
+                noise = jax.random.normal(jax.random.fold_in(state.rng_key, 7), theta.shape[1:])
+                general = general_given(parameters.loadings, theta, noise)
+                root, theta = factor_root(parameters.loadings, 1), jnp.vstack([theta, general])
+            return parameters.reported(model).items, root, theta
 
         return record_block(model, sweep, report, state._replace(i=i, warmup=warmup), reference)
 
