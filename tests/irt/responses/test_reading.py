@@ -206,7 +206,7 @@ def test_broken_rows_are_refused(saved):
 
 def test_limits(saved):
     with pytest.raises(InputError, match="1,000,000 rows"):
-        values(saved("a,b,c\n" + "1,2,3\n" * sheets.MAX_ROWS))
+        values(saved("a,b,c\n" + "1,2,3\n" * sheets.tables.MAX_ROWS))
     with pytest.raises(InputError, match="limit of 2,000"):
         values(np.tile([[0], [1]], 2001))
     with pytest.raises(InputError, match="limit is 11 categories"):
