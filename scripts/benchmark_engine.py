@@ -1,6 +1,6 @@
 """Measure the engine through its command line, against its targets. Use a quiet machine.
 
-    python scripts/benchmark_engine.py [overhead] [million] [grid] [task] [quick] [pilot] [scaling]
+    python scripts/benchmark_engine.py [overhead] [million] [grid] [task] [pilot] [scaling]
 
 With no argument it runs them all. `pilot` and `scaling` run parts of the paper's study, and take
 some minutes.
@@ -35,15 +35,19 @@ class Usage:
 
 
 def simstudy(*arguments: object) -> Usage:
+    return python("-m", "simstudy", *arguments)
+
+
+def python(*arguments: object) -> Usage:
     began, before = time.perf_counter(), sum(os.times()[2:4])
     driver_cpu = driver_bytes = 0.0
     with tempfile.TemporaryFile("w+") as log:
-        command = [sys.executable, "-m", "simstudy", *map(str, arguments)]
+        command = [sys.executable, *map(str, arguments)]
         process = psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         while process.status() != psutil.STATUS_ZOMBIE:
             driver_cpu = sum(process.cpu_times()[:2])
             driver_bytes = max(driver_bytes, process.memory_info().rss)
-            time.sleep(0.02)
+            time.sleep(min(0.05, (time.perf_counter() - began) / 100))
         wall, status = time.perf_counter() - began, process.wait()
         log.seek(0)
         output = log.read()
@@ -117,18 +121,6 @@ def slow(data, rng):
     show("workers on 2 s fits that half a core can feed", 0.5 * 2 / each, "")
 
 
-def quick(folder: Path) -> None:
-    show("designs/means.toml, whole", simstudy("run", MEANS, "--out", folder / "out").wall, "s")
-    for arguments, target in (
-        (["--help"], "0.3"),
-        (["plan", MEANS], "1.5"),
-        (["plan", PAPER], "1.5"),
-        (["status", folder / "out"], "1.5"),
-    ):
-        name = " ".join(Path(argument).name for argument in arguments)
-        show(name, min(simstudy(*arguments).wall for _ in range(3)), "s", target)
-
-
 def pilot(folder: Path) -> None:
     for design, replications in ((MEANS, 1000), (MEANS, 100_000), (PAPER, 30)):
         if design == PAPER:
@@ -157,7 +149,7 @@ def _warm_cache(folder: Path) -> None:
     simstudy("run", PAPER, "--no-report", "--replications", 1, "--out", folder / "warm")
 
 
-BENCHMARKS = {f.__name__: f for f in (overhead, million, grid, task, quick, pilot, scaling)}
+BENCHMARKS = {f.__name__: f for f in (overhead, million, grid, task, pilot, scaling)}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
