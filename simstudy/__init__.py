@@ -13,7 +13,7 @@ from simstudy.contracts import Dataset, Estimate, Estimation, InputError
 if TYPE_CHECKING:
     from simstudy.analysis import performance
     from simstudy.calibration import calibrate
-    from simstudy.design.schema import Study
+    from simstudy.design.study import Study
     from simstudy.execution import RunError
     from simstudy.execution.replay import replay
     from simstudy.questionnaires import Comparison, Fit, compare, fit, load_fit, score
@@ -26,7 +26,7 @@ _HOMES = {
     ),
     "Results": "simstudy.results",
     "RunError": "simstudy.execution",
-    "Study": "simstudy.design.schema",
+    "Study": "simstudy.design.study",
     "calibrate": "simstudy.calibration",
     "load": "simstudy.results",
     "performance": "simstudy.analysis",

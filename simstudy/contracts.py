@@ -18,6 +18,10 @@ if TYPE_CHECKING:
 Truth: TypeAlias = "Mapping[str, ArrayLike]"
 Estimates: TypeAlias = "Mapping[str, Estimate | ArrayLike]"
 
+#: How a fit can end, and the numbers of each estimate. The store and the analysis share both.
+STATUSES = ("ok", "unconverged", "failed")
+NUMBERS = ("truth", "estimate", "sd", "lower", "upper")
+
 
 class InputError(ValueError):
     """A mistake in the user's input. The message names the cause and the remedy.

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from simstudy.analysis.columns import NUMBERS, Policy, Test, check_choice
+from simstudy.analysis.cells import Measures
+from simstudy.analysis.columns import Policy, Test, check_choice
 from simstudy.analysis.digest import Digest
-from simstudy.analysis.summaries import Measures
-from simstudy.contracts import StoredStudy
+from simstudy.contracts import NUMBERS, StoredStudy
 from simstudy.report.headline import headline
 from simstudy.report.tables import policy
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from simstudy.design.plan import Plan
-from simstudy.design.schema import Study
+from simstudy.design.study import Study, plan_study
 from simstudy.execution.options import Resources, parse_shard
 from simstudy.execution.progress import Display
 from simstudy.execution.run import run_fits
@@ -77,13 +77,6 @@ def run(
     if report and not totals["pending"]:
         write_outputs(folder)
     return load(folder)
-
-
-def plan_study(study: Study | str | Path, **changes: Any) -> Plan:
-    """Check a study or a design file, with those ``changes`` that are not None."""
-    if not isinstance(study, Study):
-        study = Study.from_file(study, check=False)
-    return study.replace(**{k: v for k, v in changes.items() if v is not None}).plan()
 
 
 def output_folder(plan: Plan, out: str | Path | None) -> Path:

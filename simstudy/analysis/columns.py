@@ -11,13 +11,10 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis.moments import Array, Rows
-from simstudy.contracts import InputError
+from simstudy.contracts import NUMBERS, STATUSES, InputError
 
 Policy: TypeAlias = Literal["include", "exclude"]
 Test: TypeAlias = Literal["interval", "wald"]
-
-NUMBERS = ("truth", "estimate", "sd", "lower", "upper")
-STATUSES = ("ok", "unconverged", "failed")
 
 
 def check_choice(key: str, value: Any, choices: Sequence[Any]) -> None:

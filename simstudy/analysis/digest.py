@@ -11,6 +11,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from simstudy.analysis.cells import (
+    Measures,
+    choose,
+    contrast_cells,
+    default_measures,
+    measure_cells,
+)
 from simstudy.analysis.columns import Options, check_choice
 from simstudy.analysis.extracts import OUTLIERS, Sampler, largest_errors
 from simstudy.analysis.grid import Grid
@@ -19,14 +26,7 @@ from simstudy.analysis.layout import Layout
 from simstudy.analysis.measures import CONTRASTED
 from simstudy.analysis.outcomes import with_outcomes_apart
 from simstudy.analysis.selection import selection_rates
-from simstudy.analysis.summaries import (
-    Measures,
-    choose,
-    contrast_cells,
-    default_measures,
-    measure_cells,
-    note_scales,
-)
+from simstudy.analysis.summaries import note_scales
 from simstudy.analysis.variation import variation_explained
 from simstudy.contracts import StoredStudy
 
@@ -233,8 +233,7 @@ def _in_order(labels: pd.Series) -> pd.Categorical:
 
 
 def _labelled(numbers: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    labels = layout.table[layout.by].iloc[numbers.pop("row")].reset_index(drop=True)
-    return pd.concat([labels, numbers], axis=1)
+    return pd.concat([layout.labels(numbers.pop("row")), numbers], axis=1)
 
 
 def _blanks(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.columns import NUMBERS
 from simstudy.analysis.layout import Layout
+from simstudy.contracts import NUMBERS
 
 #: Rows kept for the figures that show single estimates.
 SAMPLED_ROWS = 60_000

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.columns import NUMBERS, Columns, Options, encode, require_columns
+from simstudy.analysis.columns import Columns, Options, encode, require_columns
 from simstudy.analysis.moments import Array, Rows
-from simstudy.contracts import InputError
+from simstudy.contracts import NUMBERS, InputError
 
 #: Rows handled at a time: few enough to stay in the processor's cache.
 PIECE = 65_536
@@ -123,6 +123,10 @@ class Layout:
             else "Drop the repeated rows, or add the column that tells them apart."
         )
         raise InputError(f"The table has {len(twins)} rows for {place}. {remedy}", "by")
+
+    def labels(self, rows: Any) -> pd.DataFrame:
+        """The ``by`` columns at some positions in the table."""
+        return self.table[self.by].iloc[rows].reset_index(drop=True)
 
     def cuts(self, start: int, stop: int, stride: int) -> Iterator[tuple[int, int]]:
         """Split a range into parts of about `PIECE` rows, keeping ``key // stride`` together."""

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis import measures as definitions
+from simstudy.analysis.cells import measure_cells
 from simstudy.analysis.columns import Options, check_choice
 from simstudy.analysis.layout import Layout
 from simstudy.analysis.outcomes import with_outcomes_apart
-from simstudy.analysis.summaries import measure_cells
 from simstudy.contracts import InputError
 
 #: The measures that a design may set a target for: those whose SE falls as 1/√n.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +12,6 @@ from simstudy.contracts import Estimate, Estimation, InputError, Truth
 from simstudy.design.program import Program
 from simstudy.execution.recorder import Recorder
 from simstudy.execution.replication import estimate, generate
-
-if TYPE_CHECKING:
-    pass
 
 #: Ranks count as independent when a fit's ESS is this many times the number of thinned draws.
 ESS_MARGIN = 2

@@ -6,6 +6,8 @@ Each family of commands is a module, which imports what it needs inside its comm
 
 from __future__ import annotations
 
+import atexit
+import gc
 import signal
 import sys
 
@@ -38,6 +40,10 @@ app.command()(questionnaires.score)
 
 def main() -> None:
     """Exit with 0 when done, 2 after a mistake in the input, and 1 after any other trouble."""
+    # Imports and figures make a million lasting objects. Searching them for garbage, as they are
+    # made and again at exit, would take a sixth of a report's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]

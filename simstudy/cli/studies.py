@@ -33,10 +33,9 @@ def plan(
     workers: Workers = None,
 ) -> None:
     """Check a design, and show its conditions and methods."""
-    from simstudy.design.schema import Study
+    from simstudy.design.study import plan_study
 
-    study = Study.from_file(design, check=False)
-    checked = (study if replications is None else study.replace(replications=replications)).plan()
+    checked = plan_study(design, replications=replications)
     factors, conditions, methods = (checked.layout[k] for k in ("factors", "conditions", "methods"))
     show(f"{checked.record()['title']}\n")
     if factors:
@@ -70,7 +69,7 @@ def plan(
             f"({duration(fitting)} for the fits, and {duration(cost.fixed)} to start, compile "
             "and report)."
         )
-        wall = duration(fitting / cost.workers + cost.fixed)
+        wall = duration((fitting + cost.fixed - cost.serial) / cost.workers + cost.serial)
         show(f"On {count(cost.workers, 'worker')} that is about {wall}.")
 
 
@@ -101,11 +100,12 @@ def run(
     report: Annotated[bool, typer.Option(help="End by writing tables and figures.")] = True,
 ) -> None:
     """Run or resume a study, and write its report."""
+    from simstudy.design.study import plan_study
     from simstudy.execution.options import Resources, parse_shard
     from simstudy.execution.progress import Display
     from simstudy.execution.run import run_fits
     from simstudy.outputs import write_outputs
-    from simstudy.runner import output_folder, plan_study
+    from simstudy.runner import output_folder
     from simstudy.store import open_study
     from simstudy.store.folder import StudyChanged
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.contracts import InputError
+from simstudy.design.checks import check_distinct, check_keywords, check_size
 from simstudy.design.grid import make_grid
 from simstudy.design.identity import key_of, plain
 from simstudy.design.program import Call, Parcel, Program
-from simstudy.design.resolver import DEFAULT_ESTIMATOR, Resolved, Resolver
-from simstudy.design.schema import Design, Study, Table, suggest
-
-MAX_FITS = 100_000_000
+from simstudy.design.resolver import BUILT_IN, DEFAULT_ESTIMATOR, Resolved, Resolver
+from simstudy.design.schema import Design, Table, suggest
+from simstudy.design.study import Study
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def make_plan(study: Study) -> Plan:
         hint = f"Is `{given[0]}` meant to be it?" if given else 'Add generator = "file.py:name".'
         raise InputError(f"it is missing. {hint}", "data.generator")
     factors, rows = make_grid(design)
-    _check_size(design, len(rows))
+    check_size(design, len(rows))
     shared_streams = _shared_streams(design, list(factors))
 
     def place(name: str) -> str:
@@ -71,7 +70,7 @@ def make_plan(study: Study) -> Plan:
         with _at("data.generator"):
             generator = resolver.function(design.data["generator"], "generator")
         given = [name for name in design.data if name != "generator" and name not in factors]
-        _check_keywords(generator.value, ["streams"], [*given, *factors], place)
+        check_keywords(generator.value, ["streams"], [*given, *factors], place)
         fixed = {n: _setting(resolver, generator, n, design.data[n], place(n)) for n in given}
         levels = {
             name: [_setting(resolver, generator, name, v, place(name)) for v in factor.values]
@@ -117,7 +116,7 @@ def make_plan(study: Study) -> Plan:
             for name, method in methods.items()
         ],
     }
-    _check_distinct(layout)
+    check_distinct(layout)
     return Plan(study, layout, program, parcel, resolver.inputs)
 
 
@@ -162,8 +161,13 @@ def _method(resolver: Resolver, design: Design, name: str) -> _Method:
         if "Did you" in (remedy := suggest(option, ["estimator"])):
             raise InputError(f"this is not a known option. {remedy}", place(option))
     with _at(place("estimator")):
+        if "estimator" not in given and design.data["generator"] not in [*BUILT_IN["generator"]]:
+            raise InputError(
+                'it is missing. Add estimator = "file.py:name", or if the generator makes item '
+                f'responses, a built-in one such as "{DEFAULT_ESTIMATOR}".'
+            )
         estimator = resolver.function(given.pop("estimator", DEFAULT_ESTIMATOR), "estimator")
-    accepted = _check_keywords(estimator.value, ["data", "rng"], list(given), place, ["level"])
+    accepted = check_keywords(estimator.value, ["data", "rng"], list(given), place, ["level"])
     options = {k: _setting(resolver, estimator, k, value, place(k)) for k, value in given.items()}
     values = {option: resolved.value for option, resolved in options.items()}
     if "level" in accepted and "level" in given:
@@ -179,41 +183,6 @@ def _method(resolver: Resolver, design: Design, name: str) -> _Method:
     )
     parts = {**estimator.parts, **_parts(options), "the interval level": str(design.level)}
     return _Method(estimator.value, values, call, parts)
-
-
-def _check_keywords(
-    function: Any,
-    positional: list[str],
-    given: list[str],
-    place: Callable[[str], str],
-    supplied: tuple[str, ...] | list[str] = (),
-) -> list[str]:
-    """Compare keywords with the function's signature, and return those that it names."""
-    name = getattr(function, "__name__", "the function")
-    try:
-        signature = inspect.signature(function)
-        taken = signature.bind_partial(*positional).arguments
-    except ValueError:  # written in C
-        return []
-    except TypeError:
-        raise InputError(
-            f"{name} must start with the arguments ({', '.join(positional)}). Add them.", place("")
-        ) from None
-    rest = [p for p in signature.parameters.values() if p.name not in taken]
-    named = {p.name: p for p in rest if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
-    open_ended = any(p.kind is p.VAR_KEYWORD for p in rest)
-    for key in given:
-        if key in taken and signature.parameters[key].kind is not inspect.Parameter.POSITIONAL_ONLY:
-            remedy = f"{name} must start with the arguments ({', '.join(positional)}). Add them."
-            raise InputError(remedy, place(key))
-        if key not in named and not open_ended:
-            misplaced = key in Design.model_fields
-            remedy = "Move it above the first [table]." if misplaced else suggest(key, named)
-            raise InputError(f"{name} has no such setting. {remedy}", place(key))
-    for key, parameter in named.items():
-        if parameter.default is parameter.empty and key not in (*given, *supplied):
-            raise InputError(f"{name} needs this setting. Give it a value.", place(key))
-    return list(named)
 
 
 def _validate(
@@ -244,41 +213,3 @@ def _shared_streams(design: Design, factors: list[str]) -> list[str] | None:
         if name not in factors:
             raise InputError(f"{name} is not a factor. {suggest(name, factors)}", key)
     return list(shared)
-
-
-def _check_size(design: Design, conditions: int) -> None:
-    precision = design.precision
-    if precision is None and design.replications is None:
-        raise InputError(
-            "it is missing. Add it above the first [table], or give a [precision].", "replications"
-        )
-    if precision is not None:
-        from simstudy.analysis.precision import MEASURES
-
-        if design.replications is not None:
-            raise InputError("[precision] decides this. Remove one of the two.", "replications")
-        if precision.measure not in MEASURES:
-            remedy = suggest(precision.measure, MEASURES)
-            raise InputError(
-                f"{precision.measure} cannot be a target. {remedy}", "precision.measure"
-            )
-        if precision.maximum < precision.minimum:
-            raise InputError("it is below the minimum. Raise it.", "precision.maximum")
-    most = precision.maximum if precision else design.replications or 0
-    if (fits := most * conditions * len(design.methods)) > MAX_FITS:
-        raise InputError(
-            f"that makes {fits:,} fits, and the limit is {MAX_FITS:,}. Split the study.",
-            "precision.maximum" if precision else "replications",
-        )
-
-
-def _check_distinct(layout: dict[str, Any]) -> None:
-    names: dict[str, str] = {}
-    for method in layout["methods"]:
-        if (first := names.setdefault(method["key"], method["name"])) != method["name"]:
-            raise InputError(
-                f"it is the same as the method {first}. Change or remove one of them.",
-                f"methods.{method['name']}",
-            )
-    if len({condition["key"] for condition in layout["conditions"]}) < len(layout["conditions"]):
-        raise InputError("two levels are the same function. Remove the duplicate.", "factors")

@@ -6,7 +6,7 @@ import difflib
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -20,9 +20,6 @@ from pydantic import (
 )
 
 from simstudy.contracts import InputError
-
-if TYPE_CHECKING:
-    from simstudy.design.plan import Plan
 
 
 def _not_a_flag(value: Any) -> Any:
@@ -155,68 +152,3 @@ def checked(model: type[T], keys: Mapping[str, Any], source: object) -> T:
         reason = first["msg"].removeprefix("Value error, ").replace("Input", "it")
         problem = f"cannot be {first['input']!r}: {reason}."
     raise InputError(f"{source}: `{key}` {problem}", key)
-
-
-class Study:
-    """A simulation study. Its keywords are the keys of a design file.
-
-    Functions may stand wherever a file would name them. ``generator=f`` is short for
-    ``data={"generator": f}``, and a method that has no options may be just its estimator::
-
-        Study(generator=generate, factors={"n": [10, 30]}, methods={"mean": estimate},
-              replications=1000, seed=1)
-    """
-
-    def __init__(self, generator: Any = None, *, name: str = "study", **keys: Any) -> None:
-        if generator is not None:
-            keys["data"] = {"generator": generator, **keys.get("data", {})}
-        if isinstance(methods := keys.get("methods"), Mapping):
-            keys["methods"] = {
-                label: method if isinstance(method, Mapping) else {"estimator": method}
-                for label, method in methods.items()
-            }
-        self.name, self.source, self.folder = name, "Study", Path.cwd()
-        self.design = checked(Design, keys, self.source)
-
-    @classmethod
-    def from_keys(cls, keys: Mapping[str, Any], path: Path) -> Self:
-        """The study that a file at ``path`` would describe if it held ``keys``."""
-        study = cls.__new__(cls)
-        study.name, study.source, study.folder = path.stem, str(path), path.absolute().parent
-        study.design = checked(Design, keys, path)
-        return study
-
-    @classmethod
-    def from_file(cls, path: str | Path, *, check: bool = True) -> Self:
-        """Read a design file. With ``check``, also load its code and check every condition."""
-        study = cls.from_keys(read_toml(Path(path)), Path(path))
-        if check:
-            study.plan()
-        return study
-
-    @property
-    def is_file(self) -> bool:
-        return self.source != "Study"
-
-    def replace(self, **changes: Any) -> Self:
-        """A copy with other top-level keys. A number of replications replaces a precision."""
-        keys = {key: getattr(self.design, key) for key in self.design.model_fields_set}
-        if "replications" in changes:
-            keys.pop("precision", None)
-        study = type(self).__new__(type(self))
-        vars(study).update(vars(self), design=checked(Design, keys | changes, "The options"))
-        return study
-
-    def plan(self) -> Plan:
-        """Load the code as it now stands, cross the factors and check everything."""
-        from simstudy.design.plan import make_plan
-
-        try:
-            return make_plan(self)
-        except InputError as error:
-            where = f"`{error.key}`: " if error.key else ""
-            raise InputError(f"{self.source}: {where}{error}", error.key) from None
-
-    def __repr__(self) -> str:
-        factors, methods = list(self.design.factors), list(self.design.methods)
-        return f"<Study {self.design.title or self.name!r}: factors {factors}, methods {methods}>"

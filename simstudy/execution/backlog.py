@@ -16,6 +16,7 @@ from simstudy.store.rows import Rows
 
 MAX_IDLE_CRASHES = 10
 PASSES, MAX_PROBES = 3, 1000
+UNLIKE = 16  # so many of the first conditions are chosen to differ
 
 
 class Backlog:
@@ -25,14 +26,18 @@ class Backlog:
     keeps a condition's fits together in the store. A first fit may compile, and would pass for its
     condition's cost until that one's turn came. So there are up to three passes, as far as they
     take a tenth of the work.
+
+    ``levels`` is (conditions, factors): each condition's position in every factor.
     """
 
-    def __init__(self, pieces: list[Piece], ledger: Ledger, costs: Costs, batch: int) -> None:
+    def __init__(
+        self, pieces: list[Piece], levels: np.ndarray, ledger: Ledger, costs: Costs, batch: int
+    ) -> None:
         self._ledger, self._costs, self._batch = ledger, costs, batch
-        shuffled = np.random.default_rng(0).permutation(len(pieces))
+        order = _unlike_first(levels[[piece.condition for piece in pieces]])
         tenth = sum(len(piece.replications) for piece in pieces) // (10 * batch)
         passes = max(1, min(PASSES, min(tenth, MAX_PROBES) // len(pieces)))
-        probes = (pieces[i][k * batch : (k + 1) * batch] for k in range(passes) for i in shuffled)
+        probes = (pieces[i][k * batch : (k + 1) * batch] for k in range(passes) for i in order)
         self._pieces = deque(probe for probe in probes if probe.fits)
         #: The fits to wait for before the costs are worth a forecast.
         self.probing_fits = sum(probe.fits for probe in self._pieces) * (passes > 1)
@@ -128,3 +133,15 @@ class Backlog:
         for method in task.pieces[0].methods:
             recorder.add((crash.condition, method, crash.replication), crash.seconds, 0, None, note)
         return recorder.rows()
+
+
+def _unlike_first(levels: np.ndarray) -> list[int]:
+    """The rows in a random order, but opening with those that share the fewest levels.
+
+    Workers that start on different shapes of data each compile one, and load the others from disk.
+    """
+    order = np.random.default_rng(0).permutation(len(levels)).tolist()
+    for i in range(1, min(UNLIKE, len(order))):
+        shared = (levels[order[i:MAX_PROBES], None] == levels[order[:i]]).sum((1, 2))
+        order.insert(i, order.pop(i + int(shared.argmin())))
+    return order

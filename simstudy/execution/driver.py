@@ -17,7 +17,7 @@ from simstudy.execution.failures import FailureWatch
 from simstudy.execution.ledger import Costs, Ledger
 from simstudy.execution.options import Resources
 from simstudy.execution.progress import Display
-from simstudy.execution.task import Done, Piece, Task, run_task
+from simstudy.execution.task import TASK_SECONDS, Done, Piece, Task, run_task
 from simstudy.execution.text import count, duration
 from simstudy.store.folder import Folder
 from simstudy.store.manifest import read_manifest
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from simstudy.execution.backlog import Backlog
     from simstudy.execution.pool import Pool
 
-TASK_SECONDS = 0.5
 TASKS_PER_SECOND = 50  # on large clusters, cheap tasks grow so that the driver keeps up
 
 
@@ -78,7 +77,8 @@ class Driver(ExitStack):
         self._watch = FailureWatch(
             self._methods, len({piece.condition for piece in pieces}), self._display, armed
         )
-        backlog = Backlog(pieces, self._ledger, self.costs, self._resources.batch)
+        levels = np.array([condition["levels"] for condition in self._plan.layout["conditions"]])
+        backlog = Backlog(pieces, levels, self._ledger, self.costs, self._resources.batch)
         pool = self._pool = self._pool or self._open(pieces)
         self._display.say(f"Running {count(total, 'fit')} on {count(pool.slots, 'worker')}.")
         try:

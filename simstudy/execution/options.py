@@ -41,7 +41,7 @@ class Resources:
         if cluster is not None and client is not None:
             raise InputError("Give a cluster or a client, not both.")
         scheduler = str(cluster) if re.search(r"://|\.json$", str(cluster)) else None
-        profile = read_profile(Path(cluster)) if cluster and not scheduler else None
+        profile = read_profile(Path(cluster).expanduser()) if cluster and not scheduler else None
         if workers is not None and (scheduler or client is not None):
             raise InputError(
                 "An existing Dask cluster brings its own workers. Leave out --workers."

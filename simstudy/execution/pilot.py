@@ -30,10 +30,14 @@ WARM_SECONDS = 1.5  # cheap studies go on until their warm fits have taken about
 
 @dataclass(frozen=True)
 class Forecast:
-    """CPU seconds: for the fits once warm, and for start-up, compilation and the report."""
+    """CPU seconds: for the fits once warm, and for start-up, compilation and the report.
+
+    ``serial`` is the driver's part of ``fixed``. The workers spend the rest side by side.
+    """
 
     fitting: float
     fixed: float
+    serial: float
     workers: int
     pilot_fits: int
     failed: int
@@ -100,7 +104,8 @@ def forecast(
     spent = sum(os.times()[:4])
     fixed = max(0.0, spent - sum(seconds[c] * done[c] for c in sample))
     failed = int((fits["status"] == FAILED).sum())
-    return Forecast(float(seconds.sum() * total), fixed, workers, len(fits), failed)
+    serial = min(fixed, time.process_time())
+    return Forecast(float(seconds.sum() * total), fixed, serial, workers, len(fits), failed)
 
 
 def _more(driver: Driver, condition: int, conditions: int, methods: int) -> int:

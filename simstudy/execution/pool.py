@@ -8,8 +8,7 @@ import pickle
 import platform
 import time
 import uuid
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
@@ -20,11 +19,10 @@ from distributed import Client, KilledWorker
 
 from simstudy.contracts import InputError
 from simstudy.design.plan import Plan
-from simstudy.design.program import Program
 from simstudy.execution import RunError
 from simstudy.execution.local import Cluster, default_workers, local_cluster
 from simstudy.execution.options import Resources
-from simstudy.execution.supervisor import Crash, Limits, Supervisor, supervised
+from simstudy.execution.supervisor import Limits, Supervisor, supervised
 
 TICK_SECONDS = 0.25
 
@@ -152,39 +150,3 @@ def _joined(scheduler: str) -> Iterator[Cluster]:
         ) from None
     with client:
         yield Cluster(client)
-
-
-def map_replications(
-    plan: Plan,
-    function: Callable[[Program, int, int], Any],
-    replications: Iterable[tuple[int, int]],
-    resources: Resources,
-) -> Iterator[tuple[tuple[int, int], Any]]:
-    """Call ``function(program, condition, replication)`` on a cluster, and store nothing.
-
-    Yields each (condition, replication) with its result, as they end. The function will usually
-    call `simstudy.execution.replication.replicate`. If it raises or crashes twice, so does this.
-    """
-    waiting, crashed = deque(replications), set()
-    with open_pool(plan, resources, max(1, len(waiting))) as pool:
-        while waiting or pool.is_busy:
-            while waiting and pool.has_room:
-                pair = waiting.popleft()
-                pool.submit(pair, _call_marked, function, *pair)
-            for pair, outcome in pool.finished():
-                if isinstance(outcome, tuple):
-                    yield pair, outcome[0]
-                    continue
-                if outcome is not None:
-                    if pair in crashed:
-                        cause = outcome.error if isinstance(outcome, Crash) else outcome
-                        raise RunError(f"Replication {pair[1]} failed twice. {cause}")
-                    crashed.add(pair)
-                waiting.appendleft(pair)
-
-
-def _call_marked(
-    program: Program, marker: Any, function: Callable[..., Any], condition: int, replication: int
-) -> tuple[Any]:
-    marker[0], marker[1] = condition, replication
-    return (function(program, condition, replication),)

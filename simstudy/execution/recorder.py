@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.contracts import Estimate, Estimation, Truth
+from simstudy.contracts import NUMBERS, Estimate, Estimation, Truth
 from simstudy.execution.replication import ContractError
-from simstudy.store.rows import FAILED, FIT, NUMBERS, OK, UNCONVERGED, Rows
+from simstudy.store.rows import FAILED, FIT, OK, UNCONVERGED, Rows
 
 _INDEXED = re.compile(r"(.+)\[(\d+(?:,\d+)*)\]")
 _NAN = math.nan

@@ -8,15 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.contracts import Estimation, InputError, Truth
+from simstudy.contracts import NUMBERS, Estimation, InputError, Truth
 from simstudy.design.identity import data_hash
-from simstudy.design.schema import Study
 from simstudy.design.streams import seeding_globals
+from simstudy.design.study import Study
 from simstudy.execution.recorder import Recorder
 from simstudy.execution.replication import estimate, generate, prepare
 from simstudy.store import open_study
 from simstudy.store.changes import label_of, levels_of
-from simstudy.store.rows import NUMBERS
 
 
 @dataclass

@@ -60,14 +60,6 @@ def estimate_batch(
     return [_aligned(*pair) for pair in zip(datasets.values(), results, strict=True)]
 
 
-def replicate(
-    program: Program, condition: int, replication: int, method: int
-) -> tuple[Estimation, Truth]:
-    """One fit's aligned estimation, draws included, with its truth. Replications count from 1."""
-    dataset = generate(program, condition, replication)
-    return estimate(program, dataset, condition, replication, method)
-
-
 def _rng(program: Program, condition: int, replication: int, method: int) -> np.random.Generator:
     streams = program.conditions[condition].stream, program.methods[method].stream
     return estimator_stream(program.seed, streams[0], replication, streams[1])

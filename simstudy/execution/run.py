@@ -22,8 +22,8 @@ def run_fits(
     redo: bool = False,
     retry_failed: bool = False,
     keep_going: bool = False,
-) -> int:
-    """Run and store the fits that the folder lacks, and return their number."""
+) -> None:
+    """Run and store the fits that the folder lacks."""
     with claim(out, plan, shard=shard, redo=redo, new_rounds=retry_failed and not shard) as folder:
         for file in folder.index.damaged:
             display.warn(
@@ -35,4 +35,3 @@ def run_fits(
             plan, folder, resources, display, retry_failed=retry_failed, keep_going=keep_going
         ) as driver:
             run_rounds(plan, folder, driver, shard)
-            return driver.fits

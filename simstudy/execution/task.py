@@ -20,6 +20,7 @@ from simstudy.execution.replication import estimate, estimate_batch, generate
 from simstudy.store.rows import Rows
 
 GENERATOR = -1
+TASK_SECONDS = 0.5  # cheap fits share a task, since each task costs some milliseconds
 MAX_ESTIMATES = 200_000  # in one reply
 MAX_UNSAVED_SECONDS = 5.0  # then a replication's finished fits go home without its other methods
 _ABOUT_CODE = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)

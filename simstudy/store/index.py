@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from simstudy.contracts import STATUSES
 from simstudy.store.files import DamagedFile, read_table
-from simstudy.store.rows import FAILED, FIT, STATUSES
+from simstudy.store.rows import FAILED, FIT
 
 ENTRY = np.dtype([*FIT.descr, ("file", np.int32), ("row", np.int32)])
 

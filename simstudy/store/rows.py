@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-STATUSES = ("ok", "unconverged", "failed")
-OK, UNCONVERGED, FAILED = range(3)
-NUMBERS = ("truth", "estimate", "sd", "lower", "upper")
+OK, UNCONVERGED, FAILED = range(3)  # positions in `STATUSES`
 FIT = np.dtype(
     [
         ("condition", np.int32),

@@ -12,13 +12,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from simstudy.contracts import InputError
+from simstudy.contracts import NUMBERS, STATUSES, InputError
 from simstudy.design.identity import key_of
 from simstudy.store.changes import label_of
 from simstudy.store.files import read_table
 from simstudy.store.index import scan
 from simstudy.store.manifest import planned_replications, read_layout, read_manifest
-from simstudy.store.rows import NUMBERS, STATUSES
 from simstudy.store.writer import NOTES
 
 CHUNK_ROWS = 1_000_000

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from simstudy.contracts import NUMBERS, STATUSES
 from simstudy.store.files import write_table
-from simstudy.store.rows import NUMBERS, STATUSES, Rows
+from simstudy.store.rows import Rows
 
 NOTES = {
     "scale": pa.string(),

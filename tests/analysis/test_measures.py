@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simstudy.analysis import contrasts, layout, performance, summaries
+from simstudy.analysis import cells, contrasts, layout, performance
 
 RSIMSUM = {
     "thetamean": "mean",
@@ -140,7 +140,7 @@ def test_results_do_not_depend_on_row_order_or_the_size_of_pieces(simulate, monk
         pd.testing.assert_frame_equal(shuffled, expected, check_exact=True)
         with monkeypatch.context() as patch:
             patch.setattr(layout, "PIECE", 20)
-            patch.setattr(summaries, "MANY_FITS", 1)
+            patch.setattr(cells, "MANY_FITS", 1)
             pd.testing.assert_frame_equal(
                 summarise(rows, ["study", "method"]), expected, atol=1e-10
             )

@@ -51,6 +51,8 @@ def keys(plan, kind="conditions"):
         (LEVELS, f"n = {[*range(400)]}\nshift = {[*range(400)]}", "factors", "the limit is"),
         (f"[methods.mean]\n{METHOD}", "", "methods", "Add a [methods.NAME]"),
         (METHOD, METHOD + "\ntrimm = 1", "methods.mean.trimm", "Did you mean `trim`?"),
+        (METHOD, "", "methods.mean.estimator", 'Add estimator = "file.py:name"'),
+        (METHOD, "trim = 1", "methods.mean.estimator", 'Add estimator = "file.py:name"'),
         ("estimator =", "estimater =", "methods.mean.estimater", "Did you mean `estimator`?"),
         (METHOD, f"{METHOD}\n[methods.twin]\n{METHOD}", "methods.twin", "same as"),
         (METHOD, METHOD + "\n[[exclude]]\nm = 10", "exclude.m", "Choose from: n"),

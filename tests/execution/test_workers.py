@@ -12,10 +12,10 @@ from simstudy import Dataset, Estimation, InputError, Study
 from simstudy.execution import devices
 from simstudy.execution.backlog import Backlog
 from simstudy.execution.ledger import Costs, Ledger
+from simstudy.execution.mapping import map_replications
 from simstudy.execution.options import Resources
 from simstudy.execution.pilot import PilotCosts
-from simstudy.execution.pool import map_replications
-from simstudy.execution.replication import replicate
+from simstudy.execution.replication import estimate, generate
 from simstudy.execution.task import Cost
 
 BATCHED = """
@@ -36,13 +36,18 @@ batched = Batched()
 """
 
 
+def first_estimate(program, condition, replication):
+    dataset = generate(program, condition, replication)
+    return estimate(program, dataset, condition, replication, 0)[0].estimates["mu"]
+
+
 def test_cheap_fits_share_tasks_and_equal_fits_run_one_by_one(project):
     project.write(replications=3000, methods=["resampled"])
     before = project.client.cluster.scheduler.n_tasks
     results = project.run()
     assert project.client.cluster.scheduler.n_tasks - before < 300
     program = Study.from_file(project.design).plan().program
-    alone = [replicate(program, c, r, 0)[0].estimates["mu"] for c in (0, 1) for r in range(1, 3001)]
+    alone = [first_estimate(program, c, r) for c in (0, 1) for r in range(1, 3001)]
     assert results.estimates["estimate"].tolist() == alone
 
 
@@ -57,7 +62,7 @@ def test_draws_from_the_global_generator_are_reproducible(project):
 def test_tasks_are_sized_by_warm_fits():
     ledger, costs = Ledger(2, 1), Costs(2)
     pieces = [piece for c in (0, 1) for piece in ledger.pending(c, np.arange(1, 1001))]
-    backlog = Backlog(pieces, ledger, costs, batch=1)
+    backlog = Backlog(pieces, np.c_[:2], ledger, costs, batch=1)
     assert [backlog.next_task(0.5).pieces[0].fits for _ in range(7)] == [1] * 7
     costs.record(
         [Cost(0, True, 1, 20, 20), Cost(0, False, 1, 0.01, 0.01), Cost(1, True, 1, 40, 40)]
@@ -69,7 +74,7 @@ def test_tasks_are_sized_by_warm_fits():
 def test_the_first_forecast_of_the_time_left_holds_no_compilation():
     ledger, costs = Ledger(6, 1), Costs(6)
     pieces = [piece for c in range(6) for piece in ledger.pending(c, np.arange(1, 31))]
-    backlog, warm, handed = Backlog(pieces, ledger, costs, batch=1), set(), []
+    backlog, warm, handed = Backlog(pieces, np.c_[:6], ledger, costs, batch=1), set(), []
     while backlog:
         for piece in backlog.next_task(0).pieces:
             handed += [(piece.condition, r) for r in piece.replications]
@@ -81,6 +86,37 @@ def test_the_first_forecast_of_the_time_left_holds_no_compilation():
             first_forecast = costs.seconds.tolist()
     assert first_forecast == [1] * 6
     assert len(handed) == len(set(handed)) == 180
+
+
+@pytest.mark.parametrize("sizes", [(2, 3), (3, 2), (2, 2, 2), (4, 5), (3, 3, 4), (2, 2), (2, 5)])
+def test_the_first_workers_get_conditions_that_differ_in_every_factor(sizes):
+    levels = np.array(list(np.ndindex(sizes)))
+    ledger = Ledger(len(levels), 1)
+    pieces = [piece for c in range(len(levels)) for piece in ledger.pending(c, np.arange(1, 31))]
+    backlog = Backlog(pieces, levels, ledger, Costs(len(levels)), batch=1)
+    first = [backlog.next_task(0).pieces[0].condition for _ in levels]
+    assert sorted(first) == list(range(len(levels)))
+    assert all(len(set(factor)) == min(sizes) for factor in levels[first[: min(sizes)]].T)
+
+
+@pytest.mark.parametrize("crashes", [1, 2])
+def test_mapped_replications_share_tasks_and_one_that_crashes_twice_is_named(project, crashes):
+    log = project.folder / "crashes"
+    log.touch()
+
+    def double(program, condition, replication):
+        if replication == 77 and len(log.read_text()) < crashes:
+            log.write_text(log.read_text() + "x")
+            os._exit(3)
+        return 2 * replication
+
+    pairs, plan = [(1, r) for r in range(1, 1001)], Study.from_file(project.design).plan()
+    mapped = map_replications(plan, double, pairs, Resources(client=project.client))
+    if crashes == 1:
+        assert sorted(mapped) == [(pair, 2 * pair[1]) for pair in pairs]
+    else:
+        with pytest.raises(simstudy.RunError, match=r"Replication 77 failed twice.*status 3"):
+            list(mapped)
 
 
 def test_replications_that_are_all_alike_are_pointed_out(project, capsys):
@@ -176,12 +212,10 @@ def test_a_researchers_files_reach_workers_that_cannot_read_them(project):
     for file in list(project.folder.rglob("*.py")):
         file.unlink()
 
-    def first_estimate(program, condition, replication):
-        return replicate(program, condition, replication, 0)[0].estimates["mu"]
+    def by_value(program, c, r):  # the workers cannot import this module
+        return estimate(program, generate(program, c, r), c, r, 0)[0].estimates["mu"]
 
-    mapped = map_replications(
-        plan, first_estimate, [(0, 1), (1, 4)], Resources(client=project.client)
-    )
+    mapped = map_replications(plan, by_value, [(0, 1), (1, 4)], Resources(client=project.client))
     assert dict(mapped) == {(0, 1): 5, (1, 4): 9}
 
 
