@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 from simstudy.irt.models.distributions import KINDS, Distribution, Pooled
@@ -79,17 +80,21 @@ def pooled_prior(model: Model, pools: Pools) -> dist.StudentT:
     return dist.StudentT(df, centre, jnp.exp(pools.log_spread)[..., None])
 
 
+def log_density_within(prior: dist.Distribution, values: Array, mask: ArrayLike = True) -> Array:
+    """−∞ outside the prior's support. Values beyond that or the ``mask`` spoil no gradient."""
+    inside = prior.support(values)
+    safe = jnp.where(mask & inside, values, prior.support.feasible_like(values))
+    return jnp.where(inside, prior.log_prob(safe), -jnp.inf)
+
+
 def item_log_prior(model: Model, items: Array, pools: Pools) -> Array:
     """Log prior density of unconstrained items on the reporting scale: (traits, slots)."""
     values = model.roles.constrain(items)
     jacobian = jnp.where(model.roles.positive[:, None, None], items, 0)
     total = jnp.zeros_like(items)
     for kind, mask, arguments in stated_priors(model):
-        prior = KINDS[kind].build(dist, *arguments)
-        inside = prior.support(values)
-        safe = jnp.where(mask & inside, values, prior.support.feasible_like(values))
-        density = jnp.where(inside, prior.log_prob(safe) + jacobian, -jnp.inf)
-        total = jnp.where(mask, density, total)
+        density = log_density_within(KINDS[kind].build(dist, *arguments), values, mask)
+        total = jnp.where(mask, density + jacobian, total)
     if model.pooled.any():
         total = jnp.where(model.pooled, pooled_prior(model, pools).log_prob(items), total)
     return total.sum(0)

@@ -13,8 +13,13 @@ from simstudy.irt.estimators.gibbs.hmc import hmc
 from simstudy.irt.estimators.gibbs.persons import Sketch, combine
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import covariance_root
-from simstudy.irt.estimators.position import diagonal, invert
-from simstudy.irt.models.densities import covariance_log_prior
+from simstudy.irt.estimators.position import Parameters, diagonal, invert
+from simstudy.irt.models.densities import (
+    covariance_log_prior,
+    item_log_prior,
+    loading_prior,
+    log_density_within,
+)
 from simstudy.irt.models.model import Model
 
 
@@ -30,9 +35,68 @@ class Metric(NamedTuple):
     effort: Array
 
     @classmethod
-    def blank(cls, traits: int) -> Metric:
-        zeros = jnp.zeros((traits * (traits + 1) // 2,) * 2)
+    def blank(cls, model: Model) -> Metric:
+        zeros = jnp.zeros((model.loadings or model.traits * (model.traits + 1) // 2,) * 2)
         return cls(zeros, zeros, jnp.ones(()))
+
+
+class Place(NamedTuple):
+    """A population of persons, at some coordinates of its chart."""
+
+    root: Array  # of the correlations
+    log_sd: Array
+    spare: Array  # standard normal coordinates that mean nothing
+    log_density: Array  # of the coordinates, as (traits,) terms
+
+
+class Unstructured(NamedTuple):
+    """The chart of all correlation matrices."""
+
+    model: Model
+    parameters: Parameters
+    persons: int
+
+    def locate(self, root: Array, normal: Array) -> Array:
+        return _pack(root, _slack(self.persons) * normal)
+
+    def place(self, free: Array) -> Place:
+        traits, log_sd = self.model.traits, self.parameters.log_sd
+        root, spare = _unpack(free, traits)
+        log_density = (
+            covariance_log_prior(self.model, invert(root), log_sd)
+            - (spare / _slack(self.persons)) ** 2 / 2
+            + np.arange(2 * traits, 0, -2) * (jnp.log(diagonal(root)) + spare)  # (U, log D) to Σ
+            - (traits + 1) * spare  # Σ to (log SDs, correlations)
+        )
+        return Place(root, log_sd, spare / _slack(self.persons), log_density)
+
+
+class OneFactor(NamedTuple):
+    """The chart of hierarchical 1, whose covariance is β·βᵀ + I. Its coordinates are log β.
+
+    The slopes stand still on the standard scale, so their reported values and priors change.
+    """
+
+    model: Model
+    parameters: Parameters
+
+    def locate(self, root: Array, normal: Array) -> Array:
+        return jnp.log(self.parameters.loadings[: self.model.loadings])
+
+    def place(self, free: Array) -> Place:
+        model, loadings = self.model, jnp.exp(free) * np.ones(self.model.traits)
+        log_sd, prior = jnp.log1p(loadings**2) / 2, loading_prior(model)
+        root = jnp.linalg.cholesky(jnp.outer(loadings, loadings) + np.eye(model.traits))
+        items, pools, _ = self.parameters._replace(log_sd=log_sd).reported(model)
+        own = log_density_within(prior, jnp.exp(free)) + free
+        log_density = item_log_prior(model, items, pools).sum(1) + own * len(free) / model.traits
+        return Place(root * jnp.exp(-log_sd)[:, None], log_sd, 0 * free, log_density)
+
+
+def _chart(model: Model, parameters: Parameters, persons: int) -> Unstructured | OneFactor:
+    if model.loadings:
+        return OneFactor(model, parameters)
+    return Unstructured(model, parameters, persons)
 
 
 def _unpack(free: Array, traits: int) -> tuple[Array, Array]:
@@ -69,60 +133,58 @@ def move_correlations(
     curves: Array,
     theta: Array,
     root: Array,
-    log_sd: Array,
+    parameters: Parameters,
     sketch: Sketch,
     metric: Metric,
     step: Array,
     normal: Array,
     uniform: Array,
-) -> tuple[Array, Array, Array]:
-    """Returns the traits, the correlations' Cholesky factor and the acceptance rate.
+) -> tuple[Array, Array, Array, Array]:
+    """Returns the traits, the correlations' Cholesky factor, the log SDs and the acceptance.
 
     Each person keeps their standardised place within their sketched posterior. Were the sketch
     exact, this would equal summing the traits out. So correlations mix well even where they are
     near 1 or subscales are short, and the persons' traits would otherwise pin them down.
     """
     traits, persons = theta.shape
-    start = _pack(root, _slack(persons) * normal[:traits])
+    chart = _chart(model, parameters, persons)
+    start = chart.locate(root, normal[:traits])
     factor = sketch.precision_root(root)
     centre = combine(invert(factor) @ root.T, sketch.pull)
     inputs = jnp.concatenate([combine(factor.T @ invert(root), theta) - centre, sketch.pull])
 
-    def place(move: Array) -> tuple[Array, Array, Array, Array]:
+    def place(move: Array) -> tuple[Place, Array, Array]:
         """Also returns the matrix that takes ``inputs`` to whitened traits."""
-        root, spare = _unpack(start + metric.spread @ move, traits)
-        inverse = invert(sketch.precision_root(root))
-        return root, spare, inverse, inverse.T @ jnp.hstack([jnp.eye(traits), inverse @ root.T])
+        new = chart.place(start + metric.spread @ move)
+        inverse = invert(sketch.precision_root(new.root))
+        return new, inverse, inverse.T @ jnp.hstack([jnp.eye(traits), inverse @ new.root.T])
 
     def log_density(move: Array) -> Array:
-        root, spare, inverse, whiten = place(move)
-        z, theta = jnp.split(jnp.vstack([whiten, root @ whiten]) @ inputs, 2)
+        new, inverse, whiten = place(move)
+        z, theta = jnp.split(jnp.vstack([whiten, new.root @ whiten]) @ inputs, 2)
         by_person = (grid.evaluate(curves, theta) - z**2 / 2).sum(0)
-        by_trait = (
-            covariance_log_prior(model, invert(root), log_sd)
-            - (spare / _slack(persons)) ** 2 / 2
-            + np.arange(2 * traits, 0, -2) * (jnp.log(diagonal(root)) + spare)  # (U, log D) to Σ
-            - (traits + 1) * spare  # Σ to (log SDs, correlations)
-            + persons * jnp.log(diagonal(inverse) * diagonal(factor))  # places to whitened traits
-        )
-        return jnp.append(by_person, by_trait)
+        to_whitened = persons * jnp.log(diagonal(inverse) * diagonal(factor))
+        return jnp.append(by_person, new.log_density + to_whitened)
 
     move, rate = hmc(
         log_density, normal[traits:], uniform, step, 1 + metric.effort.round().astype(int)
     )
-    new_root, _, _, whiten = place(move)
-    return combine(new_root @ whiten, inputs), new_root, rate
+    new, _, whiten = place(move)
+    return combine(new.root @ whiten, inputs), new.root, new.log_sd, rate
 
 
-def retune(metric: Metric, root: Array, sketch: Sketch, weight: Array) -> Metric:
+def retune(
+    model: Model, metric: Metric, root: Array, parameters: Parameters, sketch: Sketch, weight: Array
+) -> Metric:
     """Blend in the sketched posterior's precision at the current correlations."""
     traits, persons = sketch.pull.shape
+    chart = _chart(model, parameters, persons)
 
     def moments(free: Array) -> tuple[Array, Array]:
-        root, spare = _unpack(free, traits)
-        return root @ root.T, spare / _slack(persons)
+        place = chart.place(free)
+        return place.root @ place.root.T, place.spare
 
-    covariance, spare = jax.jacfwd(moments)(_pack(root, jnp.zeros(traits)))
+    covariance, spare = jax.jacfwd(moments)(chart.locate(root, jnp.zeros(traits)))
     total = root @ root.T + jnp.diag(1 / sketch.information)
     change = jnp.einsum("ab,bcp->acp", jnp.linalg.inv(total), covariance)
     from_data = persons / 2 * jnp.einsum("abp,baq->pq", change, change)

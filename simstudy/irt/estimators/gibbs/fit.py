@@ -83,7 +83,7 @@ def _sample(
     indicators: Array,
     rngs: Sequence[np.random.Generator],
 ) -> Iterator[tuple[int, Block]]:
-    """Warm up, then add blocks to the runs until all have ended. Yields each with its run's index."""
+    """Warm up, then add blocks to the runs until all have ended. Yields each, by its run."""
     model, vectorised = kernel.model, len(modes) > 1 or jax.default_backend() != "cpu"
     starts = [disperse(model, mode, rng) for mode, rng in zip(modes, rngs, strict=True)]
     states = begin(kernel, np.array([draw_keys(rng, CHAINS) for rng in rngs]), stack(starts))

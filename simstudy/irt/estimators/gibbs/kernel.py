@@ -89,7 +89,7 @@ class LatticeGibbs(MCMCKernel):
             persons.Sketch(jnp.zeros_like(init_params.theta), jnp.zeros(traits)),
             jnp.zeros((traits, slots, rows, rows)),
             metric,
-            correlations.Metric.blank(traits),
+            correlations.Metric.blank(self.model),
         )
         return State(jnp.array(0, int), init_params, tuning, jnp.array(num_warmup, int), rng_key)
 
@@ -113,9 +113,10 @@ class LatticeGibbs(MCMCKernel):
                 lambda: tuning.sketch,
             )
             tuning = tuning._replace(sketch=sketch)
-            theta, root, rates["persons"], rates["correlations"] = self._move_jointly(
+            theta, root, log_sd, rates["persons"], rates["correlations"] = self._move_jointly(
                 joint_key, curves, Position(parameters, theta, root), tuning
             )
+            parameters = parameters._replace(log_sd=log_sd)
 
         counts = grid.counts(indicators, theta)
         tuning = lax.cond(
@@ -147,13 +148,13 @@ class LatticeGibbs(MCMCKernel):
 
     def _move_jointly(
         self, key: Array, curves: Array, start: Position, tuning: Tuning
-    ) -> tuple[Array, Array, Array, Array]:
+    ) -> tuple[Array, ...]:
         """Move all traits and then the correlations, in turns. Returns the last acceptances too."""
         grid, sketch, steps, metric = self.grid, tuning.sketch, tuning.steps, tuning.correlations
         traits, people = start.theta.shape
 
-        def turn(index: Array, carry: tuple[Array, ...]) -> tuple[Array, Array, Array, Array]:
-            theta, root = carry[:2]
+        def turn(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            theta, root, parameters = *carry[:2], start.parameters._replace(log_sd=carry[2])
             normal, uniform = _deal(
                 jax.random.fold_in(key, index),
                 {"persons": (traits, people), "correlations": (traits + len(metric.spread),)},
@@ -163,14 +164,15 @@ class LatticeGibbs(MCMCKernel):
                 grid, curves, theta, root, sketch, steps.persons,
                 normal["persons"], uniform["persons"],
             )  # fmt: skip
-            theta, root, rate = correlations.move_correlations(
-                self.model, grid, curves, theta, root, start.parameters.log_sd, sketch, metric,
+            theta, root, log_sd, rate = correlations.move_correlations(
+                self.model, grid, curves, theta, root, parameters, sketch, metric,
                 steps.correlations, normal["correlations"], uniform["correlations"],
             )  # fmt: skip
-            return theta, root, person_rate, rate
+            return theta, root, log_sd, person_rate, rate
 
         turns = metric.effort.round().astype(int)
-        return lax.fori_loop(0, turns, turn, (start.theta, start.root, 0.0, 0.0))
+        first = (start.theta, start.root, start.parameters.log_sd, 0.0, 0.0)
+        return lax.fori_loop(0, turns, turn, first)
 
     def _retune(
         self, tuning: Tuning, parameters: Parameters, root: Array, counts: Array, turn: Array
@@ -180,7 +182,7 @@ class LatticeGibbs(MCMCKernel):
         current = fisher(*table_and_scores(model, parameters.items, self.grid.nodes), counts)
         information = tuning.information + weight * (current - tuning.information)
         if model.has_correlations:
-            joint = correlations.retune(joint, root, tuning.sketch, weight)
+            joint = correlations.retune(model, joint, root, parameters, tuning.sketch, weight)
         metric = items.build_metric(model, information, parameters)
         return tuning._replace(information=information, metric=metric, correlations=joint)
 

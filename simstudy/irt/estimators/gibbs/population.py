@@ -9,6 +9,7 @@ from jax import Array
 from simstudy.irt.estimators.gibbs.hmc import hmc
 from simstudy.irt.estimators.gibbs.persons import combine
 from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.estimators.information import covariance_root
 from simstudy.irt.estimators.position import Parameters, diagonal, invert, log_prior, stretched
 from simstudy.irt.models.model import Model
 
@@ -30,6 +31,8 @@ def restandardise(
     and Sabatti, 2000). Coordinates are relative to the persons' sample moments, so the move is
     the same from whichever scale it starts. ``normal`` is (traits + 1, traits).
     """
+    if model.loadings:
+        return _keeping_correlations(model, grid, parameters, theta, root, step, normal, uniform)
     traits, persons = theta.shape
     z = combine(invert(root), theta)
     centred = z - z.mean(1, keepdims=True)
@@ -69,3 +72,38 @@ def restandardise(
     offset, _, log_sd, new_root = unpack(move.reshape(normal.shape))
     theta = (theta - (frame @ (offset - start))[:, None]) * jnp.exp(-log_sd)[:, None]
     return standardised(offset, log_sd), theta, new_root, rate
+
+
+def _keeping_correlations(
+    model: Model,
+    grid: Grid,
+    parameters: Parameters,
+    theta: Array,
+    root: Array,
+    step: Array,
+    normal: Array,
+    uniform: Array,
+) -> tuple[Parameters, Array, Array, Array]:
+    """Where correlations have a structure, move only the persons' sample means and log SDs."""
+    persons, inverse = theta.shape[1], invert(root)
+    mean, correlation, precision = theta.mean(1), root @ root.T, inverse.T @ inverse
+    centred = theta - mean[:, None]
+    scatter = centred @ centred.T / persons * precision
+    spread = covariance_root(np.eye(model.traits) + correlation * precision)
+
+    def unpack(move: Array) -> tuple[Array, Array, Parameters]:
+        new_mean, log_scale = mean + root @ move[0] / persons**0.5, spread @ move[1] / persons**0.5
+        shift = mean - new_mean * jnp.exp(-log_scale)
+        return new_mean, log_scale, parameters.rescaled(model, shift, log_scale)
+
+    def log_density(move: Array) -> Array:
+        new_mean, log_scale, moved = unpack(move.reshape(2, -1))
+        growth = jnp.expm1(log_scale[:, None] + log_scale)
+        fit = ((scatter * growth).sum(1) + (inverse @ new_mean) ** 2) / 2
+        by_item, by_trait = log_prior(model, grid, moved, inverse)
+        jacobian = (persons - 1 + stretched(model)) * log_scale
+        return by_item.sum(1) + by_trait + jacobian - persons * fit
+
+    move, rate = hmc(log_density, normal[:2].ravel(), uniform, step, leaps=2)
+    new_mean, log_scale, moved = unpack(move.reshape(2, -1))
+    return moved, new_mean[:, None] + centred * jnp.exp(log_scale)[:, None], root, rate
