@@ -1,49 +1,45 @@
-"""Information criteria and the Bayesian chi-square, from one pass over the posterior draws.
+"""Criteria for comparing models, and predictive checks, from one pass over the posterior draws.
 
-*Marginal* criteria (WAIC, PSIS-LOO) integrate the traits out and predict whole persons.
-*Conditional* ones (DIC, CPO) treat the traits as parameters, as Wang and Wu do. Estimators keep
-no draws of the traits, so the pass draws them afresh, given each draw of everything else.
+*Marginal* criteria (WAIC, PSIS-LOO, the marginal likelihood) integrate the traits out.
+*Conditional* ones (DIC, CPO, Aitkin's posterior mean of the likelihood) treat the traits as
+parameters, as Wang and Wu and Sheng do. Estimators keep no draws of the traits, so the pass draws
+them afresh, given each draw of everything else.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 from scipy.special import log_softmax, logsumexp
 
+from simstudy.irt.assessment.bridge import Bridged, effective
 from simstudy.irt.assessment.curves import Calibration
-from simstudy.irt.assessment.integration import (
-    FullGrid,
-    Integrals,
-    Particles,
-    even_points,
-    fits_grid,
-)
+from simstudy.irt.assessment.integration import fits_grid
 from simstudy.irt.assessment.lattice import Lattice, pieces
+from simstudy.irt.assessment.likelihood import PERSONS, REACH, Likelihood, log_likelihood
+from simstudy.irt.assessment.predictive import TAIL, Conditional
 from simstudy.irt.estimators.diagnostics import effective_size
-from simstudy.irt.estimators.results import Draws, Fitted
+from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.models.data import MISSING
 
 DRAWS, DRAWS_WHEN_LARGE = 1000, 400
 LARGE = (5000, 200)  # persons or items
-REACH = 5.0
-POINTS = 128
 TIES = 20
-PERSONS = 1500  # held at a time
+RECHECKED = 12  # draws
 
 
 @dataclass(frozen=True)
 class Criteria:
-    """What the pass leaves: values by person, and by draw."""
+    """What the pass leaves: values by person, by draw and by pair of items."""
 
     by_person: dict[str, NDArray]  # elpd_loo, p_loo, pareto_k, elpd_waic, p_waic, log_cpo, noise
     deviance: NDArray  # (chains, draws), conditional on the traits
     deviance_at_mean: float
     chi_square: NDArray  # (2, draws, items): of the observed and the replicated answers
+    by_pair: dict[str, NDArray]  # empty for a test with too many items
+    evidence: Bridged | None  # the log marginal likelihood, if it was asked for
 
     @property
     def pareto_limit(self) -> float:
@@ -58,7 +54,8 @@ class Criteria:
     def summary(self) -> dict[str, float]:
         own, mean = self.by_person, self.deviance.mean()
         observed, replicated = self.chi_square.sum(-1)
-        mcse = self.deviance.std() / np.sqrt(effective_size(self.deviance[None] - mean)[0])
+        mcse = self.deviance.std() / np.sqrt(effective(self.deviance))
+        by_chain = logsumexp(-self.deviance / 2, 1) - np.log(self.deviance.shape[1])
         values = {
             "elpd_loo": own["elpd_loo"].sum(),
             "elpd_loo_se": standard_error(own["elpd_loo"]),
@@ -75,8 +72,19 @@ class Criteria:
             "mean_deviance": mean,
             "deviance_at_mean": self.deviance_at_mean,
             "log_cpo": own["log_cpo"].sum(),
+            "log_mean_likelihood": logsumexp(by_chain) - np.log(len(by_chain)),
+            # The best draw decides it, so four chains are hardly steadier than one.
+            "log_mean_likelihood_mcse": by_chain.std(ddof=1),
             "chi_square_p": (replicated >= observed).mean(),
         }
+        if self.evidence:
+            values["log_marginal_likelihood"], values["log_marginal_likelihood_mcse"] = (
+                self.evidence
+            )
+        if self.by_pair:
+            under, over = (self.by_pair["p"] < TAIL).sum(), (self.by_pair["p"] > 1 - TAIL).sum()
+            values["extreme_odds_ratios"] = under + over
+            values |= {"underpredicted_pairs": under, "overpredicted_pairs": over}
         return {name: float(value) for name, value in values.items()}
 
 
@@ -89,99 +97,82 @@ def calibration_of(fit: Fitted) -> Calibration:
     return Calibration(fit.model.family, fit.model.structure, fit.items, fit.covariance)
 
 
-def integrals(
-    lattice: Lattice, answers: NDArray, draws: Draws, rng: np.random.Generator, points: int = POINTS
-) -> Iterator[tuple[slice, list[NDArray], Integrals]]:
-    """Some persons' marginal likelihoods and traits, for a few draws at a time.
+def assess(
+    fit: Fitted, answers: NDArray, rng: np.random.Generator, bridged: bool = False
+) -> Criteria:
+    """``answers`` is (persons, items), in the order of the fit's scores.
 
-    Yields the draws' positions, chain after chain, their tables and their results.
+    The marginal likelihood takes about as long as all the rest, so ``bridged`` asks for it.
     """
-    items = draws.items.reshape(-1, *draws.items.shape[2:])
-    covariance = draws.covariance.reshape(-1, *draws.covariance.shape[2:]).astype(float)
-    sd = np.sqrt(covariance.diagonal(0, 1, 2))
-    correlation = covariance / sd[:, None] / sd[..., None]
-    cells = answers.shape[1] * lattice.categories * max(map(len, lattice.nodes))
-    batch = int(np.clip(2_000_000 // cells, 1, 32))
-    if fits_grid(lattice):
-        integrator: FullGrid | Particles = FullGrid(lattice, answers)
-    else:
-        spread = np.linspace(0, len(items) - 1, batch).astype(int)
-        tables = lattice.tables(items[spread], covariance[spread])
-        typical = [logsumexp(table, 0, keepdims=True) for table in tables]
-        uniform = even_points(len(tables), len(answers), points, rng)
-        integrator = Particles(lattice, answers, typical, uniform)
-    for some in pieces(len(items), batch):
-        tables = lattice.tables(items[some], covariance[some])
-        yield some, tables, integrator.integrate(tables, correlation[some], rng)
-
-
-def log_likelihood(calibration: Calibration, answers: NDArray, rng: np.random.Generator) -> float:
-    """The marginal log-likelihood at one value of the parameters."""
-    lattice = Lattice.covering(calibration, REACH + 1)
-    one = Draws(calibration.items[None, None], calibration.covariance[None, None])
-    return sum(
-        float(result.log_likelihood.sum())
-        for some in pieces(len(answers), PERSONS)
-        for *_, result in integrals(lattice, answers[some], one, rng, 2 * POINTS)
-    )
-
-
-def assess(fit: Fitted, answers: NDArray, rng: np.random.Generator) -> Criteria:
-    """``answers`` is (persons, items), in the order of the fit's scores."""
     assert fit.draws is not None
     answered = (answers != MISSING).any(1)
     answers, calibration = answers[answered], calibration_of(fit)
     chains, length = fit.draws.items.shape[:2]
     wanted = (DRAWS_WHEN_LARGE if np.greater(answers.shape, LARGE).any() else DRAWS) // chains
     kept = np.linspace(0, length - 1, min(length, wanted)).astype(int)
-    draws = Draws(fit.draws.items[:, kept], fit.draws.covariance[:, kept])
-    lattice, count = Lattice.covering(calibration, REACH), chains * len(kept)
+    items, covariance = (
+        np.concatenate(a[:, kept]) for a in (fit.draws.items, fit.draws.covariance)
+    )
+    lattice, evidence = Lattice.covering(calibration, REACH), None
+    if bridged:
+        from simstudy.irt.assessment.evidence import Evidence  # which loads JAX
 
-    deviance, chi_square = np.zeros(count), np.zeros((2, count, answers.shape[1]))
-    parts = []
+        evidence = Evidence(fit.model, fit.draws, kept, rng.spawn(1)[0])
+
+    conditional, parts, at_draws, at_proposed = Conditional(answers, len(items)), [], [], []
     for persons in pieces(len(answers), PERSONS):
-        indicators = lattice.indicators(answers[persons])
-        inverse = [np.zeros_like(x) for x in indicators]  # sums of 1/P, for every category
-        marginal, noise = np.empty((2, count, len(indicators[0])))
-        for some, tables, result in integrals(lattice, answers[persons], draws, rng):
+        own, likelihood = answers[persons].T.copy(), Likelihood(lattice, answers[persons], rng)
+        marginal, noise = np.empty((2, len(items), own.shape[1]))
+        inverse = np.zeros(own.shape)  # sums of 1/P
+        for some, tables, result in likelihood.at(items, covariance, rng):
             marginal[some], noise[some] = result.log_likelihood, result.noise
-            for t, (x, table) in enumerate(zip(indicators, tables, strict=True)):
-                logs = table.swapaxes(1, 2).reshape(-1, x.shape[1])  # (draws × nodes, answers)
-                visits = _visits(result.nodes[t], table.shape[-1])
-                inverse[t] += visits @ np.exp(-logs)
-                shape = (len(table), table.shape[-1], -1, lattice.categories)
-                counts, logs = (visits.T @ x).reshape(shape), logs.reshape(shape)
-                deviance[some] -= 2 * (counts * logs).sum((1, 2, 3))
-                chi_square[:, some, calibration.members[t]] += _chi_squares(counts, logs, rng)
-        pairs = zip(indicators, inverse, strict=True)
-        log_cpo = sum((x * np.log(count / sums)).sum(1) for x, sums in pairs)
+            for k, draw in enumerate(some):
+                logs = _at_nodes(lattice, [table[k] for table in tables], result.nodes[:, k])  # type: ignore[index]
+                inverse += np.exp(-conditional.add(draw, own, logs, rng))
         by_person = _marginal_criteria(marginal.T.reshape(-1, chains, len(kept)))
+        log_cpo = np.log(len(items) / inverse).sum(0)
         parts.append(by_person | {"log_cpo": log_cpo, "noise": noise.mean(0)})
-    by_person = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    at_mean = _deviance(calibration, answers, fit.scores[answered])
-    return Criteria(by_person, deviance.reshape(chains, -1), at_mean, chi_square)
+        at_draws.append(marginal.sum(1))
+        if evidence:
+            at_proposed.append(likelihood.totals(*evidence.proposed)[0])
+
+    totals = np.sum(at_draws, 0)
+    found = evidence.estimate(totals, np.sum(at_proposed, 0)) if evidence else None
+    if found and not fits_grid(lattice):
+        some = np.linspace(0, len(items) - 1, RECHECKED).astype(int)
+        checked = [replace(calibration, items=items[d], covariance=covariance[d]) for d in some]
+        found = _rechecked(found, totals[some], [log_likelihood(c, answers, rng) for c in checked])
+    return Criteria(
+        {name: np.concatenate([part[name] for part in parts]) for name in parts[0]},
+        conditional.deviance.reshape(chains, -1),
+        _deviance(calibration, answers, fit.scores[answered]),
+        conditional.chi_square,
+        conditional.odds_ratios(answers),
+        found,
+    )
 
 
-def _visits(nodes: NDArray, size: int) -> sparse.csr_array:
-    """(persons, draws × nodes): 1 where a person stands at that node in that draw."""
-    draws, persons = nodes.shape
-    columns = (nodes.T + size * np.arange(draws)).ravel()
-    starts = np.arange(persons + 1) * draws
-    return sparse.csr_array((np.ones(nodes.size), columns, starts), (persons, draws * size))
+def _at_nodes(lattice: Lattice, tables: list[NDArray], nodes: NDArray) -> NDArray:
+    """One draw's log probabilities where the persons stand: (categories, items, persons)."""
+    calibration = lattice.calibration
+    logs = np.empty((lattice.categories, calibration.items.shape[1], nodes.shape[1]), np.float32)
+    for own, table, visited in zip(calibration.members, tables, nodes, strict=True):
+        logs[:, own] = table.take(visited, 1).reshape(len(logs), len(own), -1)
+    return logs
 
 
-def _chi_squares(counts: NDArray, logs: NDArray, rng: np.random.Generator) -> NDArray:
-    """Σ (answer − mean)² / variance, observed and replicated: (2, draws, items).
+def _rechecked(found: Bridged, rough: NDArray, fresh: list[tuple[float, float]]) -> Bridged:
+    """Allow for importance points, whose error is largely the same in every draw.
 
-    The arguments are (draws, nodes, items, categories). Persons at one node are exchangeable, so
-    a multinomial replicates all their answers to an item at once.
+    ``fresh`` has the log-likelihood of a few draws, with its variance, each from points made for
+    it alone. Their mean difference from the ``rough`` values corrects the estimate. What varies
+    between draws can bias the bridge by up to half its variance, and half of that counts as error.
     """
-    probabilities, codes = np.exp(logs), np.arange(logs.shape[-1])
-    squares = (codes - (probabilities @ codes)[..., None]) ** 2
-    variance = (probabilities * squares).sum(-1, keepdims=True)
-    replicated = rng.multinomial(counts.sum(-1).astype(int), probabilities * (1 - 1e-12))
-    replicated[logs < -100] = 0  # rounding's remainder goes to the last category, even if absent
-    return (np.stack([counts, replicated]) * (squares / variance)).sum((2, 4))
+    values, variances = np.transpose(fresh)
+    variance = (values - rough).var(ddof=1)
+    varying = max(variance - variances.mean(), 0)
+    error = np.sqrt(found.mcse**2 + variance / len(rough) + (varying / 4) ** 2)
+    return Bridged(found.value + (values - rough).mean(), error)
 
 
 def _marginal_criteria(logs: NDArray) -> dict[str, NDArray]:
@@ -211,6 +202,7 @@ def _marginal_criteria(logs: NDArray) -> dict[str, NDArray]:
 def _deviance(calibration: Calibration, answers: NDArray, theta: NDArray) -> float:
     total = 0.0
     for some in pieces(len(answers), 100_000 // answers.shape[1]):
-        logs = calibration.log_probabilities(theta[some].T[calibration.structure.home])
+        own = theta[some].T
+        logs = calibration.log_probabilities(own[calibration.structure.home], general=own[-1])
         total += logs[np.arange(len(logs))[:, None, None] == answers[some].T].sum()
     return -2 * total

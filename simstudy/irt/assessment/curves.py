@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.irt.models.abilities import GENERAL, as_one_trait, independent_slopes
 from simstudy.irt.models.data import Structure
 from simstudy.irt.models.family import Family
+from simstudy.irt.models.ogive import OGIVE
 
 STEP = 1e-4  # of the central differences
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """A between-item test with known parameters.
+    """A test with known parameters, whose items each measure one trait and perhaps a general one.
 
     Methods take ``theta``, values of an item's own trait that broadcast against (items, points),
     and ``items``, an index that selects some items.
@@ -26,39 +28,93 @@ class Calibration:
     family: Family
     structure: Structure
     items: NDArray  # (rows, items), constrained
-    covariance: NDArray
+    covariance: NDArray  # of the `abilities`
+
+    @property
+    def abilities(self) -> tuple[str, ...]:
+        """The traits, then any general ability."""
+        return (*self.structure.traits, GENERAL)[: len(self.covariance)]
+
+    @property
+    def additive(self) -> bool:
+        return self.family.has_general_slope
 
     @cached_property
     def sd(self) -> NDArray:
+        """Of each ability."""
         return np.sqrt(self.covariance.diagonal())
 
     @cached_property
     def correlation(self) -> NDArray:
-        return self.covariance / np.outer(self.sd, self.sd)
+        """Of the traits alone."""
+        traits = len(self.structure.traits)
+        return (self.covariance / np.outer(self.sd, self.sd))[:traits, :traits]
 
     @cached_property
     def members(self) -> list[NDArray]:
         """The items of each trait."""
-        return [np.flatnonzero(self.structure.home == trait) for trait in range(len(self.sd))]
+        return [np.flatnonzero(self.structure.home == t) for t in range(len(self.correlation))]
+
+    @cached_property
+    def peak_information(self) -> NDArray:
+        """The most that each trait's items say about it, in units of its SD."""
+        theta = np.linspace(-4, 4, 81)
+        pairs = zip(self.members, self.sd, strict=False)
+        return np.array(
+            [self.information(sd * theta, own).sum(0).max() * sd**2 for own, sd in pairs]
+        )
+
+    @cached_property
+    def curves(self) -> Calibration:
+        """The items as curves of one ability each.
+
+        Additive items become curves of the general ability, with the specific one integrated out.
+        """
+        if not self.additive:
+            return self
+        alpha, gamma, alpha0 = independent_slopes(
+            self.structure, self.items, self.covariance[:-1, -1]
+        )
+        items = np.array([alpha0, gamma]) / np.hypot(1, alpha)
+        return Calibration(OGIVE, as_one_trait(self.structure), items, np.eye(1))
+
+    @cached_property
+    def sections(self) -> list[Calibration]:
+        """The items as curves of each ability that they measure, with the other one at 0."""
+        if not self.additive:
+            return [self]
+        alpha, gamma, alpha0 = self.items
+        return [
+            Calibration(OGIVE, self.structure, np.array([alpha, gamma]), self.correlation),
+            Calibration(OGIVE, as_one_trait(self.structure), np.array([alpha0, gamma]), np.eye(1)),
+        ]
 
     def probabilities(self, theta: NDArray, items: Any = slice(None)) -> NDArray:
         """(categories, items, points), with zeros for the categories that an item lacks."""
         return np.exp(self.log_probabilities(theta, items))
 
     def log_probabilities(
-        self, theta: NDArray, items: Any = slice(None), values: NDArray | None = None
+        self,
+        theta: NDArray,
+        items: Any = slice(None),
+        values: NDArray | None = None,
+        general: NDArray | None = None,
     ) -> NDArray:
-        """(categories, ..., items, points). ``values``, (rows, ..., items), replaces the own."""
-        values = self.items if values is None else values
-        # A last, richest item makes the family read all rows, whichever items are selected.
+        """(categories, ..., items, points), in the precision of ``values``.
+
+        ``values``, (rows, ..., items), replaces the own. ``general`` is (points,).
+        """
+        values = self.items.astype(float) if values is None else values
         categories = np.array(self.structure.categories)
-        chosen = np.append(np.arange(len(categories))[items], categories.argmax())
-        if np.ndim(theta) > 1 and theta.shape[-2] > 1:
-            theta = np.concatenate([theta, theta[..., :1, :]], -2)
         weights = self.family.masked_log_weights(
-            theta, values[..., chosen, None].astype(float), categories[chosen, None]
-        )[..., :-1, :]
-        weights = np.maximum(weights - weights.max(0), -600)
+            np.asarray(theta, values.dtype),
+            values[..., items, None],
+            categories[items, None],
+            categories.max(),
+            None if general is None else general.astype(values.dtype),
+        )
+        weights = weights - weights.max(0)
+        np.maximum(weights, -600 if weights.dtype == float else -80, out=weights)
         return weights - np.log(np.exp(weights).sum(0))
 
     def expected(self, theta: NDArray, items: Any = slice(None)) -> NDArray:

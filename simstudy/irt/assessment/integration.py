@@ -1,7 +1,8 @@
 """Integrating each person's traits out of their likelihood.
 
-Both integrators hold some persons and answer the same questions about them. `FullGrid` is exact
-to the lattice's accuracy. `Particles` samples the lattice where it has too many points to visit.
+The integrators hold some persons and answer the same questions about them. `FullGrid` and, for
+the additive model, `NestedGrid` are exact to the lattice's accuracy. `Particles` samples the
+lattice where it has too many points to visit.
 """
 
 from __future__ import annotations
@@ -13,9 +14,20 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from simstudy.irt.assessment.lattice import Lattice, choose, normalised, pieces
+from simstudy.irt.assessment.curves import Calibration
+from simstudy.irt.assessment.lattice import (
+    FLOORS,
+    Lattice,
+    choose,
+    normal_masses,
+    normalised,
+    pieces,
+)
 
 MAX_GRID = 300_000  # points, in up to three correlated traits
+CACHED = 300_000  # values at a time
+LIFT = 70.0  # on the log prior, so that its products with weights stay normal in float32
+TRUSTED = FLOORS["float32"] + 12  # a lower log sum may owe something to that floor
 TEMPER = 0.85  # proposals use the likelihood to this power, so that their tails are heavy enough
 
 
@@ -23,19 +35,24 @@ class Integrals(NamedTuple):
     """Results for several draws of the parameters."""
 
     log_likelihood: NDArray  # (draws, persons), with the traits integrated out
-    nodes: NDArray  # (traits, draws, persons): one draw of the traits from their posterior
+    nodes: NDArray | None  # (traits, draws, persons): table points drawn from their posterior
     noise: NDArray  # (draws, persons): distributed like the error in log_likelihood
 
 
 def fits_grid(lattice: Lattice, most: int = MAX_GRID) -> bool:
     sizes = [[len(lattice.nodes[trait]) for trait in block] for block in _blocks(lattice)]
-    return all(len(own) <= 3 and math.prod(own) <= most for own in sizes)
+    small = all(len(own) <= 3 and math.prod(own) <= most for own in sizes)
+    return small or lattice.general is not None
+
+
+def exact(lattice: Lattice, indicators: list[NDArray]) -> FullGrid | NestedGrid:
+    return (FullGrid if lattice.general is None else NestedGrid)(lattice, indicators)
 
 
 def _blocks(lattice: Lattice) -> list[list[int]]:
     """Sets of traits that are independent of each other."""
     traits = list(range(len(lattice.nodes)))
-    correlated = np.count_nonzero(lattice.calibration.covariance) > len(traits)
+    correlated = np.count_nonzero(lattice.calibration.correlation) > len(traits)
     return [traits] if correlated else [[trait] for trait in traits]
 
 
@@ -45,77 +62,179 @@ def _prior_terms(nodes: list[NDArray], correlation: NDArray) -> tuple[NDArray, N
     return np.linalg.inv(correlation), volume - np.linalg.slogdet(correlation)[1] / 2
 
 
+def of_abilities(calibration: Calibration, mean: NDArray, covariance: NDArray) -> NDArray:
+    """The abilities' means and variances, (2, persons, abilities), from the standard traits'.
+
+    Items do not measure a hierarchical model's general ability, so it follows its regression.
+    """
+    traits = len(calibration.correlation)
+    shared = calibration.covariance[:, :traits] / calibration.sd[:traits]
+    weights = np.linalg.solve(calibration.correlation, shared.T).T
+    residual = calibration.sd**2 - (weights * shared).sum(1)
+    return np.array([mean @ weights.T, (weights @ covariance * weights).sum(-1) + residual])
+
+
 class FullGrid:
     """The likelihood is a product over traits, so the grid is summed one trait at a time."""
 
-    def __init__(self, lattice: Lattice, answers: NDArray) -> None:
-        self.lattice, self.indicators = lattice, lattice.indicators(answers)
-        self.persons = len(answers)
+    def __init__(self, lattice: Lattice, indicators: list[NDArray]) -> None:
+        self.lattice, self.indicators, self.persons = lattice, indicators, len(indicators[0])
+        self.blocks = _blocks(lattice)
 
     def integrate(
-        self, tables: list[NDArray], correlations: NDArray, rng: np.random.Generator
+        self, tables: list[NDArray], correlations: NDArray, rng: np.random.Generator | None
     ) -> Integrals:
+        """Without ``rng``, no traits are drawn."""
         total = np.zeros((len(correlations), self.persons))
-        uniform = rng.random((len(tables), *total.shape))
-        nodes = np.empty(uniform.shape, np.intp)
+        nodes = np.empty((len(tables), *total.shape), np.intp)
         for draw, correlation in enumerate(correlations):
-            weights, peaks = self._likelihoods(tables, draw)
-            total[draw] = sum(peaks)
-            for block in _blocks(self.lattice):
-                prior, own = self._prior(block, correlation), [weights[trait] for trait in block]
-                for some in pieces(self.persons, 400_000 * prior.shape[-1] // prior.size):
-                    partial = _sum_out(prior, [w[some] for w in own])
-                    chosen = [np.arange(some.stop - some.start)]
-                    for trait, rest in zip(block, partial, strict=True):
-                        conditional = (rest[*chosen] * weights[trait][some]).T.copy()
-                        if trait == block[0]:
-                            total[draw, some] += np.log(conditional.sum(0))
-                        chosen.append(choose(conditional, uniform[trait, draw, some]))
-                    nodes[block, draw, some] = chosen[1:]
-        return Integrals(total, nodes, np.zeros_like(total))
+            for block in self.blocks:
+                own = [tables[trait][draw] for trait in block]
+                logs, nodes[block, draw] = self._block(block, own, correlation, rng)
+                total[draw] += logs
+        return Integrals(total, nodes if rng else None, np.zeros_like(total))
+
+    def _block(
+        self,
+        block: list[int],
+        tables: list[NDArray],
+        correlation: NDArray,
+        rng: np.random.Generator | None,
+    ) -> tuple[NDArray, NDArray]:
+        weights, peak = self._likelihoods(block, tables)
+        prior = self._prior(block, correlation, weights[0].dtype)
+        total, nodes = np.empty(self.persons), np.zeros((len(block), self.persons), np.intp)
+        for some in pieces(self.persons, max(CACHED * prior.shape[-1] // prior.size, 64)):
+            own = [w[:, some] for w in weights]
+            partial = _sum_out(prior, own)
+            total[some] = np.log((partial[0] * own[0]).sum(0)) - LIFT
+            for k, rest in enumerate(partial if rng else ()):
+                given = rest[*nodes[:k, some], :, np.arange(rest.shape[-1])].T if k else rest
+                nodes[k, some] = choose(given * own[k], rng.random(rest.shape[-1]))  # type: ignore[union-attr]
+        if total.min() < TRUSTED and prior.dtype == np.float32:
+            return self._block(block, [table.astype(float) for table in tables], correlation, rng)
+        return total + peak, nodes
 
     def moments(self, tables: list[NDArray]) -> NDArray:
-        """The posterior means of θ and θ² at the calibration: (2, traits, persons)."""
-        weights = self._likelihoods(tables, 0)[0]
-        moments = np.empty((2, len(tables), self.persons))
-        for block in _blocks(self.lattice):
-            for trait in block:
-                order = [trait, *(other for other in block if other != trait)]
-                prior = self._prior(order, self.lattice.calibration.correlation)
-                for some in pieces(self.persons, 400_000 * prior.shape[-1] // prior.size):
-                    posterior = _sum_out(prior, [weights[t][some] for t in order])[0]
-                    posterior = posterior * weights[trait][some]
-                    powers = self.lattice.nodes[trait] ** np.array([[1], [2]])
-                    moments[:, trait, some] = powers @ posterior.T / posterior.sum(1)
-        return moments
+        """The abilities' posterior means and variances at the calibration."""
+        calibration, traits = self.lattice.calibration, len(tables)
+        mean, covariance = (
+            np.empty((self.persons, traits)),
+            np.zeros((self.persons, traits, traits)),
+        )
+        for block in self.blocks:
+            for turn in range(len(block)):  # each trait leads once, with the next one behind it
+                order = block[turn:] + block[:turn]
+                weights = self._likelihoods(order, [tables[trait][0] for trait in order])[0]
+                prior = self._prior(order, calibration.correlation, weights[0].dtype)
+                a, nodes = order[0], self.lattice.nodes[order[0]][:, None]
+                for some in pieces(self.persons, max(CACHED * prior.shape[-1] // prior.size, 64)):
+                    own = [w[:, some] for w in weights]
+                    partial = _sum_out(prior, own)
+                    first = own[0] / (partial[0] * own[0]).sum(0)
+                    mean[some, a] = (first * partial[0] * nodes).sum(0)
+                    first *= nodes - mean[some, a]
+                    covariance[some, a, a] = (first * partial[0] * nodes).sum(0)
+                    for b in order[1:2]:
+                        second = own[1] * self.lattice.nodes[b][:, None]
+                        product = np.einsum("abp,ap,bp->p", partial[1], first, second)
+                        covariance[some, a, b] = covariance[some, b, a] = product
+        return of_abilities(calibration, mean, covariance)
 
-    def _likelihoods(self, tables: list[NDArray], draw: int) -> tuple[list[NDArray], list[NDArray]]:
-        pairs = [normalised(x @ t[draw]) for x, t in zip(self.indicators, tables, strict=True)]
-        return [weights for weights, _ in pairs], [peak for _, peak in pairs]
+    def _likelihoods(
+        self, traits: list[int], tables: list[NDArray]
+    ) -> tuple[list[NDArray], NDArray]:
+        """By trait, weights as (nodes, persons), and the log of all the factors removed."""
+        pairs = zip(traits, tables, strict=True)
+        weights, peaks = zip(
+            *(normalised(t.T @ self.indicators[k].T, 0) for k, t in pairs), strict=True
+        )
+        return list(weights), np.sum(peaks, 0, float)
 
-    def _prior(self, traits: list[int], correlation: NDArray) -> NDArray:
+    def _prior(self, traits: list[int], correlation: NDArray, dtype: np.dtype) -> NDArray:
+        """Each point's prior mass, lifted, with an axis for each trait."""
         nodes = [self.lattice.nodes[trait] for trait in traits]
-        precision, log_mass = _prior_terms(nodes, correlation[np.ix_(traits, traits)])
-        axes = np.ix_(*nodes)
-        for a, axis in enumerate(axes):
-            earlier = sum(precision[a, b] * axes[b] for b in range(a))
-            log_mass = log_mass - axis * (precision[a, a] / 2 * axis + earlier)
-        return np.exp(np.maximum(log_mass, -200))
+        own = correlation[np.ix_(traits, traits)]
+        whitener, axes = np.linalg.inv(np.linalg.cholesky(own)) / np.sqrt(2), np.ix_(*nodes)
+        log_mass = np.array(_prior_terms(nodes, own)[1], dtype)
+        for k, row in enumerate(whitener):
+            log_mass = log_mass - sum((row[j] * axes[j]).astype(dtype) for j in range(k + 1)) ** 2
+        return np.exp(np.maximum(log_mass, FLOORS[dtype.name])) * dtype.type(np.exp(LIFT))
 
 
 def _sum_out(prior: NDArray, weights: list[NDArray]) -> list[NDArray]:
     """For each trait, the prior summed against the later traits' likelihoods.
 
-    Entry k has an axis of persons, and one for each trait up to k.
+    Entry k has an axis for each trait up to k, and one of persons.
     """
-    persons = len(weights[0])
-    partial = [np.broadcast_to(prior, (persons, *prior.shape))]
+    persons = weights[0].shape[1]
+    partial = [np.broadcast_to(prior[..., None], (*prior.shape, persons))]
     if prior.ndim > 1:
-        product = weights[-1] @ prior.reshape(-1, prior.shape[-1]).T
-        partial.insert(0, product.reshape(persons, *prior.shape[:-1]))
+        product = prior.reshape(-1, prior.shape[-1]) @ weights[-1]
+        partial.insert(0, product.reshape(*prior.shape[:-1], persons))
     if prior.ndim > 2:
-        partial.insert(0, (partial[0] @ weights[1][..., None])[..., 0])
+        partial.insert(0, np.einsum("abp,bp->ap", partial[0], weights[1]))
     return partial
+
+
+class NestedGrid:
+    """Given the general ability, subtests are independent, so each is summed by itself."""
+
+    def __init__(self, lattice: Lattice, indicators: list[NDArray]) -> None:
+        assert lattice.general is not None
+        self.lattice, self.general = lattice, lattice.general
+        self.indicators, self.persons = indicators, len(indicators[0])
+        self.pieces = list(pieces(self.persons, max(CACHED // max(lattice.sizes), 32)))
+
+    def posterior(
+        self, tables: list[NDArray], draw: int, some: slice
+    ) -> tuple[NDArray, NDArray, list[NDArray]]:
+        """Some persons' log-likelihoods, and their posterior on the general ability's nodes.
+
+        Also each subtest's likelihood, as (general nodes, own nodes, persons).
+        """
+        logs, likelihoods = np.log(normal_masses(self.general))[:, None], []
+        for x, table, nodes in zip(self.indicators, tables, self.lattice.nodes, strict=True):
+            curves = (table[draw].T @ x[some].T).reshape(len(self.general), len(nodes), -1)
+            weights, peak = normalised(curves, 1)
+            logs = logs + peak + np.log(normal_masses(nodes).astype(weights.dtype) @ weights)
+            likelihoods.append(weights)
+        weights, peak = normalised(logs, 0)
+        return peak + np.log(weights.sum(0)), weights / weights.sum(0), likelihoods
+
+    def integrate(
+        self, tables: list[NDArray], correlations: NDArray, rng: np.random.Generator | None
+    ) -> Integrals:
+        total = np.empty((len(correlations), self.persons))
+        nodes = np.empty((len(tables), *total.shape), np.intp)
+        for draw in range(len(total)):
+            for some in self.pieces:
+                total[draw, some], posterior, likelihoods = self.posterior(tables, draw, some)
+                if rng is None:
+                    continue
+                general = choose(posterior, rng.random(posterior.shape[1]))
+                for t, (weights, own) in enumerate(
+                    zip(likelihoods, self.lattice.nodes, strict=True)
+                ):
+                    given = (weights[general, :, np.arange(len(general))] * normal_masses(own)).T
+                    nodes[t, draw, some] = general * len(own) + choose(
+                        given, rng.random(len(general))
+                    )
+        return Integrals(total, nodes if rng else None, np.zeros_like(total))
+
+    def moments(self, tables: list[NDArray]) -> NDArray:
+        lattice, powers = self.lattice, np.array([[1], [2]])
+        moments = np.empty((2, self.persons, len(tables) + 1))
+        for some in self.pieces:
+            _, posterior, likelihoods = self.posterior(tables, 0, some)
+            moments[:, some, -1] = self.general**powers @ posterior
+            for t, weights in enumerate(likelihoods):
+                weights *= normal_masses(lattice.nodes[t])[:, None]
+                weights *= (posterior / weights.sum(1))[:, None]
+                theta = lattice.points(t, lattice.calibration.covariance)[0]
+                moments[:, some, t] = theta**powers @ weights.reshape(len(theta), -1)
+        moments[1] -= moments[0] ** 2
+        return moments
 
 
 class Particles:
@@ -131,7 +250,7 @@ class Particles:
         self, lattice: Lattice, answers: NDArray, tables: list[NDArray], uniform: NDArray
     ) -> None:
         self.lattice = lattice
-        self.indicators = [x.astype(np.float32) for x in lattice.indicators(answers)]
+        self.indicators = lattice.indicators(answers, np.float32)
         curves = lattice.curves(answers, tables)
         uniform = np.broadcast_to(uniform, (len(curves), len(answers), uniform.shape[-1]))
         parts = [
@@ -170,20 +289,25 @@ class Particles:
         return weights, peak + constant
 
     def integrate(
-        self, tables: list[NDArray], correlations: NDArray, rng: np.random.Generator
+        self, tables: list[NDArray], correlations: NDArray, rng: np.random.Generator | None
     ) -> Integrals:
         weights, removed = self._weights(tables, correlations)
         first, second = (half.mean(1) for half in np.split(weights, 2, 1))
-        point = choose(weights.swapaxes(0, 1), rng.random(removed.shape))
-        return Integrals(
-            (removed + np.log((first + second) / 2)).T,
-            np.take_along_axis(self.index, point[None], 2).swapaxes(1, 2),
-            ((first - second) / (first + second)).T,
-        )
+        nodes = None
+        if rng:
+            point = choose(weights.swapaxes(0, 1), rng.random(removed.shape))
+            nodes = np.take_along_axis(self.index, point[None], 2).swapaxes(1, 2)
+        noise = (first - second) / (first + second)
+        return Integrals((removed + np.log((first + second) / 2)).T, nodes, noise.T)
 
     def moments(self, tables: list[NDArray]) -> NDArray:
-        weights = self._weights(tables, self.lattice.calibration.correlation[None])[0][..., 0]
-        return (np.stack([self.theta, self.theta**2]) * weights).sum(-1) / weights.sum(-1)
+        calibration = self.lattice.calibration
+        weights = self._weights(tables, calibration.correlation[None])[0].astype(float)
+        weights /= weights.sum(1, keepdims=True)
+        theta = self.theta.transpose(1, 2, 0)
+        mean = (weights * theta).sum(1)
+        centred = theta - mean[:, None]
+        return of_abilities(calibration, mean, (weights * centred).mT @ centred)
 
 
 def even_points(traits: int, persons: int, points: int, rng: np.random.Generator) -> NDArray:

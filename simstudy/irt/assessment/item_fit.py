@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
 from math import comb
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from simstudy.irt.assessment.curves import Calibration
-from simstudy.irt.assessment.lattice import Lattice, normalised, pieces
+from simstudy.irt.assessment.integration import NestedGrid
+from simstudy.irt.assessment.lattice import Lattice, pieces
 from simstudy.irt.models.data import MISSING
 
 KINDS = {1: "single", 2: "pair", 3: "triple"}
@@ -43,9 +46,9 @@ def item_fit(calibration: Calibration, answers: NDArray) -> Iterator[SetFit]:
     A set with too few answers for two cells is left out.
     """
     lattice, categories = Lattice.covering(calibration, 6.0, 1.0), calibration.structure.categories
-    for trait, (own, nodes) in enumerate(zip(calibration.members, lattice.nodes, strict=True)):
-        table = calibration.probabilities(calibration.sd[trait] * nodes, own)
-        weights = np.exp(-(nodes**2) / 2) / np.exp(-(nodes**2) / 2).sum()
+    for trait, (own, logs) in enumerate(zip(calibration.members, lattice.tables(), strict=True)):
+        weights = lattice.masses(trait)
+        table = np.exp(logs).reshape(-1, len(own), len(weights))
         given = answers[:, own].T.astype(np.int16, order="C")
         for chosen in _sets(given):
             joint, pattern, complete = weights, 0, (given[list(chosen)] != MISSING).all(0)
@@ -90,19 +93,29 @@ def observed_means(
     Each person is shared among the bins by their posterior. Binning their scores instead would
     bend the means away from the curve even where the model is true.
     """
-    lattice = Lattice.covering(calibration, 5.0, 0.25)
-    tables, shape = lattice.tables(), (-1, lattice.categories)
-    counts = [np.zeros(table.shape[1:]) for table in tables]
+    curves = calibration.curves
+    lattice = Lattice.covering(curves, 5.0, 0.25)
+    counts: list[Any] = [0] * len(lattice.nodes)
     for some in pieces(len(answers), 2000):
+        posteriors = _posteriors(calibration, lattice, answers[some])
         for t, x in enumerate(lattice.indicators(answers[some])):
-            posterior = normalised(x @ tables[t][0] - lattice.nodes[t] ** 2 / 2)[0]
-            counts[t] += x.T @ (posterior / posterior.sum(1, keepdims=True))
+            counts[t] += x.T @ posteriors[t]
     for t, nodes in enumerate(lattice.nodes):
         bins = np.rint(nodes / BIN_WIDTH)
         member = bins[:, None] == np.unique(bins)
-        by_item = counts[t].reshape(*shape, len(nodes))
-        for item, own in zip(calibration.members[t], by_item, strict=True):
-            totals = [own.sum(0), own.sum(0) * nodes * calibration.sd[t], np.arange(len(own)) @ own]
+        by_item = counts[t].reshape(lattice.categories, -1, len(nodes)).swapaxes(0, 1)
+        for item, own in zip(curves.members[t], by_item, strict=True):
+            totals = [own.sum(0), own.sum(0) * nodes * curves.sd[t], np.arange(len(own)) @ own]
             for persons, theta, answer in (np.array(totals) @ member).T:
                 if persons >= min(MIN_BIN, len(answers) / 15):
                     yield int(item), theta / persons, answer / persons, persons
+
+
+def _posteriors(calibration: Calibration, lattice: Lattice, answers: NDArray) -> list[NDArray]:
+    """By ability of ``calibration.curves``, whose ``lattice`` this is: (persons, nodes)."""
+    if calibration.additive:
+        nested = replace(Lattice.covering(calibration, 5.0), general=lattice.nodes[0])
+        grid, tables = NestedGrid(nested, nested.indicators(answers)), nested.tables()
+        return [np.hstack([grid.posterior(tables, 0, some)[1] for some in grid.pieces]).T]
+    curves = zip(lattice.curves(answers, lattice.tables()), lattice.nodes, strict=True)
+    return [softmax(curve - nodes**2 / 2, 1) for curve, nodes in curves]

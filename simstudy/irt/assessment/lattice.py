@@ -15,66 +15,112 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from simstudy.irt.assessment.curves import Calibration
+from simstudy.irt.models.abilities import independent_slopes
 
-MAX_SPACING = 0.33  # in SDs of the trait
-MIN_SPACING = 0.005
+WIDTH = 1.3  # the spacing, in posterior SDs
+WIDEST_SD, MIN_SPACING = 0.33, 0.005  # in SDs of the trait
+FLOORS = {"float64": -150, "float32": -40}  # of log weights
+PROBIT_INFORMATION = 2 / np.pi  # the most that an item with slope 1 gives
 
 
 @dataclass(frozen=True)
 class Lattice:
-    """``nodes`` holds each trait's nodes, in units of its SD."""
+    """``nodes`` holds each trait's nodes, in units of its SD.
+
+    An additive test also has nodes of the ``general`` ability. Then ``nodes`` stand for the part
+    of a trait that is independent of it, and a trait's table covers every pair of the two.
+    """
 
     calibration: Calibration
     nodes: list[NDArray]
+    general: NDArray | None = None
 
     @classmethod
-    def covering(cls, calibration: Calibration, reach: float, width: float = 1.3) -> Lattice:
+    def covering(cls, calibration: Calibration, reach: float, width: float = WIDTH) -> Lattice:
         """Nodes out to ±``reach``, at most ``width`` posterior SDs apart."""
-        prior = np.linalg.inv(calibration.correlation).diagonal()
-        nodes = []
-        for own, sd, precision in zip(calibration.members, calibration.sd, prior, strict=True):
-            peak = calibration.information(sd * np.linspace(-4, 4, 81), own).sum(0).max() * sd**2
-            spacing = np.clip(width / np.sqrt(peak + precision), MIN_SPACING, width * MAX_SPACING)
-            nodes.append(np.linspace(-reach, reach, 1 + 2 * int(np.ceil(reach / spacing))))
-        return cls(calibration, nodes)
+        if not calibration.additive:
+            sds = posterior_sds(calibration, calibration.correlation)
+            return cls(calibration, [spaced(reach, width * sd) for sd in sds])
+        structure, links = calibration.structure, calibration.covariance[:-1, -1]
+        alpha, _, alpha0 = independent_slopes(structure, calibration.items, links)
+        slopes = np.column_stack([alpha0, alpha[:, None] * np.array(structure.vectors)])
+        sds = _sequential_sds(np.eye(len(links) + 1) + PROBIT_INFORMATION * slopes.T @ slopes)
+        general, *nodes = (spaced(reach, width * min(sd, 1.5 * WIDEST_SD)) for sd in sds)
+        return cls(calibration, nodes, general)
 
     @property
     def categories(self) -> int:
         return max(self.calibration.structure.categories)
 
+    @property
+    def sizes(self) -> list[int]:
+        """The number of points in each trait's table."""
+        return [len(own) * (1 if self.general is None else len(self.general)) for own in self.nodes]
+
+    def points(self, trait: int, covariance: NDArray) -> tuple[NDArray, NDArray | None]:
+        """The trait's values (..., points), and the general ability's, for some covariances."""
+        nodes = self.nodes[trait]
+        if self.general is None:
+            return np.sqrt(covariance[..., trait, trait, None]) * nodes, None
+        general, own = np.repeat(self.general, len(nodes)), np.tile(nodes, len(self.general))
+        link = covariance[..., trait, -1, None]
+        return link * general + np.sqrt(1 - link**2) * own, general
+
+    def masses(self, trait: int) -> NDArray:
+        """The share of the population at each point of the trait's table."""
+        own = normal_masses(self.nodes[trait])
+        return own if self.general is None else np.outer(normal_masses(self.general), own).ravel()
+
     def tables(
         self, items: NDArray | None = None, covariance: NDArray | None = None
     ) -> list[NDArray]:
-        """By trait, log probabilities as (draws, items × categories, nodes).
+        """By trait, log probabilities as (draws, categories × items, points).
 
-        ``items`` is (draws, rows, items) and ``covariance`` (draws, traits, traits). Without
-        them, the calibration is the only draw.
+        ``items`` is (draws, rows, items), and sets the precision. ``covariance`` is (draws,
+        abilities, abilities). Without them, the calibration is the only draw.
         """
-        calibration = self.calibration
+        calibration, tables = self.calibration, []
         if items is None or covariance is None:
-            items, covariance = calibration.items[None], calibration.covariance[None]
-        sds = np.sqrt(covariance.diagonal(0, 1, 2)).T[..., None, None]
-        return [
-            np.moveaxis(
-                calibration.log_probabilities(sd * nodes, own, items.swapaxes(0, 1)), 0, 2
-            ).reshape(len(items), -1, len(nodes))
-            for own, nodes, sd in zip(calibration.members, self.nodes, sds, strict=True)
-        ]
+            items, covariance = calibration.items[None].astype(float), calibration.covariance[None]
+        for trait, own in enumerate(calibration.members):
+            theta, general = self.points(trait, covariance)
+            logs = calibration.log_probabilities(theta[:, None], own, items.swapaxes(0, 1), general)
+            tables.append(logs.swapaxes(0, 1).reshape(len(items), -1, theta.shape[-1]))
+        return tables
 
-    def indicators(self, answers: NDArray) -> list[NDArray]:
-        """By trait, one-hot answers as (persons, items × categories).
+    def indicators(self, answers: NDArray, dtype: type = float) -> list[NDArray]:
+        """By trait, one-hot answers as (persons, categories × items).
 
-        Their product with a table gives each person's log-likelihood at each node.
+        Their product with a table gives each person's log-likelihood at each point.
         """
-        codes = np.arange(self.categories)
+        codes = np.arange(self.categories)[:, None]
         return [
-            (answers[:, own, None] == codes).reshape(len(answers), -1).astype(float)
+            (answers[:, None, own] == codes).reshape(len(answers), -1).astype(dtype)
             for own in self.calibration.members
         ]
 
     def curves(self, answers: NDArray, tables: list[NDArray]) -> list[NDArray]:
         """By trait, log-likelihoods at the first draw: (persons, nodes)."""
         return [x @ table[0] for x, table in zip(self.indicators(answers), tables, strict=True)]
+
+
+def posterior_sds(calibration: Calibration, correlation: NDArray) -> NDArray:
+    """What each trait's nodes must resolve, (..., traits), under some correlation matrices."""
+    precision = np.linalg.inv(correlation) + np.diag(calibration.peak_information)
+    return np.minimum(_sequential_sds(precision), WIDEST_SD)
+
+
+def _sequential_sds(precision: NDArray) -> NDArray:
+    """Each trait's SD given the earlier ones, since the later ones are summed out first."""
+    return np.linalg.cholesky(np.linalg.inv(precision)).diagonal(0, -2, -1)
+
+
+def spaced(reach: float, spacing: float) -> NDArray:
+    return np.linspace(-reach, reach, 1 + 2 * int(np.ceil(reach / max(spacing, MIN_SPACING))))
+
+
+def normal_masses(nodes: NDArray) -> NDArray:
+    return np.exp(-(nodes**2) / 2) * (nodes[1] - nodes[0]) / np.sqrt(2 * np.pi)
 
 
 def one_thread() -> threadpool_limits:
@@ -89,20 +135,20 @@ def pieces(count: int, most: int) -> Iterator[slice]:
 
 
 def normalised(log_weights: NDArray, axis: int = -1) -> tuple[NDArray, NDArray]:
-    """Weights whose largest is 1, and the log of the factor removed.
+    """Weights whose largest is 1, and the log of the factor removed. This overwrites its input.
 
     The floor keeps products of several weights out of the slow subnormal range.
     """
     peak = log_weights.max(axis, keepdims=True)
-    floor = -150 if log_weights.dtype == np.float64 else -60
-    return np.exp(np.maximum(log_weights - peak, floor)), peak.squeeze(axis)
+    log_weights -= peak
+    np.maximum(log_weights, FLOORS[log_weights.dtype.name], out=log_weights)
+    return np.exp(log_weights, out=log_weights), peak.squeeze(axis)
 
 
 def choose(weights: NDArray, uniform: NDArray) -> NDArray:
     """An index along the first axis, in proportion to ``weights``, for each ``uniform``."""
-    left = uniform.astype(weights.dtype) * weights.sum(0)
-    index = np.zeros(left.shape, np.int16)
-    for mass in weights[:-1]:  # several times faster than a cumulative sum
-        left -= mass
-        index += left > 0
-    return index.astype(np.intp)
+    flat = weights.reshape(len(weights), -1)
+    # For a few nodes, a triangular product is several times faster than a cumulative sum.
+    sums = np.tri(len(flat), dtype=flat.dtype) @ flat if len(flat) <= 128 else flat.cumsum(0)
+    below = sums < uniform.ravel().astype(flat.dtype) * sums[-1]
+    return below[:-1].sum(0, np.int16).reshape(uniform.shape).astype(np.intp)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simstudy.contracts import Estimate, InputError
+from simstudy.irt.assessment.predictive import MOST_PAIRED
 from simstudy.irt.estimators.options import Options, SamplerOptions
 from simstudy.irt.models.checking import unknown
 from simstudy.irt.models.data import Responses, Structure
@@ -20,14 +21,17 @@ if TYPE_CHECKING:
 CRITERIA = {
     "loo": ("elpd_loo", "p_loo", "pareto_k_high"),
     "waic": ("elpd_waic", "p_waic"),
-    "dic": ("dic", "p_d"),
+    "marginal_likelihood": ("log_marginal_likelihood", "log_marginal_likelihood_mcse"),
+    "dic": ("dic", "p_d", "mean_deviance", "deviance_at_mean"),
+    "mean_likelihood": ("log_mean_likelihood",),
+    "odds_ratios": ("extreme_odds_ratios", "underpredicted_pairs", "overpredicted_pairs"),
     "cpo": ("log_cpo",),
     "chi_square": ("chi_square_p",),
     "log_likelihood": ("log_likelihood",),
 }
 FROM_SCORES = ("persons", "reliability", "score_correlations")
 OUTCOMES = (*FROM_SCORES, *CRITERIA, "item_fit", "geweke")
-NEED_DRAWS = ("loo", "waic", "dic", "cpo", "chi_square", "geweke")
+NEED_DRAWS = {*CRITERIA, "geweke"} - {"log_likelihood"}
 
 
 def check_outcomes(
@@ -49,7 +53,15 @@ def check_outcomes(
 
 
 def _check_structure(wanted: Sequence[str], outline: Structure | None) -> None:
-    if isinstance(outline, Structure) and not outline.is_between:
+    if not isinstance(outline, Structure):
+        return
+    if "odds_ratios" in wanted and len(outline.items) > MOST_PAIRED:
+        raise InputError(
+            f"`odds_ratios` serves up to {MOST_PAIRED} items, not {len(outline.items):,}. Remove "
+            "the outcome.",
+            "outcomes",
+        )
+    if not outline.is_between:
         for name in sorted(set(wanted) - {*FROM_SCORES, "geweke"}):
             raise InputError(
                 f"`{name}` needs every item to measure one trait with weight 1, and these design "
@@ -67,7 +79,9 @@ def compute_outcomes(
     from simstudy.irt.assessment.tables import Assessment
 
     _check_structure(wanted, data.structure)
-    assessment = Assessment(fit, data.values, int(rng.integers(2**63)))
+    assessment = Assessment(
+        fit, data.values, int(rng.integers(2**63)), "marginal_likelihood" in wanted
+    )
     return {
         name: Estimate(float(value))
         for outcome in wanted

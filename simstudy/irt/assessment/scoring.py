@@ -6,22 +6,29 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_ndtr
 
 from simstudy.irt.assessment.curves import Calibration
-from simstudy.irt.assessment.integration import FullGrid, Particles, even_points, fits_grid
+from simstudy.irt.assessment.integration import (
+    Particles,
+    even_points,
+    exact,
+    fits_grid,
+    of_abilities,
+)
 from simstudy.irt.assessment.lattice import Lattice, pieces
 from simstudy.irt.models.data import MISSING
 
 REACH = 7.0
 MAX_GRID = 4_000_000  # scoring visits it once, not once for each draw
 POINTS = 1024
-SWEEPS, NEWTON_STEPS = 3, 6
+SWEEPS, NEWTON_STEPS, MOST_STEPS = 3, 6, 50
 AROUND = np.arange(-2, 3)
 TO_QUARTIC = np.linalg.inv(np.vander(AROUND, increasing=True))  # from values at five nodes
 
 
 class Scores(NamedTuple):
-    """Each is (persons, traits)."""
+    """Each is (persons, abilities)."""
 
     value: NDArray
     se: NDArray
@@ -30,19 +37,19 @@ class Scores(NamedTuple):
 def posterior_means(calibration: Calibration, answers: NDArray) -> Scores:
     """EAP scores with posterior SDs. A score depends on the person's own answers alone."""
     lattice = Lattice.covering(calibration, REACH)
-    tables, parts, exact = lattice.tables(), [], fits_grid(lattice, MAX_GRID)
-    uniform = None if exact else even_points(len(tables), 1, POINTS, np.random.default_rng(0))
-    for some in pieces(len(answers), 2000 if exact else 200):
+    tables, parts, small = lattice.tables(), [], fits_grid(lattice, MAX_GRID)
+    uniform = None if small else even_points(len(tables), 1, POINTS, np.random.default_rng(0))
+    for some in pieces(len(answers), 2000 if small else 200):
         integrator = (
-            FullGrid(lattice, answers[some])
+            exact(lattice, lattice.indicators(answers[some]))
             if uniform is None
             else Particles(lattice, answers[some], tables, uniform)
         )
         parts.append(integrator.moments(tables))
-    mean, square = np.concatenate(parts, -1, dtype=float).swapaxes(1, 2)
+    mean, variance = np.concatenate(parts, 1)
     blank = (answers == MISSING).all(1)
-    mean[blank], square[blank] = 0, 1
-    return Scores(mean * calibration.sd, np.sqrt(square - mean**2) * calibration.sd)
+    mean[blank], variance[blank] = 0, calibration.sd**2
+    return Scores(mean, np.sqrt(variance))
 
 
 def posterior_modes(calibration: Calibration, answers: NDArray) -> Scores:
@@ -52,6 +59,9 @@ def posterior_modes(calibration: Calibration, answers: NDArray) -> Scores:
     node of one trait at a time, starting from both the traits' separate modes and their mirror
     image, and Newton's method then refines both results.
     """
+    if calibration.additive:
+        found = [_additive_modes(calibration, answers[some]) for some in pieces(len(answers), 1000)]
+        return Scores(*np.concatenate(found, 1))
     lattice = Lattice.covering(calibration, REACH, width=0.3)
     tables, precision = lattice.tables(), np.linalg.inv(calibration.correlation)
     parts = []
@@ -62,10 +72,32 @@ def posterior_modes(calibration: Calibration, answers: NDArray) -> Scores:
         )
         starts = [apart, -apart, 0 * apart] if len(curves) > 1 else [apart]
         climbs = [_climb(lattice, curves, precision, start) for start in starts]
-        theta, variance, height = map(np.array, zip(*climbs, strict=True))
+        theta, covariance, height = map(np.array, zip(*climbs, strict=True))
         best = height.argmax(0), np.arange(len(apart))
-        parts.append([theta[best], np.sqrt(variance[best])])
-    return Scores(*np.concatenate(parts, 1) * calibration.sd)
+        parts.append(of_abilities(calibration, theta[best], covariance[best]))
+    mode, variance = np.concatenate(parts, 1)
+    return Scores(mode, np.sqrt(variance))
+
+
+def _additive_modes(calibration: Calibration, answers: NDArray) -> Scores:
+    """A probit posterior is log-concave, so Newton's method needs no search."""
+    alpha, gamma, alpha0 = calibration.items
+    slopes = np.column_stack([alpha[:, None] * np.array(calibration.structure.vectors), alpha0])
+    products = np.einsum("ia,ib->iab", slopes, slopes)
+    sign, precision = (
+        np.where(answers == MISSING, 0, 2 * answers - 1),
+        np.linalg.inv(calibration.covariance),
+    )
+    theta = np.zeros((len(answers), len(precision)))
+    for _ in range(MOST_STEPS):
+        eta = sign * (theta @ slopes.T - gamma)
+        mills = np.exp(-(eta**2) / 2 - log_ndtr(eta)) / np.sqrt(2 * np.pi) * np.abs(sign)
+        covariance = np.linalg.inv(precision + np.tensordot(mills * (mills + eta), products, 1))
+        step = np.einsum("pab,pb->pa", covariance, sign * mills @ slopes - theta @ precision)
+        theta += step
+        if np.abs(step).max() < 1e-7:
+            break
+    return Scores(theta, np.sqrt(covariance.diagonal(0, 1, 2)))
 
 
 def _sweep(lattice: Lattice, curves: list[NDArray], precision: NDArray, theta: NDArray) -> NDArray:
@@ -81,7 +113,7 @@ def _sweep(lattice: Lattice, curves: list[NDArray], precision: NDArray, theta: N
 def _climb(
     lattice: Lattice, curves: list[NDArray], precision: NDArray, theta: NDArray
 ) -> tuple[NDArray, NDArray, NDArray]:
-    """A local mode, with the variances that its curvature implies and its log posterior."""
+    """A local mode, with the covariance that its curvature implies and its log posterior."""
     for _ in range(SWEEPS):
         theta = _sweep(lattice, curves, precision, theta)
     identity = np.eye(len(curves))
@@ -96,7 +128,7 @@ def _climb(
         step = (covariance @ (slope - theta @ precision)[..., None])[..., 0]
         step *= 0.2 / np.maximum(np.abs(step).max(1, keepdims=True), 0.2)
         theta = np.clip(theta + step, -REACH, REACH)
-    return theta, covariance.diagonal(0, 1, 2), height
+    return theta, covariance, height
 
 
 def _derivatives(nodes: NDArray, curves: NDArray, theta: NDArray) -> list[NDArray]:

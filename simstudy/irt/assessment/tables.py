@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from simstudy.irt.assessment.criteria import Criteria, assess, calibration_of, log_likelihood
+from simstudy.irt.assessment.criteria import Criteria, assess, calibration_of
 from simstudy.irt.assessment.item_fit import KINDS, MISFIT, item_fit, observed_means
+from simstudy.irt.assessment.likelihood import log_likelihood
 from simstudy.irt.assessment.scoring import Scores, posterior_modes, reliability, score_columns
 from simstudy.irt.estimators.diagnostics import effective_size
 from simstudy.irt.estimators.results import Fitted
@@ -31,11 +32,15 @@ def geweke(draws: NDArray) -> NDArray:
 
 @dataclass
 class Assessment:
-    """``answers`` is what was fitted. ``seed`` makes every table the same whenever it is made."""
+    """``answers`` is what was fitted. ``seed`` makes every table the same whenever it is made.
+
+    With ``bridged``, the criteria include the marginal likelihood.
+    """
 
     fit: Fitted
     answers: NDArray
     seed: int
+    bridged: bool = True
 
     def __post_init__(self) -> None:
         self.calibration = calibration_of(self.fit)
@@ -53,12 +58,12 @@ class Assessment:
     @cached_property
     def posterior_pass(self) -> Criteria | None:
         rng = np.random.default_rng(self.seed)
-        return assess(self.fit, self.answers, rng) if self.fit.draws else None
+        return assess(self.fit, self.answers, rng, self.bridged) if self.fit.draws else None
 
     @cached_property
     def scores(self) -> pd.DataFrame:
         modes = posterior_modes(self.calibration, self.answers)
-        return pd.DataFrame(score_columns(self.structure.traits, self.means, modes))
+        return pd.DataFrame(score_columns(self.calibration.abilities, self.means, modes))
 
     @cached_property
     def estimates(self) -> pd.DataFrame:
@@ -83,10 +88,9 @@ class Assessment:
     @cached_property
     def reliability(self) -> pd.DataFrame:
         value, se = reliability(Scores(*(part[self.answered] for part in self.means)))
-        lengths = np.bincount(self.structure.home)
-        return pd.DataFrame(
-            {"trait": self.structure.traits, "items": lengths, "reliability": value, "se": se}
-        )
+        traits, home = self.calibration.abilities, self.structure.home
+        lengths = [*np.bincount(home), len(home)][: len(traits)]
+        return pd.DataFrame({"trait": traits, "items": lengths, "reliability": value, "se": se})
 
     @cached_property
     def correlations(self) -> pd.DataFrame:
@@ -105,7 +109,7 @@ class Assessment:
     @cached_property
     def criteria(self) -> pd.DataFrame:
         rng = np.random.default_rng([self.seed, 1])
-        at_estimates = log_likelihood(self.calibration, self.answers[self.answered], rng)
+        at_estimates = log_likelihood(self.calibration, self.answers[self.answered], rng)[0]
         summary = self.posterior_pass.summary() if self.posterior_pass else {}
         return pd.DataFrame([summary | {"log_likelihood": at_estimates}])
 
@@ -125,6 +129,14 @@ class Assessment:
         observed, replicated = result.chi_square.mean(1)
         columns = {"observed": observed, "replicated": replicated, "p": result.item_p}
         return pd.DataFrame({"item": self.structure.items} | columns)
+
+    @cached_property
+    def odds_ratios(self) -> pd.DataFrame:
+        """The predictive check of each pair of items."""
+        if not (self.posterior_pass and (pairs := self.posterior_pass.by_pair)):
+            return pd.DataFrame()
+        names = np.array(self.structure.items)
+        return pd.DataFrame(pairs | {key: names[pairs[key]] for key in ("item_1", "item_2")})
 
     @cached_property
     def item_fit(self) -> pd.DataFrame:
