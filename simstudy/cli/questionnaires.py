@@ -32,7 +32,11 @@ Traits = Annotated[
 ]
 Models = Annotated[
     list[str] | None,
-    _option("cmggum, or ggum for each trait by itself. `compare` takes several.", "NAME"),
+    _option(
+        "cmggum; ggum for each trait by itself; ogive-unidimensional, ogive-multi-unidimensional, "
+        "ogive-additive, ogive-hierarchical-1 or ogive-hierarchical-2. `compare` takes several.",
+        "NAME",
+    ),
 ]
 Codes = Annotated[
     list[str] | None, _option("The scale, such as 1-5, or ITEMS=1-3 for some items.", "LOW-HIGH")
@@ -51,6 +55,11 @@ Estimator = Annotated[str | None, _option("gibbs (the default), nuts or map.", "
 Priors = Annotated[str | None, _option("default, paper, or a TOML table as in a design.")]
 Identification = Annotated[str | None, _option("unit-variance (the default) or marker.", "NAME")]
 Slopes = Annotated[str | None, _option("A number, or a TOML table: '{ A1 = 1, B1 = 0.4 }'.")]
+Weights = Annotated[str | None, _option("Of hierarchical 2's composite: '[0.4, 0.6]'.", "LIST")]
+Correlate = Annotated[
+    bool | None,
+    _option("Free the additive model's general–specific ones.", None, "--general-correlations"),
+]
 Anchors = Annotated[
     list[str] | None, _option("Items to lie on the positive side; -ITEM for the negative.", "ITEMS")
 ]
@@ -83,6 +92,8 @@ def _fitting_command(run: Callable[[list[str], dict[str, Any]], None]) -> Any:
         priors: Priors = None,
         identification: Identification = None,
         fixed_slopes: Slopes = None,
+        weights: Weights = None,
+        general_correlations: Correlate = None,
         anchors: Anchors = None,
         level: Level = None,
         min_ess: MinEss = None,
@@ -109,8 +120,8 @@ def _fit(models: list[str], arguments: dict[str, Any]) -> None:
     if len(models) > 1:
         raise InputError("`fit` takes one model. For several, use `simstudy compare`.")
     result = _call(fit, arguments | ({"model": models[0]} if models else {}))
-    _show_frame(result.estimates.dropna(axis=1, how="all"))
-    _show_frame(result.correlations.dropna(axis=1, how="all"))  # a long table is cut before them
+    _show_frame(result.estimates)
+    _show_frame(result.correlations)  # a long table is cut before them
     _conclude(of_fit(result), arguments["out"], result.converged)
 
 
@@ -175,7 +186,7 @@ def _arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
         given[name] = [word.strip() for word in ",".join(given[name]).split(",")]
     if len(given.get("labels", ())) == 1:  # repeating the flag lets labels hold commas
         given["labels"] = given["labels"][0]
-    for name in given.keys() & {"priors", "fixed_slopes"}:
+    for name in given.keys() & {"priors", "fixed_slopes", "weights"}:
         if not given[name].isalpha():
             try:
                 given[name] = tomllib.loads(f"value = {given[name]}")["value"]
@@ -202,6 +213,7 @@ def _show_frame(table: pd.DataFrame) -> None:
     from simstudy.report.fit_findings import shown
 
     if len(table):
+        table = table.dropna(axis=1, how="all")
         show()
         show_table(table.columns, shown(table).to_numpy().tolist())
 

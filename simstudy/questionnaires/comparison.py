@@ -7,23 +7,35 @@ from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from simstudy.irt.assessment.criteria import standard_error
 from simstudy.irt.assessment.scoring import length_increment
+from simstudy.irt.models.abilities import GENERAL
 from simstudy.questionnaires import folders
 from simstudy.questionnaires.fits import Fit
+
+if TYPE_CHECKING:
+    from simstudy.report.style import Plot
 
 FORMAT = {"format": "simstudy-comparison", "version": 1}
 FILES = {"table": "comparison.csv", "reliability": "reliability.csv"}
 FILES |= {"correlations": "correlations.csv"}
 
+# Each kind of log Bayes factor, and the criterion of which it is a difference.
+FACTORS = {
+    "log_bayes_factor": "log_marginal_likelihood",
+    "log_posterior_bayes_factor": "log_mean_likelihood",
+    "log_pseudo_bayes_factor": "log_cpo",
+}
+
 
 def names(models: Iterable[str]) -> list[str]:
     """What a comparison writes in its folder."""
-    return [folders.COMPARISON_FILE, "report.html", *FILES.values(), *models]
+    return [folders.COMPARISON_FILE, "report.html", "figures", *FILES.values(), *models]
 
 
 @dataclass(frozen=True)
@@ -36,7 +48,7 @@ class Comparison:
     def table(self) -> pd.DataFrame:
         """Each model's criteria, the best by PSIS-LOO first.
 
-        ``elpd_diff`` and ``log_pseudo_bayes_factor`` are against that model, so are 0 for it.
+        ``elpd_diff`` and the log Bayes factors are against that model, so are 0 for it.
         """
         table = self._stacked("criteria").sort_values("elpd_loo", ascending=False, kind="stable")
         ranked = [self.fits[model] for model in table["model"]]
@@ -44,8 +56,14 @@ class Comparison:
         table.insert(1, "converged", [fit.converged for fit in ranked])
         table.insert(4, "elpd_diff", table["elpd_loo"] - table["elpd_loo"].iloc[0])
         table.insert(5, "elpd_diff_se", [standard_error(own - terms[0]) for own in terms])
-        factor = table["log_cpo"] - table["log_cpo"].iloc[0]
-        table.insert(table.columns.get_loc("log_cpo") + 1, "log_pseudo_bayes_factor", factor)
+        for factor, criterion in FACTORS.items():
+            difference = table[criterion] - table[criterion].iloc[0]
+            table.insert(table.columns.get_loc(criterion), factor, difference)
+            if (error := table.get(f"{criterion}_mcse")) is not None:
+                # Models that share a fit differ by exactly 0.
+                both = np.hypot(error, error.iloc[0]).where(difference != 0, 0)
+                table.insert(table.columns.get_loc(criterion), f"{factor}_mcse", both)
+        table["priors"] = [fit.record["priors"] for fit in ranked]
         return table.reset_index(drop=True)
 
     @property
@@ -55,17 +73,26 @@ class Comparison:
     @property
     def baseline(self) -> str:
         """The first model that takes each trait by itself, or else the last one."""
-        apart = [name for name, fit in self.fits.items() if not fit.record["correlated"]]
-        return apart[0] if apart else list(self.fits)[-1]
+        apart = (name for name, fit in self.fits.items() if not fit.record["correlated"])
+        return next(apart, list(self.fits)[-1])
 
     @cached_property
     def reliability(self) -> pd.DataFrame:
-        """``length_increment``: the share by which the baseline's test must grow to match this."""
-        table = self._stacked("reliability")
-        lower = self.fits[self.baseline].reliability.set_index("trait")["reliability"]
+        """``length_increment``: the share by which the baseline's test must grow to match this.
+
+        It is blank unless both models score the same traits, and nothing more general.
+        """
+        table, baseline = self._stacked("reliability"), self.fits[self.baseline]
+        lower = baseline.reliability.set_index("trait")["reliability"]
+        alike = [
+            name
+            for name, fit in self.fits.items()
+            if fit is not baseline and fit.calibration.abilities == baseline.calibration.abilities
+            if GENERAL not in fit.calibration.abilities
+        ]
         increment = length_increment(table["reliability"], table["trait"].map(lower))
         return table.assign(
-            length_increment=np.where(table["model"] == self.baseline, np.nan, increment)
+            length_increment=np.where(table["model"].isin(alike), increment, np.nan)
         )
 
     @cached_property
@@ -81,7 +108,13 @@ class Comparison:
             table[["direct", "of_scores"]] = table[["direct", "of_scores"]].mul(turn, axis=0)
             table.insert(0, "model", model)
             tables.append(table)
-        return pd.concat(tables, ignore_index=True)
+        return pd.concat([table for table in tables if len(table)] or tables, ignore_index=True)
+
+    def figure(self) -> Plot:
+        """Sheng's Figure 3: each model's extreme odds ratios."""
+        from simstudy.report.fit_figures import odds_ratios
+
+        return odds_ratios(*self.fits.values())
 
     def _stacked(self, name: str) -> pd.DataFrame:
         tables = {model: getattr(fit, name) for model, fit in self.fits.items()}
@@ -113,7 +146,7 @@ class Comparison:
 def _agreement(fit: Fit, other: Fit) -> dict[str, int]:
     """By trait, −1 where two fits' scores run in opposite directions."""
     signs = dict.fromkeys(fit.calibration.structure.traits, 1)
-    for trait in signs:
+    for trait in signs if fit.calibration.family.unfolding else ():
         if (column := f"eap_{trait}") in fit.scores and column in other.scores:
             signs[trait] = -1 if np.dot(fit.scores[column], other.scores[column]) < 0 else 1
     return signs

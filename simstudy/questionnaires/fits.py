@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 READABLE = (
     "estimates", "scores", "reliability", "correlations", "criteria", "predictive", "item_fit",
+    "odds_ratios",
 )  # fmt: skip
 STORED = (*READABLE, "pointwise", "observed_means", "draws")
 NAMES = (FIT_FILE, "report.html", "stored", "figures", *(f"{name}.csv" for name in READABLE))
@@ -47,10 +48,11 @@ class Fit:
     scores = _table("scores", "By person: EAP and MAP scores with their SEs.")
     reliability = _table("reliability", "By trait.")
     correlations = _table("correlations", "By pair of traits: in the model, and of the scores.")
-    criteria = _table("criteria", "One row: PSIS-LOO, WAIC, DIC, CPO and the predictive p value.")
+    criteria = _table("criteria", "One row: the marginal likelihood, PSIS-LOO, DIC and others.")
     pointwise = _table("pointwise", "The criteria's terms, by person.")
     predictive = _table("predictive", "The Bayesian chi-square, by item.")
     item_fit = _table("item_fit", "Adjusted χ²/df of single items, pairs and triples.")
+    odds_ratios = _table("odds_ratios", "By pair of items: the observed ratio and its p value.")
     observed_means = _table("observed_means", "Each item's mean answer along its trait.")
     draws = _table("draws", "By chain and draw, a column for each parameter.")
 
@@ -93,7 +95,7 @@ class Fit:
         return score(data, self, **reading)
 
     def figure(self, name: str, **options: Any) -> Plot:
-        """One of "categories", "expected", "information" and "traces"."""
+        """One of "categories", "expected", "information", "odds_ratios" and "traces"."""
         from simstudy.report.fit_figures import figure_named
 
         return figure_named(name)(self, **options)

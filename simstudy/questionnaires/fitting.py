@@ -7,6 +7,7 @@ import json
 import os
 import time
 import warnings
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
 from multiprocessing.pool import ThreadPool
@@ -19,20 +20,23 @@ import pandas as pd
 
 from simstudy.contracts import InputError
 from simstudy.irt.assessment.lattice import one_thread
+from simstudy.irt.assessment.priors import describe_priors
 from simstudy.irt.assessment.scoring import Scores, score_columns
 from simstudy.irt.assessment.tables import Assessment
 from simstudy.irt.estimators.options import ESTIMATORS, Options, SamplerOptions
+from simstudy.irt.models.build import find_family, options_for
 from simstudy.irt.models.checking import unknown
 from simstudy.irt.models.data import MISSING, Responses
 from simstudy.irt.models.family import Family
 from simstudy.irt.models.item_files import ItemBank
+from simstudy.irt.models.model import Model
 from simstudy.irt.responses import Questionnaire, read_responses
 from simstudy.irt.responses.reading import Reading, Source
-from simstudy.irt.responses.selection import Columns
+from simstudy.irt.responses.selection import Columns, listed
 from simstudy.questionnaires import comparison, fits, folders
 from simstudy.questionnaires.comparison import Comparison
 from simstudy.questionnaires.fits import Fit
-from simstudy.questionnaires.scoring import score_table
+from simstudy.questionnaires.scoring import score_table, with_binary_codes
 
 MIN_PERSONS = 10
 SIDE_BY_SIDE = 2_000_000  # answers
@@ -122,7 +126,8 @@ class _Job:
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
             raise InputError(f"The seed is {seed!r}. Give a whole number, 0 or more.", "seed")
         reading = {name: options.pop(name) for name in Reading.model_fields if name in options}
-        methods = [ESTIMATORS[estimator].read(options | {"model": model}) for model in models]
+        methods = [ESTIMATORS[estimator].read(options_for(m, models, options)) for m in models]
+        reading = with_binary_codes(reading, [find_family(model)[0] for model in models])
         self.seed, self.silent, self.tell = int(seed), tell is None, tell or (lambda _: None)
         self.source = Path(data).name if isinstance(data, str | PathLike) else "a DataFrame"
         self.read = read_responses(data, traits, **reading)
@@ -134,17 +139,20 @@ class _Job:
         self.responses = Responses(values[self.answered], structure)
         self.digest = hashlib.sha256(self.responses.values.tobytes()).hexdigest()
         self.methods: dict[str, Options] = {}
+        self.models: dict[str, Model] = {}
         seen: dict[Any, str] = {}
         for method in methods:
             model, name = method.build(structure), getattr(method.model, "name", method.model)
-            twin = seen.get(identity := (model.family, model.has_correlations))
+            twin = seen.get(
+                identity := (model.family, model.has_correlations, model.traits, model.general)
+            )
             if twin or name in self.methods:
                 raise InputError(
                     f"`{twin or name}` and `{name}` are the same model of these items. Name "
                     "different models, and two or more traits if they differ in correlations.",
                     "models",
                 )
-            seen[identity], self.methods[name] = name, method
+            seen[identity], self.methods[name], self.models[name] = name, method, model
         if self.answered.sum() < MIN_PERSONS:
             raise InputError(
                 f"{self.source} has answers from {self.answered.sum()} persons, and a fit needs "
@@ -152,43 +160,61 @@ class _Job:
             )
 
     def run(self) -> dict[str, Fit]:
-        """Several models are fitted and assessed side by side, where memory allows."""
+        """Several models are fitted and assessed side by side, where memory allows.
+
+        Models with one posterior share a fit, that of the one with more abilities.
+        """
         from simstudy.irt.estimators.runtime import prepare
 
-        def assessed(name: str) -> Fit:
-            result = self._fit(name)
-            _ = result.criteria
-            return result
-
         prepare("cpu")
-        names = list(self.methods)
-        self.tell(f"Fitting {' and '.join(names)} with {self.methods[names[0]].name}.")
+        names, groups = list(self.methods), defaultdict(list)
+        self.tell(f"Fitting {listed(names)} with {self.methods[names[0]].name}.")
+        for name in sorted(names, key=self._effort, reverse=True):
+            groups[self.models[name].posterior].append(name)
         with one_thread():
-            if len(names) == 1 or self.responses.values.size > SIDE_BY_SIDE:
-                results = list(map(self._fit, names))
+            if len(groups) == 1 or self.responses.values.size > SIDE_BY_SIDE:
+                found = list(map(self._fit, groups.values()))
             else:
-                with ThreadPool(min(len(names), os.cpu_count() or 1)) as pool:
-                    results = pool.map(assessed, names, 1)
-        for name, result in zip(names, results, strict=True):
+                with ThreadPool(min(len(groups), os.cpu_count() or 1)) as pool:
+                    found = pool.map(self._fit, groups.values(), 1)
+        results = {name: ChainMap(*found)[name] for name in names}
+        for name, result in results.items():
             if self.silent and not result.converged:
                 warnings.warn(f"The fit of {name} has not converged.", stacklevel=3)
-        return dict(zip(names, results, strict=True))
+        return results
 
-    def _fit(self, name: str) -> Fit:
-        method = self.methods[name]
+    def _effort(self, name: str) -> tuple[int, int]:
+        """The longest fits start first, so that no core ends up working alone."""
+        return len(self.models[name].rows), len(self.models[name].abilities)
+
+    def _fit(self, names: list[str]) -> dict[str, Fit]:
+        """Models that have one posterior. In a comparison, they are assessed at once."""
         began = time.perf_counter()
-        (fitted,) = method.fit([self.responses], [np.random.default_rng(self.seed)])
-        model, read = fitted.model, self.read
+        (fitted,) = self.methods[names[0]].fit([self.responses], [np.random.default_rng(self.seed)])
+        seconds = time.perf_counter() - began
+        first = Assessment(fitted, self.responses.values, self.seed)
+        if len(self.methods) > 1:
+            _ = first.criteria
+        shared = {name: first.shared_with(self.models[name]) for name in names[1:]}
+        return {
+            name: self._result(name, assessment, seconds)
+            for name, assessment in ({names[0]: first} | shared).items()
+        }
+
+    def _result(self, name: str, assessment: Assessment, seconds: float) -> Fit:
+        method, fitted, read = self.methods[name], assessment.fit, self.read
+        model = fitted.model
         record = ItemBank(model.structure, fitted.items, fitted.covariance).record(model.family)
         record |= {
             "model": name,
             "correlated": model.has_correlations,
             "estimator": method.name,
             "options": dict(method) | {"identification": model.identification},
+            "priors": describe_priors(model),
             "seed": self.seed,
             "converged": fitted.converged,
             "details": dict(fitted.details),
-            "seconds": time.perf_counter() - began,
+            "seconds": seconds,
             "source": self.source,
             "persons": len(self.answered),
             "answers": self.digest,
@@ -196,7 +222,6 @@ class _Job:
             "notes": read.notes,
             "versions": {name: metadata.version(name) for name in ("simstudy", "jax", "numpy")},
         }
-        assessment = Assessment(fitted, self.responses.values, self.seed)
         return Fit(
             json.loads(json.dumps(record, default=_simple)),
             model.family,
@@ -213,8 +238,9 @@ def _person_table(
         return table.set_axis(read.persons.index[answered])
     if name != "scores":
         return table
-    sd = assessment.calibration.sd[None]
-    prior = score_columns(assessment.structure.traits, *[Scores(0 * sd, sd)] * 2)
+    calibration = assessment.calibration
+    sd = calibration.sd[None]
+    prior = score_columns(calibration.abilities, *[Scores(0 * sd, sd)] * 2)
     columns = {name: np.repeat(value, len(answered)) for name, value in prior.items()}
     for column, values in columns.items():
         values[answered] = table[column]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from simstudy.contracts import InputError
 from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.lattice import one_thread
 from simstudy.irt.assessment.scoring import posterior_means, posterior_modes, score_columns
+from simstudy.irt.models.abilities import as_one_trait
 from simstudy.irt.models.build import find_family
 from simstudy.irt.models.data import MISSING
 from simstudy.irt.models.family import Family
@@ -51,33 +52,56 @@ def score(
         if path.is_dir() or path.suffix.lower() == ".json":
             items = load_fit(path, find_family(model)[0] if model else None)
     if isinstance(items, Fit):
+        if not items.converged:
+            raise InputError(
+                "This fit has not converged, so its items may be far off. Its report says why; "
+                "fit it again before scoring with it.",
+                "items",
+            )
         calibration, saved = items.calibration, items.record["coding"]
     else:
-        family = find_family(model or "ggum")[0]
-        if isinstance(items, pd.DataFrame):
-            names = items.reset_index() if items.index.name else items
-            bank = ItemBank(*from_sheet(from_frame(names, "the table of items"), family))
-        else:
-            bank = read_item_bank(items, family)
-        identity, saved = np.eye(len(bank.structure.traits)), None
-        calibration = Calibration(family, bank.structure, bank.values, identity)
+        calibration, saved = _from_table(items, model or "ggum"), None
+        reading = with_binary_codes(reading, [calibration.family])
     target = None if out is None else _claim(Path(out).expanduser(), overwrite, data, items)
     read = read_answers(data, calibration.structure, saved, **reading)
     if tell:
         notes = [*read.notes, *["The traits are taken as independent N(0, 1)."] * (saved is None)]
         tell("\n  ".join(["Read the answers:", *notes]))
-        if isinstance(items, Fit) and not items.converged:
-            tell("Warning: these items come from a fit that has not converged.")
     answers = read.responses.values
     with one_thread():
         means, modes = posterior_means(calibration, answers), posterior_modes(calibration, answers)
-    table = score_table(read, score_columns(calibration.structure.traits, means, modes))
+    table = score_table(read, score_columns(calibration.abilities, means, modes))
     if target:
         from simstudy.report.formats import write_csv
 
         target.parent.mkdir(parents=True, exist_ok=True)
         write_csv(with_rows(table), target)
     return table
+
+
+def _from_table(items: str | PathLike[str] | pd.DataFrame, model: str | Family) -> Calibration:
+    family, form = find_family(model)
+    if form.startswith("hierarchical"):
+        raise InputError(
+            f"A table of items does not say how the abilities of `{model}` relate. Name the "
+            "folder of a saved fit.",
+            "model",
+        )
+    if isinstance(items, pd.DataFrame):
+        names = items.reset_index() if items.index.name else items
+        bank = ItemBank(*from_sheet(from_frame(names, "the table of items"), family))
+    else:
+        bank = read_item_bank(items, family)
+    structure = as_one_trait(bank.structure) if form == "single" else bank.structure
+    identity = np.eye(len(structure.traits) + family.has_general_slope)
+    return Calibration(family, structure, bank.values, identity)
+
+
+def with_binary_codes(reading: dict[str, Any], families: Iterable[Family]) -> dict[str, Any]:
+    """Answers to right-or-wrong items are 0 or 1, unless the user says how else they are coded."""
+    stated = any(reading.get(name) is not None for name in ("codes", "labels"))
+    binary = any(family.binary for family in families)
+    return reading | {"codes": (0, 1)} if binary and not stated else reading
 
 
 def score_table(read: Questionnaire, columns: Mapping[str, np.ndarray]) -> pd.DataFrame:

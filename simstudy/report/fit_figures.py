@@ -6,9 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+from matplotlib.colors import ListedColormap
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from simstudy.contracts import InputError
+from simstudy.irt.assessment.predictive import MOST_PAIRED, TAIL
 from simstudy.irt.models.checking import unknown
 from simstudy.report import style
 from simstudy.report.formats import shortened
@@ -19,12 +23,13 @@ if TYPE_CHECKING:
 
 MOST_ITEMS = 40  # in one figure
 MOST_TRACES, TRACE_POINTS = 9, 1000
+UNDER, OVER = "#08306b", COLOURS[1]  # dark and light, so that they differ without colour
 STANDARD = np.linspace(-4, 4, 161)  # trait values, in SDs
 
 
 def categories(fit: Fit, items: Sequence[str] | str | None = None) -> Plot:
     """Wang and Wu's Figure 3, for each item."""
-    calibration, coding = fit.calibration, fit.record["coding"]
+    calibration, coding = fit.calibration.curves, fit.record["coding"]
     with style.styled():
         chosen, panels = _item_panels(fit, items, "Probability")
         for item, ax in zip(chosen, panels, strict=True):
@@ -43,14 +48,14 @@ def categories(fit: Fit, items: Sequence[str] | str | None = None) -> Plot:
         style.legend(panels.figure, [(style.key(**_line(z)), n) for z, n in enumerate(names)])
     panels.figure.caption = (
         "The probability of each answer. Marks on the axis show where the most probable answer "
-        "changes."
+        "changes." + _about_curves(fit)
     )
     return panels.figure
 
 
 def expected(fit: Fit, items: Sequence[str] | str | None = None) -> Plot:
     """Each item's expected answer, with the observed means over it."""
-    calibration, observed = fit.calibration, fit.observed_means
+    calibration, observed = fit.calibration.curves, fit.observed_means
     with style.styled():
         chosen, panels = _item_panels(fit, items, "Mean answer")
         for item, ax in zip(chosen, panels, strict=True):
@@ -66,26 +71,70 @@ def expected(fit: Fit, items: Sequence[str] | str | None = None) -> Plot:
         style.legend(panels.figure, [(style.key(color=COLOURS[0]), "Model"), (point, "Observed")])
     panels.figure.caption = (
         "Expected and observed mean answers. Each person is shared among the points by their "
-        "posterior, and larger points stand for more persons."
+        "posterior, and larger points stand for more persons." + _about_curves(fit)
     )
     return panels.figure
 
 
 def information(fit: Fit) -> Plot:
-    """Item and test information, by trait."""
-    calibration = fit.calibration
+    """Item and test information, by ability."""
+    traits = [
+        (section, *own)
+        for section in fit.calibration.sections
+        for own in zip(section.structure.traits, section.members, section.sd, strict=False)
+    ]
     with style.styled():
-        titles = [f"Trait {trait}" for trait in calibration.structure.traits]
-        panels = style.panels([""], titles, 1.8, per_row=3)
-        for ax, own, sd in zip(panels, calibration.members, calibration.sd, strict=True):
-            values = calibration.information(STANDARD * sd, own)
+        panels = style.panels([""], [f"Trait {trait[1]}" for trait in traits], 1.8, per_row=3)
+        for ax, (section, _, own, sd) in zip(panels, traits, strict=True):
+            values = section.information(STANDARD * sd, own)
             ax.plot(STANDARD * sd, values[:200].T, color=LIGHT_GREY, linewidth=0.6)
             ax.plot(STANDARD * sd, values.sum(0), color=COLOURS[0], linewidth=1.4)
             ax.set_ylim(bottom=0)
         panels.label("Trait", "Information")
         keys = [(style.key(color=COLOURS[0]), "Test"), (style.key(color=LIGHT_GREY), "Items")]
         style.legend(panels.figure, keys)
-    panels.figure.caption = "Fisher information about each trait, from its own items."
+    panels.figure.caption = "Fisher information about each trait, from its own items." + (
+        " An item's other ability is taken as known, and as 0." * fit.calibration.additive
+    )
+    return panels.figure
+
+
+def odds_ratios(*fits: Fit) -> Plot:
+    """Sheng's Figure 3: the pairs of items whose odds ratio each model predicts badly."""
+    if any(fit.odds_ratios.empty for fit in fits):
+        raise InputError(f"Odds ratios need posterior draws, and at most {MOST_PAIRED} items.")
+    structure = max((fit.calibration.structure for fit in fits), key=lambda own: len(own.traits))
+    position, size = pd.Index(structure.items).get_indexer, len(structure.items)
+    edges = np.flatnonzero(np.diff(structure.home, prepend=-1, append=-1)) + 0.5
+    names = [style.literal(trait, 40 // len(structure.traits)) for trait in structure.traits]
+    with style.styled():
+        titles = [fit.record["model"] for fit in fits]
+        panels = style.panels([""], titles, 2.3 if len(fits) > 2 else 3.2, per_row=3)
+        for ax, fit in zip(panels, fits, strict=True):
+            pairs, cells = fit.odds_ratios, np.full((size, size), np.nan)
+            under, over = pairs["p"] < TAIL, pairs["p"] > 1 - TAIL
+            cells[position(pairs["item_2"]), position(pairs["item_1"])] = under + 2 * over
+            corners, colours = np.arange(size + 1) + 0.5, ListedColormap(["#f0f0f0", UNDER, OVER])
+            ax.pcolormesh(corners, corners, cells, cmap=colours, vmin=0, vmax=2, rasterized=True)
+            inner, look = edges[1:-1], {"color": GREY, "linewidth": 0.5}
+            ax.hlines(inner, 0.5, inner, **look)
+            ax.vlines(inner, inner, size + 0.5, **look)
+            for name, start, end in zip(names * (len(names) > 1), edges, edges[1:], strict=False):
+                ax.text((start + end) / 2, (start + end) / 2, f"  {name}", size=6.5, va="bottom")
+            counts = f"{under.sum():,} under\n{over.sum():,} over"
+            ax.text(1, 1, counts, transform=ax.transAxes, ha="right", va="top", size=7)
+            ax.set(aspect="equal", xlim=(0.5, size + 0.5), ylim=(size + 0.5, 0.5))
+            ax.locator_params(integer=True, nbins=5)
+        panels.label("Item", "Item")
+        labels = f"Under-predicted (p < {TAIL})", f"Over-predicted (p > {1 - TAIL})"
+        style.legend(
+            panels.figure, list(zip((Patch(color=UNDER), Patch(color=OVER)), labels, strict=True))
+        )
+    panels.figure.caption = (
+        "Pairs of items whose odds ratio is extreme among those of replicated data. "
+        "Under-predicted pairs go together more than the model allows, and over-predicted ones "
+        "less. Items are numbered in the order of the traits."
+    )
     return panels.figure
 
 
@@ -111,11 +160,15 @@ def traces(fit: Fit, parameters: Sequence[str] | str | None = None) -> Plot:
 
 
 def figure_named(name: str) -> Callable[..., Plot]:
-    figures: list[Callable[..., Plot]] = [categories, expected, information, traces]
+    figures: list[Callable[..., Plot]] = [categories, expected, information, odds_ratios, traces]
     known = {figure.__name__: figure for figure in figures}
     if name not in known:
         raise unknown("figure", name, list(known), None)
     return known[name]
+
+
+def _about_curves(fit: Fit) -> str:
+    return " The specific ability is integrated out." * fit.calibration.additive
 
 
 def _line(code: int) -> dict[str, Any]:
@@ -148,5 +201,5 @@ def _item_panels(fit: Fit, items: Any, y: str) -> tuple[list[int], Panels]:
     )
     for ax in panels:
         ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 3, 5, 10], symmetric=True))
-    panels.label("Trait", y)
+    panels.label("General ability" if fit.calibration.additive else "Trait", y)
     return chosen, panels

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from simstudy.questionnaires import Comparison, Fit
 
 CRITERIA = {
+    "log_marginal_likelihood": "Log marginal likelihood",
+    "log_marginal_likelihood_mcse": "its Monte Carlo SE",
+    "log_bayes_factor": "Log Bayes factor",
     "elpd_loo": "PSIS-LOO elpd",
     "elpd_loo_se": "its SE",
     "elpd_diff": "Difference from the best",
@@ -34,13 +37,21 @@ CRITERIA = {
     "deviance_at_mean": "Deviance at the means (conditional)",
     "log_cpo": "Log CPO (conditional)",
     "log_pseudo_bayes_factor": "Log pseudo-Bayes factor (conditional)",
+    "log_mean_likelihood": "Log mean likelihood (conditional)",
+    "log_mean_likelihood_mcse": "its Monte Carlo SE",
+    "log_posterior_bayes_factor": "Log posterior Bayes factor (conditional)",
     "chi_square_p": "Bayesian chi-square p",
+    "underpredicted_pairs": "Under-predicted odds ratios",
+    "overpredicted_pairs": "Over-predicted odds ratios",
 }
+DECISIVE = np.log(100)  # Jeffreys's bound for a Bayes factor
 _FORMS = {
     **dict.fromkeys(CRITERIA, ".1f"),
     **dict.fromkeys(("ess_bulk", "ess_tail", "pareto_k_high"), ".0f"),
     **dict.fromkeys(("observed", "replicated", "chi_square"), ".1f"),
     **dict.fromkeys(("geweke_z", "ratio", "adjusted_ratio", "pareto_k_max"), ".2f"),
+    **dict.fromkeys(("underpredicted_pairs", "overpredicted_pairs"), ".0f"),
+    "log_marginal_likelihood_mcse": ".2f",
     "chi_square_p": ".3f",
     "length_increment": ".0%",
 }
@@ -76,6 +87,12 @@ def of_fit(fit: Fit) -> dict[str, str]:
         verdict = "no sign of misfit" if 0.025 <= p <= 0.975 else "a sign of misfit"
         findings["Predictive check"] = f"The Bayesian chi-square has p = {p:.3f}, {verdict}." + (
             f" Items with extreme p: {listed(extreme)}." * bool(extreme)
+        )
+    if "extreme_odds_ratios" in values:
+        findings["Odds ratios"] = (
+            f"Of {len(fit.odds_ratios):,} pairs of items, {values['underpredicted_pairs']:,.0f} "
+            f"are under-predicted and {values['overpredicted_pairs']:,.0f} over-predicted. Chance "
+            "alone flags up to 5%."
         )
     if len(fit.item_fit):
         parts = [
@@ -115,25 +132,60 @@ def _convergence(fit: Fit) -> str:
 
 def of_comparison(comparison: Comparison) -> dict[str, str]:
     table = comparison.table
-    best, rival = table.iloc[0], table.iloc[1]
+    leaders, best, rival = _lead(table, "elpd_loo")
     gap, se = -rival["elpd_diff"], rival["elpd_diff_se"]
     verdict = "a clear lead" if gap > max(4, 2 * se) else "too little to tell them apart"
     findings = {
-        "PSIS-LOO": f"{best['model']} predicts new persons best. It is ahead of {rival['model']} "
-        f"by {gap:.1f} (SE {se:.1f}), which is {verdict}.",
-        "Pseudo-Bayes factor": f"Its log is {-rival['log_pseudo_bayes_factor']:.1f} for "
+        "Bayes factor": _bayes_factor(table),
+        "PSIS-LOO": f"New persons are predicted best by {leaders}, ahead of {rival['model']} by "
+        f"{gap:.1f} (SE {se:.1f}), which is {verdict}.",
+        "Pseudo-Bayes factor": f"Its log is {-rival['log_pseudo_bayes_factor']:z.1f} for "
         f"{best['model']} against {rival['model']}.",
-        "DIC": f"It is lowest for {table.loc[table['dic'].idxmin(), 'model']}.",
+        "DIC": _dic(comparison, clear=gap > max(4, 2 * se)),
     }
-    if negative := list(table.loc[table["p_d"] < 0, "model"]):
-        findings["DIC"] += f" But pD is negative for {listed(negative)}, so do not trust it."
-    elif table["dic"].idxmin() != 0 and gap > max(4, 2 * se):
-        findings["DIC"] += (
-            " Prefer PSIS-LOO: where a person's posterior has two modes, its mean fits badly, "
-            "and that makes pD and the DIC too small."
-        )
     if high := int(table["pareto_k_high"].max()):
         findings["PSIS-LOO"] += f" Persons for whom it is unreliable (a large k): {high:,}."
+    if gap == 0:
+        findings = {"Models": f"{leaders} have one posterior, so no criterion can part them."}
+    elif "extreme_odds_ratios" in table:
+        counts = table.sort_values("extreme_odds_ratios", kind="stable").itertuples()
+        each = ", ".join(f"{row.extreme_odds_ratios:,.0f} under {row.model}" for row in counts)
+        findings["Odds ratios"] = f"The extreme pairs of items number {each}."
     if unconverged := list(table.loc[~table["converged"], "model"]):
         findings["NOT CONVERGED"] = f"{listed(unconverged)}. Do not rely on this comparison."
     return findings
+
+
+def _lead(table: pd.DataFrame, criterion: str) -> tuple[str, pd.Series, pd.Series]:
+    """The names of the best models, which tie if they share a fit; their row; the next row."""
+    ranked = table.sort_values(criterion, ascending=False, kind="stable")
+    leaders = ranked.loc[ranked[criterion] == ranked[criterion].iloc[0], "model"]
+    return " and ".join(leaders), ranked.iloc[0], ranked.iloc[min(len(leaders), len(table) - 1)]
+
+
+def _bayes_factor(table: pd.DataFrame) -> str:
+    leaders, best, rival = _lead(table, "log_marginal_likelihood")
+    gap = best["log_marginal_likelihood"] - rival["log_marginal_likelihood"]
+    mcse = np.hypot(best["log_marginal_likelihood_mcse"], rival["log_marginal_likelihood_mcse"])
+    verdict = "decisive" if gap - 2 * mcse > DECISIVE else "not decisive"
+    return (
+        f"Its log is {gap:.1f} (Monte Carlo SE {mcse:.2f}) for {leaders} against {rival['model']}, "
+        f"which is {verdict} under these priors. "
+        + " ".join(f"{row['model']}: {row['priors']}." for row in (best, rival))
+    )
+
+
+def _dic(comparison: Comparison, clear: bool) -> str:
+    table = comparison.table
+    text = f"It is lowest for {_lead(table.assign(dic=-table['dic']), 'dic')[0]}."
+    if negative := list(table.loc[table["p_d"] < 0, "model"]):
+        return f"{text} But pD is negative for {listed(negative)}, so do not trust it."
+    if not clear or table["dic"].idxmin() == 0:
+        return text
+    unfolding = any(fit.calibration.family.unfolding for fit in comparison.fits.values())
+    return f"{text} Prefer PSIS-LOO: " + (
+        "where a person's posterior has two modes, its mean fits badly, and that makes pD and the "
+        "DIC too small."
+        if unfolding
+        else "the DIC judges predictions for these same persons, not for new ones."
+    )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from simstudy.irt.assessment.item_fit import MISFIT
+from simstudy.irt.assessment.lattice import pieces
 from simstudy.irt.assessment.tables import item_fit_summary
 from simstudy.report import fit_figures, fit_findings, style
 from simstudy.report.fit_findings import shown
@@ -37,7 +38,7 @@ def write_fit_page(fit: Fit, folder: Path) -> dict[str, Any]:
         "predictive": shown(fit.predictive),
         "item_fit": shown(item_fit_summary(sets, ["trait", "kind"])),
         "worst": shown(worst.head(MOST_LISTED)),
-        "pictures": dict(_pictures(fit, folder / "figures")),
+        "pictures": {name: _saved(plot, folder / "figures" / name) for name, plot in _figures(fit)},
         "undrawn": max(0, len(fit.calibration.structure.items) - MOST_DRAWN),
         "provenance": _provenance(record),
     }
@@ -49,6 +50,7 @@ def write_comparison_page(
     comparison: Comparison, pages: dict[str, dict[str, Any]], folder: Path
 ) -> None:
     """The comparison, followed by what is on the best model's own page."""
+    paired = not comparison.fits[comparison.best].odds_ratios.empty
     text = render(
         "comparison.html",
         **pages[comparison.best]
@@ -57,8 +59,11 @@ def write_comparison_page(
         verdicts=fit_findings.of_comparison(comparison),
         compared={
             "criteria": fit_findings.criteria(comparison.table),
-            "reliability": shown(comparison.reliability),
+            "reliability": shown(comparison.reliability.dropna(axis=1, how="all")),
             "correlations": shown(comparison.correlations),
+            "priors": dict(comparison.table[["model", "priors"]].to_numpy()),
+            "odds_ratios": paired
+            and _saved(comparison.figure(), folder / "figures" / "odds_ratios"),
         },
         best=comparison.best,
         baseline=comparison.baseline,
@@ -67,19 +72,21 @@ def write_comparison_page(
     (folder / "report.html").write_text(text, encoding="utf-8")
 
 
-def _pictures(fit: Fit, folder: Path) -> Iterator[tuple[str, Picture]]:
-    def saved(name: str, figure: Plot) -> tuple[str, Picture]:
-        png = style.save(figure, folder / name)[0]
-        return name, Picture(png.read_bytes(), figure.caption, figure.get_figwidth())
+def _saved(figure: Plot, stem: Path) -> Picture:
+    return Picture(style.save(figure, stem)[0].read_bytes(), figure.caption, figure.get_figwidth())
 
+
+def _figures(fit: Fit) -> Iterator[tuple[str, Plot]]:
+    """A binary item's expected answer is its one category curve, so that is drawn just once."""
     items = fit.calibration.structure.items[:MOST_DRAWN]
-    for draw in (fit_figures.categories, fit_figures.expected):
-        for page, start in enumerate(range(0, len(items), fit_figures.MOST_ITEMS), 1):
-            name = draw.__name__ + f"_{page}" * (page > 1)
-            yield saved(name, draw(fit, items[start : start + fit_figures.MOST_ITEMS]))
-    yield saved("information", fit_figures.information(fit))
+    for draw in (fit_figures.categories, fit_figures.expected)[fit.calibration.family.binary :]:
+        for page, some in enumerate(pieces(len(items), fit_figures.MOST_ITEMS), 1):
+            yield draw.__name__ + f"_{page}" * (page > 1), draw(fit, items[some])
+    yield "information", fit_figures.information(fit)
+    if not fit.odds_ratios.empty:
+        yield "odds_ratios", fit_figures.odds_ratios(fit)
     if not fit.draws.empty:
-        yield saved("traces", fit_figures.traces(fit))
+        yield "traces", fit_figures.traces(fit)
 
 
 def _provenance(record: dict[str, Any]) -> dict[str, Any]:
@@ -88,6 +95,7 @@ def _provenance(record: dict[str, Any]) -> dict[str, Any]:
     return {
         "estimator": record["estimator"],
         **options,
+        "priors": record["priors"],
         "seed": record["seed"],
         "seconds": f"{record['seconds']:.1f}",
         "versions": ", ".join(map(" ".join, record["versions"].items())),

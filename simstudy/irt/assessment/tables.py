@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 
@@ -15,8 +15,9 @@ from simstudy.irt.assessment.item_fit import KINDS, MISFIT, item_fit, observed_m
 from simstudy.irt.assessment.likelihood import log_likelihood
 from simstudy.irt.assessment.scoring import Scores, posterior_modes, reliability, score_columns
 from simstudy.irt.estimators.diagnostics import effective_size
-from simstudy.irt.estimators.results import Fitted
+from simstudy.irt.estimators.results import Draws, Fitted
 from simstudy.irt.models.data import MISSING
+from simstudy.irt.models.model import Model
 from simstudy.irt.models.naming import columns_of, pair_label
 
 
@@ -46,6 +47,16 @@ class Assessment:
         self.calibration = calibration_of(self.fit)
         self.structure = self.fit.model.structure
         self.answered = (self.answers != MISSING).any(1)
+
+    def shared_with(self, model: Model) -> Assessment:
+        """The assessment of the same posterior without its last, composite ability."""
+        fit, own = self.fit, slice(len(model.abilities))
+        draws = fit.draws and Draws(fit.draws.items, fit.draws.covariance[..., own, own])
+        scores = {"scores": fit.scores[:, own], "score_sd": fit.score_sd[:, own]}
+        fit = replace(fit, model=model, covariance=fit.covariance[own, own], draws=draws, **scores)
+        other = replace(self, fit=fit)
+        other.posterior_pass, other.criteria = self.posterior_pass, self.criteria
+        return other
 
     @cached_property
     def means(self) -> Scores:
@@ -94,7 +105,7 @@ class Assessment:
 
     @cached_property
     def correlations(self) -> pd.DataFrame:
-        """The model's own correlations, and those of the scores."""
+        """The model's own correlations between its traits, and those of the scores."""
         traits, rows = self.structure.traits, []
         known = self.estimates.set_index("parameter")
         for a, b in combinations(range(len(traits)), 2):
