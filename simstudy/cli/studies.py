@@ -45,10 +45,9 @@ def plan(
         ]
         show_table([factor["name"] for factor in factors], rows, len(conditions))
         show()
-    target, first = checked.study.design.precision, checked.first_round
+    target, most = checked.study.design.precision, checked.last_round
     cells = len(conditions) * len(methods)
-    from_ = f"{first:,} to " if target else ""
-    most = target.maximum if target else first
+    from_ = f"{checked.first_round:,} to " if target else ""
     show(f"Methods: {', '.join(method['name'] for method in methods)}")
     show(
         f"{count(len(conditions), 'condition')} x {from_}{count(most, 'replication')} x "
@@ -62,15 +61,13 @@ def plan(
 
         sys.stdout.flush()
         cost = forecast(checked, Resources.choose(workers), Display(quiet=True), write_outputs)
-        fitting = cost.fitting * most / first
         show(f"\nThe pilot ran {count(cost.pilot_fits, 'fit')}, of which {cost.failed:,} failed.")
         show(
-            f"Forecast: {'up to ' * bool(target)}{duration(fitting + cost.fixed)} of CPU time "
-            f"({duration(fitting)} for the fits, and {duration(cost.fixed)} to start, compile "
+            f"Forecast: {'up to ' * bool(target)}{duration(cost.fitting + cost.fixed)} of CPU time "
+            f"({duration(cost.fitting)} for the fits, and {duration(cost.fixed)} to start, compile "
             "and report)."
         )
-        wall = duration((fitting + cost.fixed - cost.serial) / cost.workers + cost.serial)
-        show(f"On {count(cost.workers, 'worker')} that is about {wall}.")
+        show(f"On {count(cost.workers, 'worker')} that is about {duration(cost.wall)}.")
 
 
 def run(
@@ -113,8 +110,8 @@ def run(
     checked = plan_study(design, replications=replications, **limits)
     folder, share = output_folder(checked, out), parse_shard(shard)
     resources = Resources.choose(workers, cluster, None, device, batch)
-    start = partial(run_fits, checked, folder, resources, Display(), shard=share)
-    start = partial(start, retry_failed=retry_failed, keep_going=keep_going)
+    options = {"retry_failed": retry_failed, "keep_going": keep_going}
+    start = partial(run_fits, checked, folder, resources, Display(), shard=share, **options)
     try:
         try:
             start(redo=redo)

@@ -41,6 +41,12 @@ class Plan:
         design = self.study.design
         return design.precision.minimum if design.precision else design.replications or 0
 
+    @property
+    def last_round(self) -> int:
+        """The most replications that a condition can get."""
+        precision = self.study.design.precision
+        return precision.maximum if precision else self.first_round
+
     def record(self) -> dict[str, Any]:
         """The design for the manifest, shaped like its file."""
         design = self.study.design
@@ -141,11 +147,8 @@ def _parts(settings: Mapping[str, Resolved]) -> dict[str, str]:
 
 
 def _setting(resolver: Resolver, callee: Resolved, name: str, value: Any, key: str) -> Resolved:
-    if name in getattr(callee.value, "paths", ()) and isinstance(value, str) and "/" not in value:
-        value = value if "." in value else f"./{value}"  # a bare folder name is an input too
     with _at(key):
-        # A researcher's function may read a table in the order written. Built-in ones do not.
-        return resolver.setting(name, value, order_matters=not hasattr(callee.value, "version"))
+        return resolver.setting(callee.value, name, value)
 
 
 def _method(resolver: Resolver, design: Design, name: str) -> _Method:

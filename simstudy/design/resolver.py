@@ -75,8 +75,9 @@ class Resolver:
         name = getattr(found, "__name__", type(found).__name__)
         return Resolved(found, name, {f"the {role}": name, **self._code(found, role)})
 
-    def setting(self, name: str, value: Any, *, order_matters: bool) -> Resolved:
+    def setting(self, callee: Any, name: str, value: Any) -> Resolved:
         """A generator's setting or a method's option, with the code and files that it names."""
+        is_path = name in getattr(callee, "paths", ())
         parts: dict[str, str] = {}
         unnamed: list[dict[str, str]] = []
 
@@ -92,7 +93,7 @@ class Resolver:
                 found = self._load(item)
                 parts.update(self._code(found, item))
                 return found
-            elif isinstance(item, str | PurePath) and (path := self._input(item)):
+            elif isinstance(item, str | PurePath) and (path := self._input(item, is_path)):
                 parts[f"the file {item}"] = self._digest(path)
                 return str(path) if isinstance(item, str) else path
             else:
@@ -100,7 +101,8 @@ class Resolver:
             return item
 
         resolved = resolve(value)
-        parts[f"`{name}`"] = canonical(value, sort_keys=not order_matters)
+        # A researcher's function may read a table in the order written. Built-in ones do not.
+        parts[f"`{name}`"] = canonical(value, sort_keys=hasattr(callee, "version"))
         identity = canonical([value, unnamed] if unnamed else value)
         return Resolved(resolved, identity, parts)
 
@@ -137,12 +139,14 @@ class Resolver:
         parts = {f"the code `{name}` ({owner})": digest for name, digest in hasher.parts.items()}
         return parts | {f"the file {p.name}": self._digest(p) for p in sorted(hasher.files)}
 
-    def _input(self, text: str | PurePath) -> Path | None:
+    def _input(self, text: str | PurePath, is_path: bool) -> Path | None:
+        """The file or folder that a text names. Unless it ``is_path``, a bare word names none."""
         path = self.folder / os.path.expanduser(text)  # noqa: PTH111
-        named = isinstance(text, PurePath) or bool(re.search(r"\w/|/\w|\.\w+$", text))
+        is_path = is_path or isinstance(text, PurePath)
+        named = is_path or re.search(r"\w/|/\w|\.\w+$", str(text))
         if named and os.path.exists(path):  # noqa: PTH110 (false for text too long to be a path)
             return path
-        if isinstance(text, PurePath) or text.lower().endswith(DATA_SUFFIXES):
+        if is_path or str(text).lower().endswith(DATA_SUFFIXES):
             raise InputError(f"there is no file {path}. Paths start from the design's folder.")
         return None
 

@@ -42,6 +42,10 @@ class Forecast:
     pilot_fits: int
     failed: int
 
+    @property
+    def wall(self) -> float:
+        return (self.fitting + self.fixed - self.serial) / self.workers + self.serial
+
 
 class PilotCosts(Costs):
     """Keeps each measurement, to tell a late compilation from the usual cost of a fit."""
@@ -105,7 +109,9 @@ def forecast(
     fixed = max(0.0, spent - sum(seconds[c] * done[c] for c in sample))
     failed = int((fits["status"] == FAILED).sum())
     serial = min(fixed, time.process_time())
-    return Forecast(float(seconds.sum() * total), fixed, serial, workers, len(fits), failed)
+    return Forecast(
+        float(seconds.sum() * plan.last_round), fixed, serial, workers, len(fits), failed
+    )
 
 
 def _more(driver: Driver, condition: int, conditions: int, methods: int) -> int:

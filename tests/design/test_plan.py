@@ -180,6 +180,26 @@ def test_an_input_is_fingerprinted_by_content_and_streamed_by_name(planned, tmp_
     assert after.program.conditions[0].stream == before.program.conditions[0].stream
 
 
+def test_a_declared_path_starts_from_the_designs_folder_alone(planned, tmp_path, monkeypatch):
+    own = (
+        "def generate(streams, *, n, items): ...\n"
+        "def estimate(data, rng): ...\n"
+        "generate.paths = ['items']"
+    )
+    edit = ("[data]", '[data]\nitems = "bank"')
+    (tmp_path / "elsewhere" / "bank").mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "elsewhere")  # what is read from here would not be fingerprinted
+    with pytest.raises(InputError, match=r"`data\.items`: there is no file .* design's folder"):
+        planned(edit, own=own)
+    (tmp_path / "bank").mkdir()
+    assert planned(edit, own=own).program.conditions[0].keywords["items"] == str(tmp_path / "bank")
+
+
+def test_a_design_under_the_home_folder_opens_as_it_was_named(planned, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert planned().layout == Study.from_file("~/design.toml").plan().layout
+
+
 def test_a_setting_may_name_code(planned):
     edit = (METHOD, METHOD + '\ntrim = { rule = "rules.py:half" }')
     before = planned(edit, rules="def half(x): return x / 2")

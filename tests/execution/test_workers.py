@@ -14,7 +14,7 @@ from simstudy.execution.backlog import Backlog
 from simstudy.execution.ledger import Costs, Ledger
 from simstudy.execution.mapping import map_replications
 from simstudy.execution.options import Resources
-from simstudy.execution.pilot import PilotCosts
+from simstudy.execution.pilot import Forecast, PilotCosts
 from simstudy.execution.replication import estimate, generate
 from simstudy.execution.task import Cost
 
@@ -145,6 +145,11 @@ def test_the_pilot_extrapolates_slow_fits_but_not_a_late_compilation():
             [Cost(condition, True, 1, 20, 20), *(Cost(condition, False, 1, t, t) for t in times)]
         )
     assert costs.steady().tolist() == pytest.approx([3, 2, 2.5])
+
+
+def test_workers_compile_side_by_side_in_the_forecast():
+    cost = Forecast(16 * 100, 16 * 20 + 5, serial=5, workers=16, pilot_fits=32, failed=0)
+    assert cost.wall == 100 + 20 + 5
 
 
 def test_the_batched_path_gives_the_same_fits_and_survives_a_failed_batch(project):
