@@ -12,7 +12,7 @@ from simstudy.contracts import Dataset, Estimate, Estimation, InputError
 
 if TYPE_CHECKING:
     from simstudy.analysis import performance
-    from simstudy.calibration import calibrate
+    from simstudy.calibration.run import calibrate
     from simstudy.design.study import Study
     from simstudy.execution import RunError
     from simstudy.execution.replay import replay
@@ -27,7 +27,7 @@ _HOMES = {
     "Results": "simstudy.results",
     "RunError": "simstudy.execution",
     "Study": "simstudy.design.study",
-    "calibrate": "simstudy.calibration",
+    "calibrate": "simstudy.calibration.run",
     "load": "simstudy.results",
     "performance": "simstudy.analysis",
     "replay": "simstudy.execution.replay",

@@ -24,17 +24,6 @@ MOST_POINTS = 100
 TINY = 1e-11
 
 
-def thinned(draws: Array, count: int) -> Array:
-    """``count`` draws, evenly spaced through all chains, from (chains, draws, ...)."""
-    pooled = draws.reshape(-1, *draws.shape[2:])
-    return pooled[(2 * np.arange(count) + 1) * len(pooled) // (2 * count)]
-
-
-def ranks_among(draws: Array, truth: Array, rng: np.random.Generator) -> Array:
-    """How many of (draws, parameters) lie below each truth, with ties broken at random."""
-    return (draws < truth).sum(axis=0) + rng.integers((draws == truth).sum(axis=0) + 1)
-
-
 def ecdf(ranks: Array, draws: int) -> tuple[Array, Array]:
     """The shares that uniform ranks would have below some cuts, and the observed counts."""
     cuts = _cuts(draws)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.analysis.calibration import ranks_among, thinned
 from simstudy.contracts import Estimate, Estimation, InputError, Truth
 from simstudy.design.program import Program
 from simstudy.execution.recorder import Recorder
@@ -28,6 +27,17 @@ class RankedFit:
     ranks: Any = ()
     truths: Any = ()
     continuous: Any = ()
+
+
+def thinned(draws: np.ndarray, count: int) -> np.ndarray:
+    """``count`` draws, evenly spaced through all chains, from (chains, draws, ...)."""
+    pooled = draws.reshape(-1, *draws.shape[2:])
+    return pooled[(2 * np.arange(count) + 1) * len(pooled) // (2 * count)]
+
+
+def ranks_among(draws: np.ndarray, truth: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """How many of (draws, parameters) lie below each truth, with ties broken at random."""
+    return (draws < truth).sum(axis=0) + rng.integers((draws == truth).sum(axis=0) + 1)
 
 
 def rank_replication(

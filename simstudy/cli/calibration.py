@@ -26,8 +26,8 @@ def calibrate(
     device: Device = None,
 ) -> None:
     """Check samplers by simulation-based calibration. The truths must come from their prior."""
-    from simstudy.calibration import calibrate as run
     from simstudy.calibration.ranking import ESS_MARGIN
+    from simstudy.calibration.run import calibrate as run
 
     try:
         result = run(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -51,12 +52,16 @@ class Driver(ExitStack):
         self._ledger.record(stored := folder.index.fits, failures_count=not retry_failed)
         self._proven = set(np.unique(stored["method"][stored["status"] != FAILED]).tolist())
         self._keep_going = keep_going
-        self._writer = Writer(folder.path, plan.layout)
         self._inputs = {path: _stamp(path) for path in plan.inputs}
         self._pool: Pool | None = None
         self._facts: dict[str, Any] = {}
         self.costs = Costs(len(plan.layout["conditions"]))
         self.fits = 0
+
+    @cached_property
+    def _writer(self) -> Writer:
+        """Made while the workers start, since Arrow's first array takes a while to load pandas."""
+        return Writer(self._folder.path, self._plan.layout)
 
     @property
     def workers(self) -> int:

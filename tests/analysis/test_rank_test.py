@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from simstudy.analysis.calibration import band, ecdf, p_value, ranks_among, thinned, uniformity
+from simstudy.analysis.calibration import band, ecdf, p_value, uniformity
+from simstudy.calibration.ranking import ranks_among, thinned
 
 
 def test_p_values_match_a_complete_enumeration():
