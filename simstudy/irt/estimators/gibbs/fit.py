@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
+from simstudy.irt.estimators.additive.kernel import AdditiveGibbs
+from simstudy.irt.estimators.additive.persons import signs_of
 from simstudy.irt.estimators.chains import (
     BLOCK,
     CHAINS,
@@ -22,7 +24,7 @@ from simstudy.irt.estimators.chains import (
     disperse,
     record_block,
 )
-from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs, State
+from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
 from simstudy.irt.estimators.grid import (
     LADDER,
     STEEPEST,
@@ -41,6 +43,7 @@ from simstudy.irt.models.data import Responses
 from simstudy.irt.models.model import Model
 
 WARMUP = 100
+Kernel = LatticeGibbs | AdditiveGibbs
 
 
 def fit_gibbs(
@@ -55,6 +58,13 @@ def fit_gibbs(
         find_modes(model, data, own, options.anchors)
         for data, own in zip(datasets, indicators, strict=True)
     ]
+    if model.additive:  # it needs no grid
+        runs = [Run(model, options) for _ in modes]
+        signs = jax.device_put(np.stack([signs_of(data) for data in datasets]))
+        for _ in _sample(AdditiveGibbs(model), runs, modes, signs, rngs):
+            pass
+        return [cast(Fitted, run.result) for run in runs]
+
     persons = indicators.shape[-1]
     reach = options.reach or Grid.reach_for(persons)
     needed = max(
@@ -77,7 +87,7 @@ def fit_gibbs(
 
 
 def _sample(
-    kernel: LatticeGibbs,
+    kernel: Kernel,
     runs: list[Run],
     modes: list[Mode],
     indicators: Array,
@@ -122,10 +132,10 @@ def _judged(run: Run, steep: int, grid: Grid, persons: int) -> Fitted:
 
 
 @compiled
-def begin(kernel: LatticeGibbs, keys: Array, positions: Position) -> State:
+def begin(kernel: Kernel, keys: Array, positions: Position) -> Any:
     """Initial states, from keys and positions with leading axes (data sets, chains)."""
 
-    def one(key: Array, position: Position) -> State:
+    def one(key: Array, position: Position) -> Any:
         return kernel.init(jax.random.wrap_key_data(key), WARMUP, position, (), {})
 
     return jax.vmap(jax.vmap(one))(keys, positions)
@@ -133,8 +143,8 @@ def begin(kernel: LatticeGibbs, keys: Array, positions: Position) -> State:
 
 @partial(compiled, static=2)
 def advance(
-    kernel: LatticeGibbs, vectorised: bool, states: State, indicators: Array, references: NDArray
-) -> tuple[State, Block]:
+    kernel: Kernel, vectorised: bool, states: Any, indicators: Array, references: NDArray
+) -> tuple[Any, Block]:
     """Run one block. Draws are turned towards each data set's reference locations.
 
     A CPU is fastest with one chain at a time, which stays in its cache. A GPU needs them all at
@@ -145,11 +155,13 @@ def advance(
     # All chains share their counters, so that vectorising keeps warm-up's branches as branches.
     i, warmup = states.i[0, 0], states.warmup[0, 0]
 
-    def run_chain(indicators: Array, reference: Array, state: State) -> tuple[State, Block]:
-        def sweep(state: State) -> State:
+    def run_chain(indicators: Array, reference: Array, state: Any) -> tuple[Any, Block]:
+        def sweep(state: Any) -> Any:
             return kernel.sample(state, (indicators,), {})
 
-        def report(state: State) -> tuple[Array, Array, Array]:
+        def report(state: Any) -> tuple[Array, Array, Array]:
+            if isinstance(kernel, AdditiveGibbs):
+                return kernel.report(state)
             parameters, theta, root = state.z
             sd = jnp.exp(parameters.log_sd)[:, None]
             root, theta = sd * root, sd * theta
