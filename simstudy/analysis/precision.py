@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 import pandas as pd
 
@@ -20,8 +18,10 @@ MEASURES = tuple(
 )
 
 
-def replications_needed(estimates: pd.DataFrame, measure: str, target_mcse: float) -> int:
-    """The total number of replications that one condition's least precise cell needs.
+def replications_needed(
+    estimates: pd.DataFrame, measure: str, target_mcse: float
+) -> dict[int, int]:
+    """For each ``condition``, the total number of replications that its least precise cell needs.
 
     Each method and group's SE is scaled by the 1/√n law. Failed fits are taken to go on at
     their present rate. A cell with too few replications for an SE asks for twice as many. Cells
@@ -32,29 +32,28 @@ def replications_needed(estimates: pd.DataFrame, measure: str, target_mcse: floa
     if not target_mcse > 0:
         raise InputError(f"The target Monte Carlo SE must be positive, not {target_mcse}.")
     if estimates.empty:
-        return 0
-    done = max(estimates["replication"].nunique(), int(estimates["replication"].max()))
-    if measure == "mean" and estimates["truth"].hasnans:
-        estimates = with_outcomes_apart(estimates[estimates["truth"].isna()])
-    by = [name for name in ("group", "method") if name in estimates]
+        return {}
+    done = estimates.groupby("condition")["replication"].agg(["nunique", "max"]).max(axis=1)
+    if measure == "mean":  # where a condition has outcomes, the target is theirs
+        outcome = estimates["truth"].isna()
+        wanted = outcome | ~outcome.groupby(estimates["condition"]).transform("any")
+        estimates = with_outcomes_apart(estimates[wanted])
+    by = [name for name in ("condition", "group", "method") if name in estimates]
     definition = definitions.MEASURES[measure]
     cells = measure_cells(Layout(estimates, by, (), None, Options()), {measure: definition})
     value, mcse, n = (cells[name].to_numpy() for name in ("value", "mcse", "n"))
 
     binomial = (cells["parameters"].to_numpy() == 1) | (mcse < 1e-12)
     if measure == "mean":  # an outcome that is only ever 0 or 1 is a proportion too
-        binary = estimates["estimate"].isin([0, 1])
-        binary = binary.groupby([estimates[c] for c in by] or np.zeros(len(binary))).transform(
-            "all"
-        )
-        binomial &= binary.to_numpy()[cells["row"]]
+        binary = estimates["estimate"].isin([0, 1]).groupby([estimates[name] for name in by])
+        binomial &= binary.transform("all").to_numpy()[cells["row"]]
     if definition.proportion or measure == "mean":
         mcse = np.where(binomial, np.fmax(mcse, _cautious_binomial_se(value, n)), mcse)
-    needed = done * (mcse[np.isfinite(mcse)] / target_mcse) ** 2
-    too_few = (np.isnan(mcse) & (n > 0) & (n < 3)).any()
-    if not len(needed) and not too_few:
-        return 0
-    return math.ceil(min(max(needed.max(initial=1), 2 * done * too_few), 2**53))
+    condition = estimates["condition"].to_numpy()[cells["row"]]
+    so_far, too_few = done[condition].to_numpy(), np.isnan(mcse) & (n > 0) & (n < 3)
+    scaled = np.clip(so_far * (mcse / target_mcse) ** 2, 1, 2**53)
+    needed = np.select([np.isfinite(mcse), too_few], [np.ceil(scaled), 2 * so_far], 0)
+    return pd.Series(needed.astype(int)).groupby(condition).max().to_dict()
 
 
 def _cautious_binomial_se(share: np.ndarray, n: np.ndarray) -> np.ndarray:

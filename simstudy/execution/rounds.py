@@ -60,5 +60,5 @@ def next_round(done: int, needed: int, maximum: int) -> int:
 def _needed(folder: Folder, conditions: list[int], target: Precision) -> Iterator[tuple[int, int]]:
     from simstudy.analysis.precision import replications_needed
 
-    for condition, estimates in open_study(folder.path).by_condition(conditions):
-        yield condition, replications_needed(estimates, target.measure, target.mcse)
+    for estimates in open_study(folder.path).estimates_of(conditions):
+        yield from replications_needed(estimates, target.measure, target.mcse).items()

@@ -99,12 +99,11 @@ class Stored:
     def estimate_chunks(self) -> Iterator[pd.DataFrame]:
         return map(self._estimates, _chunks(self._fits))
 
-    def by_condition(self, conditions: Sequence[int]) -> Iterator[tuple[int, pd.DataFrame]]:
-        """The estimates of each of these conditions that has any."""
+    def estimates_of(self, conditions: Sequence[int]) -> Iterator[pd.DataFrame]:
+        """Like `estimate_chunks` for some conditions, with their positions as ``condition``."""
         for fits in _chunks(self._fits[np.isin(self._fits["condition"], conditions)]):
             owners = np.repeat(fits["condition"], fits["estimates"])
-            for condition, estimates in self._estimates(fits).groupby(owners):
-                yield int(condition), estimates.reset_index(drop=True)
+            yield self._estimates(fits).assign(condition=owners)
 
     def find(self, fit_id: str) -> tuple[int, int, int]:
         """The positions of a fit's condition and method, and its replication."""
@@ -137,12 +136,10 @@ class Stored:
             for k in ("replication", "data_hash")
         )
         suspects = np.flatnonzero((later + 1 >= _REPEATS) & (other == 0))[:1].tolist()
-        for suspect, rows in self.by_condition(suspects):
-            if (
-                rows.groupby(["method", "parameter"], observed=True)["estimate"].nunique().max()
-                == 1
-            ):
-                label = label_of(self.layout, self.layout["conditions"][suspect])
+        for rows in self.estimates_of(suspects):
+            distinct = rows.groupby(["method", "parameter"], observed=True)["estimate"].nunique()
+            if distinct.max() == 1:
+                label = label_of(self.layout, self.layout["conditions"][suspects[0]])
                 return (
                     f"Every replication of a condition ({label}) has the same data and estimates, "
                     "so its Monte Carlo SEs mean nothing. Unless that is intended, draw the data "
