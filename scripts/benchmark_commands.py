@@ -15,7 +15,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import shlex
 import shutil
 import sys
 import tempfile
@@ -27,7 +26,7 @@ from benchmark_analysis import CASES, store
 from benchmark_engine import DESIGNS, PAPER, means_with, python, simstudy
 
 TRAITS = {"A": "1-8", "B": "9-16"}
-_FIT = "{answers} --out {out}" + "".join(f" --trait {t}={items}" for t, items in TRAITS.items())
+_ANSWERS = "{answers}" + "".join(f" --trait {t}={items}" for t, items in TRAITS.items())
 #: A word in braces is the attribute of `Inputs` that has this name.
 COMMANDS = {
     "help": "--help",
@@ -43,8 +42,8 @@ COMMANDS = {
     "report-irt": "report {irt_results}",
     "replay": "replay {finished} {fit_id}",
     "calibrate": "calibrate {sampler_design} --out {out}",
-    "fit": f"fit {_FIT}",
-    "compare": f"compare {_FIT}",
+    "fit": "fit --out {folder}/fit " + _ANSWERS,
+    "compare": "compare --out {out} " + _ANSWERS,
     "score": "score {answers} --items {saved_fit} --out {out}.csv",
 }
 TARGETS = {"help": 0.3} | dict.fromkeys(("plan", "plan-irt", "status", "status-irt"), 1.5)
@@ -170,11 +169,12 @@ class Inputs:
 
     @cached_property
     def saved_fit(self) -> Path:
-        simstudy(*self.arguments(COMMANDS["fit"].replace("{out}", "{folder}/fit")))
+        if not (self.folder / "fit").exists():
+            simstudy(*self.arguments(COMMANDS["fit"]))
         return self.folder / "fit"
 
     def arguments(self, command: str) -> list[str]:
-        return [word.format_map(self) for word in shlex.split(command)]
+        return [word.format_map(self) for word in command.split()]
 
 
 def time_command(name: str, inputs: Inputs) -> list[list[float]]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from simstudy.store import open_study
 from simstudy.store.files import write_json
-from simstudy.store.folder import lock
+from simstudy.store.locks import lock
 
 if TYPE_CHECKING:
     from simstudy.store.study import Stored

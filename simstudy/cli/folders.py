@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import os
-import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from simstudy.cli.outcome import show_outputs, show_problems, show_totals
 from simstudy.cli.printing import MAX_ROWS, complain, show, show_table
 from simstudy.execution.text import count
-
-if TYPE_CHECKING:
-    from simstudy.outputs import Outputs
-    from simstudy.store.study import Stored
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")]
 
@@ -22,7 +18,7 @@ Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run
 def status(folder: Folder) -> None:
     """Count the fits that are done, failed and pending. It works during a run."""
     from simstudy.store import open_study
-    from simstudy.store.folder import active_drivers
+    from simstudy.store.locks import active_drivers
 
     stored = open_study(folder)
     progress = stored.progress()
@@ -101,48 +97,3 @@ def replay(
     if pdb:
         show("At hand: data, truth, estimation, estimates.")
         debugger.run("pass", dict(vars(result)))
-
-
-def show_outputs(folder: Path, outputs: Outputs) -> None:
-    header, *rows = outputs.headline
-    if rows:
-        show()
-        show_table(header, rows)
-    places = dict.fromkeys(Path(file).parts[0] for file in outputs.files)
-    show("\nWritten:" + "".join(f"\n  {folder / place}" for place in places))
-
-
-def show_totals(stored: Stored) -> None:
-    totals = stored.totals()
-    planned, pending = totals.pop("planned"), totals["pending"]
-    counts = ", ".join(f"{number:,} {name}" for name, number in totals.items())
-    show(f"{planned - pending:,} of {count(planned, 'fit')} done: {counts}.")
-    if stored.hidden:
-        show(f"{count(stored.hidden, 'stored fit')} outside this design: hidden, and kept.")
-    rounds = stored.manifest["rounds"].values()
-    if missed := sum(state["settled"] and not state["reached"] for state in rounds):
-        show(f"{count(missed, 'condition')} did not reach the target precision.")
-
-
-def show_problems(stored: Stored, *, with_traceback: bool = False) -> None:
-    from simstudy.outputs import are_outdated
-
-    if are_outdated(stored):
-        command = f"simstudy report {shlex.quote(str(stored.path))}"
-        show(f"The tables, figures and report show earlier results. `{command}` rebuilds them.")
-    if warning := stored.repetition():
-        complain(warning)
-    for file in stored.damaged:
-        complain(f"{file} is damaged. Its fits count as pending, and the next run redoes them.")
-    if not stored.totals()["failed"]:
-        return
-    failed = stored.fits("failed")
-    kinds = failed.groupby(["method", failed["error"].str.partition(":")[0]], observed=True)
-    show("\nFailures:")
-    for i, (_, fits) in enumerate(sorted(kinds, key=lambda pair: -len(pair[1]))[:5]):
-        first = fits.iloc[0]
-        show(f"  {count(len(fits), 'fit')} of {first['method']}, such as: {first['error']}")
-        if with_traceback and i == 0 and isinstance(first["traceback"], str):
-            show("".join(f"    {line}\n" for line in first["traceback"].splitlines()))
-        show(f"    simstudy replay {shlex.quote(str(stored.path))} {first['fit_id']}")
-    show("To run them again, add --retry-failed to `simstudy run`.")

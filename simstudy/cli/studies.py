@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from simstudy.cli.folders import show_outputs, show_problems, show_totals
+from simstudy.cli.outcome import show_outputs, show_problems, show_totals
 from simstudy.cli.printing import MAX_ROWS, show, show_table
 from simstudy.execution import RunError
 from simstudy.execution.text import count, duration

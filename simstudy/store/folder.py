@@ -10,8 +10,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from simstudy.contracts import InputError
 from simstudy.design.identity import key_of
 from simstudy.design.plan import Plan
@@ -19,6 +17,7 @@ from simstudy.store import manifest as manifests
 from simstudy.store.changes import Changes, find_changes
 from simstudy.store.files import write_json
 from simstudy.store.index import Index, scan
+from simstudy.store.locks import is_active, known_drivers, lock
 
 _OVERWRITTEN = ("manifest.json", "summary.csv", "report.html", "figures", "tables")
 
@@ -32,28 +31,6 @@ class StudyChanged(InputError):
             f"{self.explanation}\nTo redo just those, add --redo (in Python, redo=True); the old "
             "fits are hidden, not deleted. Or keep the studies apart with --out NEW_FOLDER."
         )
-
-
-def lock(path: Path, name: str) -> FileLock:
-    """A lock that the system releases when its holder dies."""
-    return FileLock(path / "locks" / f"{name}.lock")
-
-
-def active_drivers(path: Path) -> list[str]:
-    """Their names: `all` for a run of the whole study, or such as `3-of-10` for a shard."""
-    return [name for name in _drivers(path) if _is_active(path, name, patience=0)]
-
-
-def _drivers(path: Path) -> list[str]:
-    return sorted(file.stem.removeprefix("driver-") for file in path.glob("locks/driver-*.lock"))
-
-
-def _is_active(path: Path, driver: str, patience: float) -> bool:
-    try:
-        with lock(path, f"driver-{driver}").acquire(timeout=patience):
-            return False
-    except OSError as error:  # a folder that cannot be written tells nothing
-        return isinstance(error, Timeout)
 
 
 class Folder:
@@ -131,9 +108,9 @@ def _adopt(
     same = old.get("layout") == name and all(
         old["design"].get(key) == design.get(key) for key in ("replications", "precision")
     )
-    for other in _drivers(path):
+    for other in known_drivers(path):
         sibling = same and other != driver and other.split("-")[-1] == driver.split("-")[-1]
-        if not sibling and _is_active(path, other, patience=0.3):  # `status` holds it briefly
+        if not sibling and is_active(path, other, patience=0.3):  # `status` holds it briefly
             who = "Another run" if other == "all" else f"Shard {other.replace('-of-', '/')}"
             raise InputError(
                 f"{who} is at work in {path}. Wait for it or stop it, or use another --out. "
