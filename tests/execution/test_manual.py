@@ -1,4 +1,4 @@
-"""The examples in the manual's pages on designs and on researchers' own studies."""
+"""The examples in the tutorial, and in the pages on designs and researchers' own studies."""
 
 import re
 import sys
@@ -44,3 +44,17 @@ def test_the_t_test_example_finds_that_only_welch_keeps_its_size(project):
     margin = 4 * (0.05 * 0.95 / 500) ** 0.5
     assert size["welch"] == pytest.approx(0.05, abs=margin)
     assert size["student"] > 0.05 + margin
+
+
+def test_the_tutorial_finds_that_the_median_wins_only_under_heavy_tails(project):
+    code, analysis = examples("tutorial.md", "python")
+    (project.folder / "centre.py").write_text(code)
+    (project.folder / "centre.toml").write_text(*examples("tutorial.md", "toml"))
+    (project.folder / "analysis.py").write_text(analysis)
+    script = "".join(examples("tutorial.md", "sh")) + "python analysis.py"
+    process = project.launch("bash", "-ec", script)
+    assert process.wait(300) == 0, process.output()
+    assert "Running 5,600 fits" in process.output()
+    contrasts = simstudy.load(project.folder / "results" / "centre").contrasts(measures="rmse")
+    z = (contrasts["value"] / contrasts["mcse"]).groupby(contrasts["df"])
+    assert z.max()["heavy"] < -2 < 2 < z.min()["light"]
