@@ -23,8 +23,9 @@ import pandas as pd
 from scipy.special import logsumexp
 
 import simstudy
-from simstudy.irt.assessment.criteria import assess, calibration_of, integrals
+from simstudy.irt.assessment.criteria import assess, calibration_of
 from simstudy.irt.assessment.lattice import Lattice
+from simstudy.irt.assessment.likelihood import Likelihood
 from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.estimators.runtime import prepare
 from simstudy.irt.models.data import Responses
@@ -114,8 +115,8 @@ def cross_validation(data: Path, _: Path) -> Findings:
         rest = Responses(np.delete(values, person, 0), responses.structure)
         (refit,) = method.fit([rest], [rng])
         lattice = Lattice.covering(calibration_of(refit), 5.0)
-        passes = integrals(lattice, values[[person]], refit.draws, rng)
-        logs = np.concatenate([result.log_likelihood for *_, result in passes])
+        draws = map(np.concatenate, (refit.draws.items, refit.draws.covariance))
+        logs = Likelihood(lattice, values[[person]], rng).totals(*draws)[0]
         exact += count * (logsumexp(logs) - np.log(len(logs)))
     loo, penalty = approximate["elpd_loo"], approximate["p_loo"]
     yield abs(loo - exact) < penalty / 10, f"{loo:.2f} against {exact:.2f}; p_loo {penalty:.1f}"

@@ -131,9 +131,10 @@ class Bridge:
     def estimate(self, at_draws: NDArray, at_points: NDArray) -> Bridged:
         """From the log unnormalised density, as (chains, kept) and (chains, count).
 
-        The error is Frühwirth-Schnatter's (2004), with the draws' effective number. It is valid
-        while the two sets of ratios overlap. Otherwise the constant may lie anywhere in the gap
-        between them, and the error is half of that.
+        The error is Frühwirth-Schnatter's (2004), with the draws' effective number. Their part
+        counts twice, since a chain's quirks also shape the other chains' proposals. Where the two
+        sets of ratios do not overlap, the constant may lie anywhere in the gap between them, and
+        the error is half of that.
         """
         drawn, proposed = at_draws - self._at_draws, (at_points - self._at_points).ravel()
         odds = np.log(effective(drawn) / proposed.size)
@@ -151,7 +152,7 @@ class Bridge:
             return Bridged(drawn.min() - gap / 2, gap / 2)
         value = brentq(imbalance, drawn.min() - 60, max(drawn.max(), proposed.max()) + 60)
         first, second = (term / term.mean() for term in terms(value))
-        variance = first.var() / effective(first) + second.var() / second.size
+        variance = 2 * first.var() / effective(first) + second.var() / second.size
         return Bridged(value, max(np.sqrt(variance), gap / 2))
 
 

@@ -24,7 +24,8 @@ from simstudy.irt.estimators.diagnostics import effective_size
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.models.data import MISSING
 
-DRAWS, DRAWS_WHEN_LARGE = 1000, 400
+DRAWS, DRAWS_WHEN_SMALL, DRAWS_WHEN_LARGE = 1000, 4000, 400
+SMALL = 1000  # answers
 LARGE = (5000, 200)  # persons or items
 TIES = 20
 RECHECKED = 12  # draws
@@ -108,7 +109,8 @@ def assess(
     answered = (answers != MISSING).any(1)
     answers, calibration = answers[answered], calibration_of(fit)
     chains, length = fit.draws.items.shape[:2]
-    wanted = (DRAWS_WHEN_LARGE if np.greater(answers.shape, LARGE).any() else DRAWS) // chains
+    usual = DRAWS_WHEN_SMALL if answers.size <= SMALL else DRAWS
+    wanted = (DRAWS_WHEN_LARGE if np.greater(answers.shape, LARGE).any() else usual) // chains
     kept = np.linspace(0, length - 1, min(length, wanted)).astype(int)
     items, covariance = (
         np.concatenate(a[:, kept]) for a in (fit.draws.items, fit.draws.covariance)
@@ -117,7 +119,7 @@ def assess(
     if bridged:
         from simstudy.irt.assessment.evidence import Evidence  # which loads JAX
 
-        evidence = Evidence(fit.model, fit.draws, kept, rng.spawn(1)[0])
+        evidence = Evidence(fit.model, fit.draws, kept, wanted // 2, rng.spawn(1)[0])
 
     conditional, parts, at_draws, at_proposed = Conditional(answers, len(items)), [], [], []
     for persons in pieces(len(answers), PERSONS):

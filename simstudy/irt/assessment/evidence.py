@@ -14,8 +14,6 @@ from simstudy.irt.models.densities import WISHART_SCALE
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.orientation import signs_towards
 
-PROPOSED = 1.0  # points for each kept draw
-
 
 class Coordinates:
     """A model's free parameters as points without bounds.
@@ -121,7 +119,9 @@ class Evidence:
     prior. Under a symmetric prior, that adds log 2 for each trait.
     """
 
-    def __init__(self, model: Model, draws: Draws, kept: NDArray, rng: np.random.Generator) -> None:
+    def __init__(
+        self, model: Model, draws: Draws, kept: NDArray, count: int, rng: np.random.Generator
+    ) -> None:
         self.model, self.coordinates = model, Coordinates(model)
         shape = draws.items.shape[:2]
         items, covariance = (a.reshape(-1, *a.shape[2:]) for a in (draws.items, draws.covariance))
@@ -133,7 +133,6 @@ class Evidence:
             items, covariance = items.swapaxes(0, 1), covariance * signs[:, None] * signs[..., None]
             self.halved = (self._signs(items) > 0).all(0)
         points = self.coordinates.of(items, covariance).reshape(*shape, -1)
-        count = int(PROPOSED * len(kept))
         self.bridge = Bridge(points, kept, self.coordinates.blocks, count, rng)
         self.drawn = np.vstack(points[:, kept])
         self.proposed = self.coordinates.draws(np.vstack(self.bridge.points))

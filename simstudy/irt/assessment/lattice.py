@@ -19,8 +19,8 @@ from simstudy.irt.models.abilities import independent_slopes
 
 WIDTH = 1.3  # the spacing, in posterior SDs
 WIDEST_SD, MIN_SPACING = 0.33, 0.005  # in SDs of the trait
-FLOORS = {"float64": -150, "float32": -40}  # of log weights
-PROBIT_INFORMATION = 2 / np.pi  # the most that an item with slope 1 gives
+FLOORS = {"float64": -190, "float32": -40}  # of log weights
+PROBIT_INFORMATION = 0.5  # of an item with slope 1: at most 2/π, and less away from its centre
 
 
 @dataclass(frozen=True)

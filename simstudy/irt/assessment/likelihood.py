@@ -17,7 +17,7 @@ POINTS = 128
 PERSONS = 1500  # held at a time
 LADDER = 1.15  # the ratio between the spacings of neighbouring lattices
 # A trait's variance given the earlier ones is kept above this share of its error variance.
-NARROWEST = 0.01
+NARROWEST = 0.005
 
 
 class Likelihood:

@@ -2,7 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy.special import ndtr
 
+from simstudy.irt.assessment import criteria, likelihood
 from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.scoring import posterior_means
 from simstudy.irt.estimators.diagnostics import diagnose
@@ -12,6 +14,7 @@ from simstudy.irt.models.build import build_model
 from simstudy.irt.models.data import Structure
 from simstudy.irt.models.generator import draw_answers, draw_persons
 from simstudy.irt.models.ggum import GGUM
+from simstudy.irt.models.ogive import ADDITIVE, OGIVE
 
 
 class Kit:
@@ -29,10 +32,26 @@ class Kit:
         scale = np.broadcast_to(sd, traits)
         return Calibration(GGUM, structure, np.array(rows), correlation * np.outer(scale, scale))
 
-    @staticmethod
-    def answers(calibration, persons, seed=0):
+    @classmethod
+    def ogive(cls, form, traits=2, items=5, link=0.0):
+        """``link`` is the correlation, the loadings, or the general–specific correlations."""
+        structure = cls.calibration(traits, items, categories=(2,)).structure
+        low, high = np.array([[0.4, -1, 0.3], [1.2, 1, 1.1]])[..., None]
+        values = np.random.default_rng(0).uniform(low, high, (3, traits * items))
+        if form in ("single", "correlated"):
+            return Calibration(OGIVE, structure, values[:2], link + (1 - link) * np.eye(traits))
+        root = np.diag([np.sqrt(1 - link**2) if form == "additive" else 1.0] * traits + [1])
+        root[:-1, -1] = link
+        family = ADDITIVE if form == "additive" else OGIVE
+        return Calibration(family, structure, values[: len(family.parameters)], root @ root.T)
+
+    @classmethod
+    def answers(cls, calibration, persons, seed=0):
         rng = np.random.default_rng(seed)
         theta = draw_persons(rng, persons, calibration.covariance, "normal")
+        if calibration.family is not GGUM:
+            right = [cls.chances(calibration, i, theta)[1] for i in range(len(calibration.items.T))]
+            return (rng.random((persons, len(right))) < np.transpose(right)).astype(np.int8), theta
         return draw_answers(rng, GGUM, calibration.structure, calibration.items, theta), theta
 
     @staticmethod
@@ -44,7 +63,9 @@ class Kit:
         if covariance is None:
             shape = (*items.shape[:2], *calibration.covariance.shape)
             covariance = np.broadcast_to(calibration.covariance, shape)
-        model, draws = build_model(calibration.structure), Draws(items, covariance)
+        names = {GGUM: "cmggum", OGIVE: "ogive-multi-unidimensional", ADDITIVE: "ogive-additive"}
+        model = build_model(calibration.structure, names[calibration.family])
+        draws = Draws(items, covariance)
         scores = posterior_means(calibration, answers)
         return Fitted.from_draws(
             model, draws, diagnose(draws.columns(model)), scores, GibbsOptions()
@@ -64,6 +85,23 @@ class Kit:
         return np.array(weights) / sum(weights)
 
     @classmethod
+    def chances(cls, calibration, item, theta):
+        """Of each category, at abilities (points, abilities)."""
+        own = theta[:, calibration.structure.home[item]]
+        if calibration.family is GGUM:
+            return cls.curves(calibration, item, own)
+        alpha, gamma, *alpha0 = calibration.items[:, item]
+        return ndtr(np.outer([-1, 1], alpha * own + sum(alpha0) * theta[:, -1] - gamma))
+
+    @classmethod
+    def likelihood(cls, calibration, answers, theta):
+        """(persons, points)."""
+        product = np.ones((len(answers), len(theta)))
+        for item, own in enumerate(answers.T):
+            product[own >= 0] *= cls.chances(calibration, item, theta)[own[own >= 0]]
+        return product
+
+    @classmethod
     def quadrature(cls, calibration, answers, size=61):
         """Points (points, traits), and each person's prior times likelihood at them."""
         traits = len(calibration.covariance)
@@ -71,13 +109,25 @@ class Kit:
         z = np.stack(np.meshgrid(*[axis] * traits), -1).reshape(-1, traits)
         theta = z @ np.linalg.cholesky(calibration.covariance).T
         prior = np.exp(-(z**2).sum(1) / 2)
-        joint = np.tile(prior / prior.sum(), (len(answers), 1))
-        for item, trait in enumerate(calibration.structure.home):
-            given = answers[:, item] >= 0
-            joint[given] *= cls.curves(calibration, item, theta[:, trait])[answers[given, item]]
-        return theta, joint
+        return theta, prior / prior.sum() * cls.likelihood(calibration, answers, theta)
 
 
 @pytest.fixture(scope="session")
 def kit():
     return Kit
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def sampling(monkeypatch):
+    """Call it to integrate by importance sampling, however few the traits."""
+
+    def sampling():
+        for module in (criteria, likelihood):
+            monkeypatch.setattr(module, "fits_grid", lambda _: False)
+
+    return sampling

@@ -2,46 +2,13 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import logsumexp, softmax
 
-from simstudy.irt.assessment import criteria
-from simstudy.irt.assessment.criteria import assess, integrals, log_likelihood
-from simstudy.irt.assessment.lattice import Lattice
+from simstudy.irt.assessment import criteria, likelihood
+from simstudy.irt.assessment.criteria import assess
 from simstudy.irt.assessment.tables import geweke
-from simstudy.irt.estimators.results import Draws
-
-
-@pytest.fixture
-def rng():
-    return np.random.default_rng(0)
-
-
-@pytest.fixture
-def sampling(monkeypatch):
-    """Call it to integrate by importance sampling, however few the traits."""
-    return lambda: monkeypatch.setattr(criteria, "fits_grid", lambda _: False)
-
-
-@pytest.mark.parametrize(("traits", "rho"), [(1, 0), (2, 0), (2, 0.9), (3, -0.3)])
-def test_the_marginal_likelihood_matches_plain_quadrature(kit, rng, traits, rho):
-    calibration = kit.calibration(traits, 5, rho, [1.3, 0.6, 1][:traits], categories=(3, 4))
-    answers = kit.answers(calibration, 8)[0]
-    answers[0, 1:4] = -1
-    expected = np.log(kit.quadrature(calibration, answers)[1].sum(1)).sum()
-    assert log_likelihood(calibration, answers, rng) == pytest.approx(expected, abs=2e-3)
-
-
-def test_importance_sampling_states_its_error(kit, rng, sampling):
-    calibration = kit.calibration(3, rho=0.6)
-    answers, lattice = kit.answers(calibration, 1000)[0], Lattice.covering(calibration, 5)
-    elsewhere = Draws(1.05 * calibration.items[None, None], calibration.covariance[None, None])
-    exact = next(integrals(lattice, answers, elsewhere, rng))[2]
-    sampling()
-    sampled = next(integrals(lattice, answers, elsewhere, rng))[2]
-    errors, stated = sampled.log_likelihood - exact.log_likelihood, np.linalg.norm(sampled.noise)
-    assert abs(errors.sum()) < 4 * stated
-    assert 1 / 1.5 < np.linalg.norm(errors) / stated < 1.5
 
 
 def test_psis_loo_and_waic_match_brute_force_cross_validation(kit, rng):
@@ -93,7 +60,7 @@ def test_conditional_criteria_match_their_definitions(kit, rng, sampling, monkey
         answer = answers[person, item]
         chances[item, person] = kit.curves(calibration, item, points[:, item // 5])[answer]
         at_mean -= 2 * np.log(kit.curves(calibration, item, fit.scores[person, item // 5])[answer])
-    draws = criteria.POINTS if sampled else 400
+    draws = likelihood.POINTS if sampled else 400
 
     def mean_and_mcse(values):
         mean = (posterior * values).sum(1)
@@ -120,6 +87,45 @@ def test_the_bayesian_chi_square_flags_a_careless_item(kit, rng):
     planted = assess(kit.fitted(calibration, answers), answers, rng)
     assert planted.summary()["chi_square_p"] < 0.025
     assert planted.item_p[4] == planted.item_p.min() < 0.01
+
+
+def test_odds_ratios_flag_the_pairs_that_go_together_too_much_or_too_little(kit, rng):
+    calibration = kit.ogive("single", traits=1, items=8)
+    answers = kit.answers(calibration, 800)[0]
+    answers[:300, 1], answers[:300, 3] = answers[:300, 0], 1 - answers[:300, 2]
+    answers[:400, 6] = answers[400:, 7] = -1  # nobody answers both
+    answers[::7, 0] = -1
+    result = assess(kit.fitted(calibration, answers), answers, rng)
+    pairs = pd.DataFrame(result.by_pair).set_index(["item_1", "item_2"])
+    assert len(pairs) == 27
+    assert (pairs["p"][0, 1], pairs["p"][2, 3]) == (0, 1)
+    (n00, n01), (n10, n11) = pd.crosstab(*answers.T[:2]).loc[0:, 0:].to_numpy()
+    assert pairs["observed"][0, 1] == pytest.approx(n11 * n00 / (n10 * n01))
+    assert pairs["replicated"][0, 1] < pairs["observed"][0, 1]
+    assert result.summary()["underpredicted_pairs"] == (pairs["p"] < 0.025).sum()
+
+
+def test_odds_ratios_of_a_true_model_are_seldom_extreme(kit, rng):
+    calibration = kit.calibration(2, 8, rho=0.5, categories=(4, 3))
+    answers = kit.answers(calibration, 400)[0]
+    p = assess(kit.fitted(calibration, answers), answers, rng).by_pair["p"]
+    assert np.mean(np.abs(p - 0.5) > 0.475) < 0.05 + 4 * np.sqrt(0.05 * 0.95 / len(p))
+    assert 0.3 < p.mean() < 0.7
+
+
+def test_the_additive_models_deviance_matches_its_definition(kit, rng):
+    calibration = kit.ogive("additive", link=0.4)
+    answers = kit.answers(calibration, 100)[0]
+    summary = assess(kit.fitted(calibration, answers), answers, rng).summary()
+    points, joint = kit.quadrature(calibration, answers, 31)
+    posterior = joint / joint.sum(1, keepdims=True)
+    deviance = -2 * np.log(kit.likelihood(calibration, answers, points) + 1e-300)
+    mean = (posterior * deviance).sum(1, keepdims=True)
+    mcse = np.sqrt((posterior * (deviance - mean) ** 2).sum() / 400)
+    assert abs(summary["mean_deviance"] - mean.sum()) < 4 * mcse
+    at_mean = kit.likelihood(calibration, answers, posterior @ points).diagonal()
+    assert summary["deviance_at_mean"] == pytest.approx(-2 * np.log(at_mean).sum(), abs=0.02)
+    assert summary["log_mean_likelihood"] > -summary["mean_deviance"] / 2
 
 
 @pytest.mark.filterwarnings("error")

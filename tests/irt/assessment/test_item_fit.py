@@ -62,3 +62,12 @@ def test_too_few_answers_leave_an_empty_table_of_numbers(kit):
     table = Assessment(kit.fitted(calibration, answers), answers, seed=0).item_fit
     assert table.empty
     assert item_fit_summary(table, ["kind"])["mean"].dtype == float
+
+
+def test_additive_items_fit_their_own_answers_and_follow_their_curves(kit):
+    calibration = kit.ogive("additive", link=0.3)
+    answers = kit.answers(calibration, 20_000)[0]
+    assert max(one.adjusted_ratio for one in item_fit(calibration, answers)) < 3
+    for item, theta, mean, persons in observed_means(calibration, answers):
+        expected = calibration.curves.expected(np.array([theta]), [item]).item()
+        assert abs(mean - expected) < 2 / np.sqrt(persons) + 0.01

@@ -103,3 +103,35 @@ def test_reliability_is_the_squared_correlation_with_the_trait(kit):
     assert abs(value[0] - squared) < 4 * 2 * (1 - squared) / np.sqrt(len(theta))
     parts = scoring.reliability(scoring.Scores(*(x.reshape(400, 100) for x in means))).value
     assert parts.std() / 10 == pytest.approx(se[0], rel=4 / np.sqrt(200))
+
+
+@pytest.mark.parametrize(
+    ("form", "link"), [("additive", 0), ("additive", 0.5), ("hierarchical-1", 1.2)]
+)
+def test_general_and_specific_scores_match_plain_methods(kit, form, link):
+    calibration = kit.ogive(form, link=link)
+    answers = kit.answers(calibration, 5)[0]
+    answers[0], answers[1], answers[2, :5] = -1, 1, -1
+    points, joint = kit.quadrature(calibration, answers, 51)
+    mean, square = (joint @ points**power / joint.sum(1, keepdims=True) for power in (1, 2))
+    means, modes = posterior_means(calibration, answers), posterior_modes(calibration, answers)
+    assert means.value == pytest.approx(mean, abs=2e-3)
+    assert means.se == pytest.approx(np.sqrt(square - mean**2), abs=2e-3)
+
+    def energy(theta, own):
+        prior = theta @ np.linalg.solve(calibration.covariance, theta) / 2
+        return prior - np.log(kit.likelihood(calibration, own[None], theta[None])[0, 0])
+
+    for own, mode, se in zip(answers, *modes, strict=True):
+        assert mode == pytest.approx(minimize(energy, np.zeros(3), (own,)).x, abs=2e-3)
+        steps = 1e-3 * np.eye(3)
+        corners = [
+            [
+                sum(i * j * energy(mode + i * a + j * b, own) for i in (1, -1) for j in (1, -1))
+                for b in steps
+            ]
+            for a in steps
+        ]
+        assert se == pytest.approx(
+            np.sqrt(np.linalg.inv(np.divide(corners, 4e-6)).diagonal()), abs=5e-3
+        )

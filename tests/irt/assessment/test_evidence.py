@@ -1,0 +1,112 @@
+"""The constants of the priors against SciPy's, and whole bridges against plain Monte Carlo."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import logsumexp
+
+from simstudy.irt.assessment.evidence import Coordinates, Evidence
+from simstudy.irt.assessment.prior_density import item_log_density
+from simstudy.irt.assessment.priors import describe_priors
+from simstudy.irt.estimators.results import Draws
+from simstudy.irt.models.build import build_model
+
+WISHART = {"priors": "paper", "identification": "marker"}
+ABOVE = np.triu_indices(3, 1)
+LKJ = np.log(2 / np.pi**2)  # the 3 × 3 correlation matrices have volume π²/2
+
+
+def wishart(covariance):
+    return stats.invwishart(3, 0.001 * np.eye(3)).logpdf(covariance)
+
+
+def scaled(covariance):
+    """Uniform correlations and lognormal SDs, as a density of the covariances."""
+    sd = np.sqrt(covariance.diagonal())
+    return LKJ + (stats.lognorm(1).logpdf(sd) - np.log(2 * sd**3)).sum()
+
+
+@pytest.mark.parametrize(
+    ("options", "free", "density"),
+    [
+        ({"priors": "paper"}, lambda c: c[ABOVE], lambda c: LKJ),
+        (WISHART, lambda c: c[np.triu_indices(3)], wishart),
+        (
+            WISHART | {"model": "ggum"},
+            np.diag,
+            lambda c: stats.invgamma(0.5, 0, 5e-4).logpdf(np.diag(c)).sum(),
+        ),
+        (
+            {"model": "ogive-multi-unidimensional", "identification": "marker"},
+            lambda c: c[np.triu_indices(3)],
+            scaled,
+        ),
+        (
+            {"model": "ogive-hierarchical-1"},
+            lambda c: np.sqrt(np.diag(c) - 1),
+            lambda c: stats.halfnorm(0, 2).logpdf(np.sqrt(np.diag(c) - 1)).sum(),
+        ),
+        (
+            {"model": "ogive-additive", "general_correlations": True},
+            lambda c: c[:3, 3],
+            lambda c: -3 * np.log(2),
+        ),
+    ],
+)
+def test_the_populations_prior_has_its_constant_and_its_jacobian(kit, rng, options, free, density):
+    coordinates = Coordinates(build_model(kit.ogive("correlated", 3, 3).structure, **options))
+    point, first = rng.normal(0, 0.6, (1, coordinates.cuts[-1])), coordinates.cuts[0]
+    items, covariance = coordinates.draws(point)
+    steps = 1e-6 * np.eye(point.size)[first:]
+    slopes = [(free(c) - free(covariance[0])) / 1e-6 for c in coordinates.draws(point + steps)[1]]
+    found = coordinates.log_prior(point) - coordinates.item_prior(coordinates.items(point)).sum()
+    assert found == pytest.approx(density(covariance[0]) + np.linalg.slogdet(slopes)[1], abs=1e-3)
+    if not coordinates.model.loadings:  # whose covariance here lacks the general ability
+        assert coordinates.of(items, covariance) == pytest.approx(point)
+
+
+@pytest.mark.parametrize(
+    "locations", [[0.3, 0.31, 0.33], [-2, -1.9, 2.1], [0.1, 0.2, 0.3, 0.2, 6] * 4]
+)
+def test_pools_are_integrated_out(kit, locations):
+    count = len(locations)
+    model = build_model(kit.calibration(items=count, categories=(2,)).structure)
+    items = np.array([np.linspace(-0.5, 1, count), locations, np.resize([-1.2, -1.15], count)])
+    centre, log_spread = np.linspace(-8, 8, 3201)[:, None], np.linspace(-6, 4, 101)
+    expected = 0
+    pools = [(0, 0.4, 0.45, 0.25, 100), (0, 2, 1, 0.7, 4), (-1, 2, 0.4, 0.7, 4)]
+    for values, (mean, sd, spread, vagueness, df) in zip(items, pools, strict=True):
+        joint = stats.norm.logpdf(centre, mean, sd)
+        joint = joint + stats.norm.logpdf(log_spread, np.log(spread), vagueness)
+        for value, repeats in zip(*np.unique(values, return_counts=True), strict=True):
+            joint += repeats * stats.t.logpdf(value, df, centre, np.exp(log_spread))
+        expected += logsumexp(joint) + np.log(0.005 * 0.1)
+    assert item_log_density(model, items[None, :, None]) == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(("mean", "oriented"), [(0, True), (0, False), (0.3, True)])
+def test_both_directions_of_an_unfolding_trait_count(kit, rng, mean, oriented):
+    """The "likelihood" here says that the locations are all near 2, or else all near −2."""
+    priors = {"base": "paper", "location": {"distribution": "normal", "mean": mean, "sd": 2}}
+    model = build_model(kit.calibration(items=3, categories=(2,)).structure, priors=priors)
+    variance, shape = 1 / (1 / 0.3**2 + 1 / 4), (4, 500, 3)
+    delta = rng.normal(variance * (2 / 0.3**2 + mean / 4), np.sqrt(variance), shape)
+    delta *= 1 if oriented else rng.choice([-1, 1], (4, 500, 1), p=[0.3, 0.7])
+    items = np.stack([rng.lognormal(0, 0.5, shape), delta, rng.normal(-1, 2, shape)], 2)
+    evidence = Evidence(model, Draws(items, np.ones((4, 500, 1, 1))), np.arange(500), 500, rng)
+
+    def log_likelihood(items):
+        return np.logaddexp(*(stats.norm.logpdf(items[:, 1], m, 0.3).sum(1) for m in (2, -2)))
+
+    value, mcse = evidence.estimate(*map(log_likelihood, (np.vstack(items), evidence.proposed[0])))
+    expected = logsumexp(3 * stats.norm.logpdf([2, -2], mean, np.hypot(2, 0.3)))
+    assert abs(value - expected) < 4 * mcse < 0.1
+
+
+def test_priors_are_put_into_words(kit):
+    structure = kit.ogive("correlated").structure
+    priors = {"gamma[i3]": {"distribution": "uniform", "low": -1, "high": 1}}
+    assert describe_priors(build_model(structure, "ogive-hierarchical-1", priors)) == (
+        "alpha ~ half-normal(sd 2); gamma ~ normal(mean 0, sd 2); "
+        "gamma[i3] ~ uniform(low -1, high 1); beta ~ half-normal(sd 2)"
+    )

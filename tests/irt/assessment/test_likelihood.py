@@ -1,0 +1,71 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from simstudy.irt.assessment.lattice import Lattice
+from simstudy.irt.assessment.likelihood import Likelihood, log_likelihood
+
+
+def plain(kit, calibration, answers, size=61):
+    return np.log(kit.quadrature(calibration, answers, size)[1].sum(1)).sum()
+
+
+@pytest.mark.parametrize(("traits", "rho"), [(1, 0), (2, 0), (2, 0.9), (3, -0.3)])
+def test_the_marginal_likelihood_matches_plain_quadrature(kit, rng, traits, rho):
+    calibration = kit.calibration(traits, 5, rho, [1.3, 0.6, 1][:traits], categories=(3, 4))
+    answers = kit.answers(calibration, 8)[0]
+    answers[0, 1:4] = -1
+    found = log_likelihood(calibration, answers, rng)[0]
+    assert found == pytest.approx(plain(kit, calibration, answers), abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("form", "link"), [("additive", 0), ("additive", -0.5), ("hierarchical-1", 1.5)]
+)
+def test_so_does_that_of_a_model_with_a_general_ability(kit, rng, form, link):
+    calibration = kit.ogive(form, items=12, link=link)
+    answers = kit.answers(calibration, 20)[0]
+    answers[0, :14] = -1
+    found = log_likelihood(calibration, answers, rng)[0]
+    assert found == pytest.approx(plain(kit, calibration, answers, 51), abs=5e-3)
+
+
+@pytest.mark.parametrize("traits", [2, 3])
+def test_draws_near_a_singular_matrix_get_a_lattice_of_their_own(kit, rng, traits):
+    """On the lattice of the average draw, the last of these is wrong by tens of log units."""
+    usual = kit.ogive("correlated", traits, 8, 0.95)
+    answers = kit.answers(usual, 40)[0]
+    draws = [kit.ogive("correlated", traits, 8, rho) for rho in (0.5, 0.95, 0.998, 1 - 1e-7)]
+    found = Likelihood(Lattice.covering(usual, 5), answers, rng).totals(
+        np.array([one.items for one in draws]), np.array([one.covariance for one in draws])
+    )[0]
+    assert found == pytest.approx([plain(kit, one, answers, 41) for one in draws], abs=0.03)
+
+
+def test_a_person_whom_the_model_finds_absurd_is_still_integrated(kit, rng):
+    """Such a likelihood is out of float32's reach."""
+    calibration = kit.ogive("correlated", 2, 150, 0.99)
+    calibration = replace(calibration, items=calibration.items * [[1], [0]])
+    answers = np.repeat([[0, 1]], 150, 1)
+    found = log_likelihood(calibration, answers, rng)[0]
+    axis = np.linspace(-5, 5, 801)
+    theta = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
+    halves = [np.where(np.arange(300) // 150 == t, answers, -1) for t in range(2)]
+    first, second = (kit.likelihood(calibration, own, np.c_[axis, axis])[0] for own in halves)
+    prior = np.exp(-(theta @ np.linalg.inv(calibration.covariance) * theta).sum(1) / 2)
+    assert found == pytest.approx(
+        np.log(np.outer(second, first).ravel() @ prior / prior.sum()), abs=0.01
+    )
+
+
+def test_importance_sampling_states_its_error(kit, rng, sampling):
+    calibration = kit.calibration(3, rho=0.6)
+    answers, lattice = kit.answers(calibration, 1000)[0], Lattice.covering(calibration, 5)
+    elsewhere = 1.05 * calibration.items[None], calibration.covariance[None]
+    exact = next(Likelihood(lattice, answers, rng).at(*elsewhere))[2]
+    sampling()
+    sampled = next(Likelihood(lattice, answers, rng).at(*elsewhere))[2]
+    errors, stated = sampled.log_likelihood - exact.log_likelihood, np.linalg.norm(sampled.noise)
+    assert abs(errors.sum()) < 4 * stated
+    assert 1 / 1.5 < np.linalg.norm(errors) / stated < 1.5
