@@ -9,6 +9,7 @@ status is 1 if any check fails.
 
 import argparse
 import sys
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,8 @@ from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.estimators.runtime import prepare
 
 TOLERANCE = 0.05
-BATCHES, POPULATIONS, ITEMS = 400, 400, 200  # the last two are draws in each batch
+PERSONS = 5  # of the tiny cases: with more, few draws from the prior would fit the answers
+BATCHES, POPULATIONS, ITEMS = 400, 1000, 100  # the last two are draws in each batch
 TINY = {"persons": 10, "traits": 2, "items_per_trait": 3, "categories": 2, "correlation": 0.6}
 CBASE = {"persons": 1200, "traits": 2, "items_per_trait": [16, 25], "correlation": 0.7}
 ONE_SIDED = {"base": "paper", "location": {"distribution": "normal", "mean": 0.7, "sd": 1}}
@@ -124,6 +126,8 @@ def from_the_prior(case, answers):
 def check(case, seeds):
     settings, options = CASES[case]
     data, method, found = simulate(1, **settings).data, GibbsOptions(**options), []
+    if not case.startswith("large"):
+        data = replace(data, values=data.values[:PERSONS])
     for seed in range(seeds):
         rng = np.random.default_rng(seed)
         (fit,) = method.fit([data], [rng])
@@ -133,7 +137,7 @@ def check(case, seeds):
     low, high = np.sqrt(stats.chi2.ppf([0.001, 0.999], seeds - 1) / (seeds - 1))
     yield (
         low < spread / stated < high,
-        f"SD {spread:.3f} over {seeds} seeds ({converged.sum():.0f} converged), stated {stated:.3f}",
+        f"SD {spread:.3f} over {seeds} seeds ({sum(converged):.0f} converged), stated {stated:.3f}",
     )
     if not case.startswith("large"):
         (exact, se), mean = from_the_prior(case, data.values), values.mean()
