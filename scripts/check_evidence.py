@@ -137,7 +137,7 @@ def check(case, seeds):
     low, high = np.sqrt(stats.chi2.ppf([0.001, 0.999], seeds - 1) / (seeds - 1))
     yield (
         low < spread / stated < high,
-        f"SD {spread:.3f} over {seeds} seeds ({sum(converged):.0f} converged), stated {stated:.3f}",
+        f"SD {spread:.3f} ({sum(converged):.0f} of {seeds} converged), stated {stated:.3f}",
     )
     if not case.startswith("large"):
         (exact, se), mean = from_the_prior(case, data.values), values.mean()

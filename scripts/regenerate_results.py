@@ -22,6 +22,7 @@ KEPT = {
     "item-sets": ["summary.csv", "figures/mean_rmse.png"],
     "length-by-traits": OUTCOMES,
     "consecutive": OUTCOMES,
+    "model-selection": ["summary.csv", "tables/selection.md", "figures/selection_rates.png"],
     "calibration": ["calibration.csv", "figures/rank_ecdf.png"],
 }
 

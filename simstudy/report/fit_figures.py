@@ -123,7 +123,7 @@ def odds_ratios(*fits: Fit) -> Plot:
                 ax.text((start + end) / 2, (start + end) / 2, f"  {name}", size=6.5, va="bottom")
             counts = f"{under.sum():,} under\n{over.sum():,} over"
             ax.text(1, 1, counts, transform=ax.transAxes, ha="right", va="top", size=7)
-            ax.set(aspect="equal", xlim=(0.5, size + 0.5), ylim=(size + 0.5, 0.5))
+            ax.set(aspect="equal", xlim=corners[[0, -1]], ylim=corners[[-1, 0]])
             ax.locator_params(integer=True, nbins=5)
         panels.label("Item", "Item")
         labels = f"Under-predicted (p < {TAIL})", f"Over-predicted (p > {1 - TAIL})"
@@ -188,8 +188,13 @@ def _positions(what: str, given: Any, known: Sequence[str], first: int) -> list[
 
 
 def _item_panels(fit: Fit, items: Any, y: str) -> tuple[list[int], Panels]:
-    """Margins are set by hand, since a layout engine would take most of the drawing time."""
-    structure = fit.calibration.structure
+    """Margins are set by hand, and only outer panels have ticks unless their scales differ.
+
+    A layout engine and the ticks would otherwise take most of the drawing time.
+    """
+    structure, sd = fit.calibration.structure, fit.calibration.curves.sd
+    one_unit = np.allclose(sd[: len(structure.traits)], sd[0])
+    one_scale = y == "Probability" or len(set(map(tuple, fit.record["coding"]["scales"]))) == 1
     chosen = _positions("item", items, structure.items, MOST_ITEMS)
     traits = [f" ({trait})" * (len(structure.traits) > 1) for trait in structure.traits]
     titles = [shortened(structure.items[i], 17) + traits[structure.home[i]] for i in chosen]
@@ -201,5 +206,7 @@ def _item_panels(fit: Fit, items: Any, y: str) -> tuple[list[int], Panels]:
     )
     for ax in panels:
         ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 3, 5, 10], symmetric=True))
+        ax.xaxis.set_visible(not (one_unit and style.has_panel_below(ax)))
+        ax.yaxis.set_visible(not (one_scale and style.panel_to_left(ax)))
     panels.label("General ability" if fit.calibration.additive else "Trait", y)
     return chosen, panels

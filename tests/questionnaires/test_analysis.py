@@ -17,6 +17,7 @@ def test_correlated_traits_favour_the_multidimensional_model(comparison):
     assert (best["model"], best["elpd_diff"]) == ("cmggum", 0)
     assert comparison.table["converged"].all()
     assert rival["elpd_diff"] < -3 * rival["elpd_diff_se"] < 0
+    assert rival["log_bayes_factor"] < -4 * rival["log_bayes_factor_mcse"] < 0
     assert rival["log_pseudo_bayes_factor"] == rival["log_cpo"] - best["log_cpo"] < 0
     assert (comparison.reliability.set_index("model").loc["cmggum", "length_increment"] > 0).all()
     joint, apart = (row for _, row in comparison.correlations.iterrows())
@@ -74,7 +75,7 @@ def test_users_text_stays_text(comparison, folder):
         text = page.read_text(encoding="utf-8")
         assert "&lt;b&gt;$B$" in text
         assert "<b>$B$" not in text
-        assert text.count("<img ") == text.count('<img src="data:image/png') == 4
+        assert text.count("<img ") == text.count('<img src="data:image/png') >= 5
     assert pd.read_csv(folder / "ggum" / "predictive.csv")["item"][0] == "'=q1"
 
 
@@ -84,9 +85,12 @@ def test_figures_take_chosen_items(fit):
         fit.figure("expected", items=["q40"])
 
 
-def test_an_unconverged_fit_warns(survey, traits):
+def test_an_unconverged_fit_warns_and_scores_nobody(survey, traits):
     with pytest.warns(UserWarning, match="not converged"):
-        assert not simstudy.fit(survey, traits, max_draws=50).converged
+        fit = simstudy.fit(survey, traits, max_draws=50)
+    assert not fit.converged
+    with pytest.raises(InputError, match="has not converged"):
+        fit.score(survey)
 
 
 def test_scores_match_scoreggum(outside_data):

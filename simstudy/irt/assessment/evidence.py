@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import betaln, logsumexp, multigammaln
 
 from simstudy.irt.assessment.bridge import Bridge, Bridged, effective
+from simstudy.irt.assessment.lattice import cholesky
 from simstudy.irt.assessment.prior_density import item_log_density, population_log_density
 from simstudy.irt.estimators.results import Draws
 from simstudy.irt.models.abilities import factor_root
@@ -38,9 +39,7 @@ class Coordinates:
         """(draws, coordinates), from (draws, rows, items) and (draws, abilities, abilities)."""
         model, traits = self.model, self.model.traits
         free = model.roles.unconstrain(items.swapaxes(0, 1).astype(float)).swapaxes(0, 1)
-        own = covariance[:, :traits, :traits].astype(float)
-        values, vectors = np.linalg.eigh(own)  # rounding can leave a draw indefinite
-        root = np.linalg.cholesky(vectors * np.maximum(values, 1e-9)[:, None] @ vectors.mT)
+        root = cholesky(covariance[:, :traits, :traits])
         rest = np.sqrt(np.cumsum(root[..., ::-1] ** 2, -1))[..., ::-1]  # of each row, from here on
         row, column = self.pairs
         partial = np.arcsinh(root[:, row, column] / rest[:, row, column + 1])

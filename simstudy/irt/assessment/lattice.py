@@ -19,6 +19,7 @@ from simstudy.irt.models.abilities import independent_slopes
 
 WIDTH = 1.3  # the spacing, in posterior SDs
 WIDEST_SD, MIN_SPACING = 0.33, 0.005  # in SDs of the trait
+STEEPEST, MOST_GROWTH = 10, 36  # so that no wild draw asks for an enormous lattice
 FLOORS = {"float64": -190, "float32": -40}  # of log weights
 PROBIT_INFORMATION = 0.5  # of an item with slope 1: at most 2/π, and less away from its centre
 
@@ -38,14 +39,15 @@ class Lattice:
     @classmethod
     def covering(cls, calibration: Calibration, reach: float, width: float = WIDTH) -> Lattice:
         """Nodes out to ±``reach``, at most ``width`` posterior SDs apart."""
-        if not calibration.additive:
-            sds = posterior_sds(calibration, calibration.correlation)
-            return cls(calibration, [spaced(reach, width * sd) for sd in sds])
-        structure, links = calibration.structure, calibration.covariance[:-1, -1]
-        alpha, _, alpha0 = independent_slopes(structure, calibration.items, links)
-        slopes = np.column_stack([alpha0, alpha[:, None] * np.array(structure.vectors)])
-        sds = _sequential_sds(np.eye(len(links) + 1) + PROBIT_INFORMATION * slopes.T @ slopes)
-        general, *nodes = (spaced(reach, width * min(sd, 1.5 * WIDEST_SD)) for sd in sds)
+        sds = posterior_sds(calibration, calibration.items[None], calibration.covariance[None])
+        return cls.spaced(calibration, reach, width * sds[0])
+
+    @classmethod
+    def spaced(cls, calibration: Calibration, reach: float, spacings: NDArray) -> Lattice:
+        """``spacings`` runs over any additive general ability, and then the traits."""
+        halves = np.ceil(reach / np.maximum(spacings, MIN_SPACING)).astype(int)
+        nodes = [np.linspace(-reach, reach, 1 + 2 * half) for half in halves]
+        general = nodes.pop(0) if calibration.additive else None
         return cls(calibration, nodes, general)
 
     @property
@@ -104,19 +106,41 @@ class Lattice:
         return [x @ table[0] for x, table in zip(self.indicators(answers), tables, strict=True)]
 
 
-def posterior_sds(calibration: Calibration, correlation: NDArray) -> NDArray:
-    """What each trait's nodes must resolve, (..., traits), under some correlation matrices."""
-    precision = np.linalg.inv(correlation) + np.diag(calibration.peak_information)
-    return np.minimum(_sequential_sds(precision), WIDEST_SD)
+def posterior_sds(calibration: Calibration, items: NDArray, covariance: NDArray) -> NDArray:
+    """What the nodes must resolve at some draws: (draws, axes), in `Lattice.spaced`'s order.
+
+    That is each trait's SD given the earlier ones, since the later ones are summed out first.
+    """
+    structure, traits = calibration.structure, len(calibration.members)
+    vectors = np.array(structure.vectors)
+    if calibration.additive:
+        alpha, _, alpha0 = independent_slopes(structure, items, covariance[:, :-1, -1]).swapaxes(
+            0, 1
+        )
+        slopes = np.dstack([alpha0, alpha[..., None] * vectors]).clip(-STEEPEST, STEEPEST)
+        precision = np.eye(traits + 1) + PROBIT_INFORMATION * slopes.mT @ slopes
+    else:  # information grows with the squares of the standard slopes
+        usual = calibration.items[0] ** 2 @ vectors * calibration.sd[:traits] ** 2
+        growth = items[:, 0] ** 2 @ vectors * covariance.diagonal(0, 1, 2)[:, :traits] / usual
+        information = calibration.peak_information * np.minimum(growth, MOST_GROWTH)
+        precision = np.linalg.inv(correlations(covariance, traits))
+        precision += information[..., None] * np.eye(traits)
+    sds = np.linalg.cholesky(np.linalg.inv(precision)).diagonal(0, 1, 2)
+    return np.minimum(sds, WIDEST_SD * (1.5 if calibration.additive else 1))
 
 
-def _sequential_sds(precision: NDArray) -> NDArray:
-    """Each trait's SD given the earlier ones, since the later ones are summed out first."""
-    return np.linalg.cholesky(np.linalg.inv(precision)).diagonal(0, -2, -1)
+def correlations(covariance: NDArray, traits: int) -> NDArray:
+    """(draws, traits, traits), from the abilities' covariances."""
+    own = covariance[:, :traits, :traits]
+    sd = np.sqrt(own.diagonal(0, 1, 2))
+    return own / sd[:, None] / sd[..., None]
 
 
-def spaced(reach: float, spacing: float) -> NDArray:
-    return np.linspace(-reach, reach, 1 + 2 * int(np.ceil(reach / max(spacing, MIN_SPACING))))
+def cholesky(covariance: NDArray) -> NDArray:
+    """Of draws, which rounding to float32 can have left slightly indefinite."""
+    values, vectors = np.linalg.eigh(covariance.astype(float))
+    values = np.maximum(values, 1e-9 * values[:, -1:])
+    return np.linalg.cholesky(vectors * values[:, None] @ vectors.mT)
 
 
 def normal_masses(nodes: NDArray) -> NDArray:

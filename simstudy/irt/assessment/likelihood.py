@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.integration import Integrals, Particles, even_points, exact, fits_grid
-from simstudy.irt.assessment.lattice import WIDTH, Lattice, pieces, posterior_sds, spaced
+from simstudy.irt.assessment.lattice import (
+    WIDTH,
+    Lattice,
+    cholesky,
+    correlations,
+    pieces,
+    posterior_sds,
+)
 
 REACH = 5.0
 POINTS = 128
@@ -40,11 +46,11 @@ class Likelihood:
         The arguments are (draws, ...). With ``rng``, each person's traits are drawn too.
         """
         traits, items = len(self.lattice.nodes), items.astype(np.float32)
-        sd = np.sqrt(covariance.diagonal(0, 1, 2), dtype=float)
-        correlation = (covariance / sd[:, None] / sd[..., None])[:, :traits, :traits]
+        covariance = covariance.astype(float)
         if self.lattice.general is None:
-            correlation = _widened(correlation, self.lattice.calibration)
-        for lattice, draws in self._lattices(correlation):
+            covariance = _widened(covariance[:, :traits, :traits], self.lattice.calibration)
+        correlation = correlations(covariance, traits)
+        for lattice, draws in self._lattices(items, covariance):
             integrator = self.particles or exact(lattice, self.indicators)
             cells = items.shape[-1] * lattice.categories * max(lattice.sizes)
             for part in pieces(len(draws), min(500_000 // cells, 32)):
@@ -59,35 +65,29 @@ class Likelihood:
             total[some], variance[some] = result.log_likelihood.sum(1), (result.noise**2).sum(1)
         return total, variance
 
-    def _lattices(self, correlation: NDArray) -> Iterator[tuple[Lattice, NDArray]]:
+    def _lattices(self, items: NDArray, covariance: NDArray) -> Iterator[tuple[Lattice, NDArray]]:
         """Lattices, each with the draws that it serves.
 
-        A nearly singular correlation matrix confines persons to a ridge, which may fall between
-        the nodes that suit the average draw, or right on them.
+        One that suits the average draw is too coarse for a draw with a very steep item, or with
+        a nearly singular correlation matrix, which confines persons to a narrow ridge.
         """
-        lattice = self.lattice
-        if self.particles or lattice.general is not None:
-            yield lattice, np.arange(len(correlation))
+        calibration, reach = self.lattice.calibration, self.lattice.nodes[0][-1]
+        if self.particles:
+            yield self.lattice, np.arange(len(items))
             return
-        usual = posterior_sds(lattice.calibration, lattice.calibration.correlation)
-        ratios = usual / posterior_sds(lattice.calibration, correlation)
-        rungs, group = np.unique(
-            np.rint(np.log(ratios) / np.log(LADDER)), axis=0, return_inverse=True
-        )
+        steps = np.log(posterior_sds(calibration, items, covariance)) / np.log(LADDER)
+        rungs, group = np.unique(np.rint(steps), axis=0, return_inverse=True)
         for number, rung in enumerate(rungs):
-            pairs = zip(lattice.nodes, usual / LADDER**rung, strict=True)
-            nodes = [spaced(own[-1], WIDTH * sd) for own, sd in pairs]
-            yield replace(lattice, nodes=nodes), np.flatnonzero(group == number)
+            lattice = Lattice.spaced(calibration, reach, WIDTH * LADDER**rung)
+            yield lattice, np.flatnonzero(group == number)
 
 
-def _widened(correlation: NDArray, calibration: Calibration) -> NDArray:
-    """Correlation matrices whose ridges are as wide as `NARROWEST`, which answers hardly see."""
+def _widened(covariance: NDArray, calibration: Calibration) -> NDArray:
+    """The same SDs, with ridges at least as wide as `NARROWEST`, which answers hardly see."""
     least = np.sqrt(NARROWEST / np.maximum(calibration.peak_information, 5))
-    values, vectors = np.linalg.eigh(correlation)  # rounding can leave a draw indefinite
-    root = np.linalg.cholesky(vectors * np.maximum(values, 1e-9)[:, None] @ vectors.mT)
-    diagonal = range(len(least))
+    root, diagonal = cholesky(correlations(covariance, len(least))), range(len(least))
     root[:, diagonal, diagonal] = np.maximum(root[:, diagonal, diagonal], least)
-    root /= np.linalg.norm(root, axis=2, keepdims=True)
+    root *= np.sqrt(covariance.diagonal(0, 1, 2) / (root**2).sum(2))[..., None]
     return root @ root.mT
 
 

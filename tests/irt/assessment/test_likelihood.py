@@ -43,6 +43,18 @@ def test_draws_near_a_singular_matrix_get_a_lattice_of_their_own(kit, rng, trait
     assert found == pytest.approx([plain(kit, one, answers, 41) for one in draws], abs=0.03)
 
 
+@pytest.mark.parametrize("form", ["additive", "correlated"])
+def test_so_does_a_draw_with_a_very_steep_item(kit, rng, form):
+    usual = kit.ogive(form, items=3)
+    answers, steep = kit.answers(usual, 300)[0], replace(usual, items=usual.items.copy())
+    steep.items[0, 0] = 6
+    likelihood = Likelihood(Lattice.covering(usual, 5), answers, rng)
+    found = likelihood.totals(steep.items[None], steep.covariance[None])[0]
+    patterns, counts = np.unique(answers, axis=0, return_counts=True)
+    expected = counts @ np.log(kit.quadrature(steep, patterns, 71)[1].sum(1))
+    assert found == pytest.approx(expected, abs=0.05)
+
+
 def test_a_person_whom_the_model_finds_absurd_is_still_integrated(kit, rng):
     """Such a likelihood is out of float32's reach."""
     calibration = kit.ogive("correlated", 2, 150, 0.99)

@@ -1,0 +1,87 @@
+"""`compare` and `score` with the ogive models, on one small test of two subtests."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from simulated import simulate
+
+import simstudy
+from simstudy import InputError
+
+TRAITS = {"A": "1-6", "B": "7-12"}
+MODELS = ADDITIVE, CORRELATED, COMPOSITE = (
+    "ogive-additive",
+    "ogive-multi-unidimensional",
+    "ogive-hierarchical-2",
+)
+
+
+@pytest.fixture(scope="module")
+def answers():
+    data = simulate(1, model=CORRELATED, persons=200, traits=2, items_per_trait=6, correlation=0.5)
+    table = pd.DataFrame(data.data.values.astype(float)).add_prefix("q")
+    table.iloc[0], table.iloc[1, :6] = np.nan, np.nan
+    return table
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    return tmp_path_factory.mktemp("ogive")
+
+
+@pytest.fixture(scope="module")
+def compared(answers, out):
+    return simstudy.compare(answers, TRAITS, models=MODELS, weights=[0.25, 0.75], out=out)
+
+
+def test_bayes_factors_come_with_their_errors_and_priors(compared, out):
+    table = pd.read_csv(out / "comparison.csv", index_col="model")
+    evidence = table["log_marginal_likelihood"]
+    assert table["log_bayes_factor"].tolist() == pytest.approx(evidence - evidence.iloc[0])
+    assert evidence[CORRELATED] > evidence[ADDITIVE]
+    assert table["log_marginal_likelihood_mcse"].between(0.001, 0.5).all()
+    assert "alpha0 ~ half-normal(sd 2)" in table.loc[ADDITIVE, "priors"]
+    assert table.loc[ADDITIVE, "priors"] in (out / "report.html").read_text(encoding="utf-8")
+    assert len(compared.figure().axes) == 3
+
+
+def test_models_with_one_posterior_share_a_fit(compared):
+    plain, composite = compared.fits[CORRELATED], compared.fits[COMPOSITE]
+    pd.testing.assert_frame_equal(plain.criteria, composite.criteria)
+    pd.testing.assert_frame_equal(plain.draws, composite.draws)
+    assert list(plain.reliability["trait"]) == ["A", "B"]
+    weighted = 0.25 * plain.scores["eap_A"] + 0.75 * plain.scores["eap_B"]
+    assert composite.scores["eap_general"].to_numpy() == pytest.approx(weighted, abs=1e-4)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_saved_fit_gives_general_and_specific_scores(compared, answers, out, model):
+    own, again = compared.fits[model].scores, simstudy.score(answers, out / model)
+    assert list(again.columns) == list(own.columns)
+    for ability in compared.fits[model].calibration.abilities:
+        # The fit's own scores also average over the items' uncertainty.
+        gap = (again[f"eap_{ability}"] - own[f"eap_{ability}"]) / own[f"eap_se_{ability}"]
+        assert gap.std() < 0.25
+        assert (again[f"eap_se_{ability}"] / own[f"eap_se_{ability}"]).mean() == pytest.approx(
+            1, abs=0.1
+        )
+
+
+def test_a_table_of_additive_items_scores(answers):
+    items = pd.DataFrame({"item": answers.columns, "trait": np.repeat(["A", "B"], 6)})
+    scores = simstudy.score(answers, items.assign(alpha=0.5, gamma=0, alpha0=1), model=ADDITIVE)
+    assert scores["eap_general"][2:].corr(answers.sum(axis=1)) > 0.99
+    with pytest.raises(InputError, match="folder of a saved fit"):
+        simstudy.score(answers, items.assign(alpha=0.5, gamma=0), model=COMPOSITE)
+
+
+@pytest.mark.parametrize("value", [2, -1, 0.5])
+def test_other_answers_are_refused_with_their_place(command, answers, tmp_path, value):
+    answers.assign(q4=answers["q4"].mask(answers.index == 7, value)).to_csv(
+        tmp_path / "a.csv", index_label="id"
+    )
+    status, text = command(
+        "fit", tmp_path / "a.csv", "--out", tmp_path / "out", "--model=ogive-unidimensional"
+    )
+    assert status == 2
+    assert "column `q4`, row 9" in " ".join(text.split())
