@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 MIN_ESS = 400
 MIN_ITEMS = 3
+MAX_ADDITIVE_ITEMS = 500  # its sampler's metric grows with their square
 Names = Annotated[list[Annotated[str, BeforeValidator(str)]], OneOrMore]
 
 
@@ -102,6 +103,16 @@ class GibbsOptions(SamplerOptions):
 
     nodes: Annotated[Whole, Field(ge=24, le=256)] | None = None
     reach: Annotated[float, Field(ge=4, le=10)] | None = None
+
+    def build(self, structure: Structure) -> Model:
+        model = super().build(structure)
+        if model.additive and len(structure.items) > MAX_ADDITIVE_ITEMS:
+            raise InputError(
+                f"`gibbs` fits the additive model to at most {MAX_ADDITIVE_ITEMS} items. Use "
+                'fewer, or estimator = "nuts".',
+                "estimator",
+            )
+        return model
 
 
 class NutsOptions(SamplerOptions):

@@ -4,7 +4,7 @@ The answers say little about how an item's slope divides between the two abiliti
 persons they would say a lot, and a chain that took turns would creep. So all items move at once
 and carry the persons along: each keeps their standardised place within their sketched posterior.
 Were the sketch exact, this would equal summing the abilities out. The acceptance step uses the
-exact likelihood, so nothing is approximated and no grid is needed.
+exact likelihood, so the sketch biases nothing, and no grid is needed.
 """
 
 from __future__ import annotations
@@ -30,13 +30,17 @@ from simstudy.irt.models.model import Model
 
 RETUNE_EVERY = 4
 TARGET_RATE = 0.8
-MAX_LEAPS = 60
+LARGEST_STEP, MAX_LEAPS = 0.8, 60
+SHORT_SHARE = 0.1  # of the moves, whose short steps free a chain where the metric is too bold
+# The mean length of the items' move, by draw. A fit that has not converged early has a long ridge
+# or two modes, which longer moves cross more than proportionally faster.
+DRAWS, LENGTHS = np.array([-1, 0, 300, 1200]), np.array([1.6, 2.4, 2.4, 9.0])
 PERSON_STEP, PERSON_LEAPS = 0.8, 2
 CANDIDATES = 32  # for each general–specific correlation
 
 
 class Point(NamedTuple):
-    x: Array  # (3, items): the items' coordinates
+    items: Array  # (3, items): α, γ and α₀, for uncorrelated abilities
     theta: Array  # (traits + 1, persons): uncorrelated abilities
     between: Array  # (traits,): the general–specific correlations
 
@@ -48,7 +52,7 @@ class Tuning(NamedTuple):
     sketch: Sketch
     precision: Array  # of all items' coordinates, with the abilities summed out
     spread: Array  # a root of its inverse
-    length: Array
+    effort: Array  # how many moves of the specific slopes a sweep has, on average
 
 
 class State(NamedTuple):
@@ -78,35 +82,22 @@ class AdditiveGibbs(MCMCKernel):
         model_kwargs: dict[str, Any],
     ) -> State:
         model, theta = self.model, init_params.theta
-        start = model.roles.constrain(model.structure.from_slots(init_params.parameters.items))
-        x = items.coordinates(model, start)
+        x = model.roles.constrain(model.structure.from_slots(init_params.parameters.items))
         point = Point(x, theta, jnp.zeros(model.traits))
         by_answer, square = jnp.zeros((x.shape[1], theta.shape[1])), jnp.zeros((x.size, x.size))
-        tuning = Tuning(
-            jnp.array(0.2, float),
-            Sketch(by_answer, by_answer),
-            square,
-            square,
-            jnp.array(3.0, float),
-        )
+        step, effort = jnp.array([0.2, 0], float)
+        tuning = Tuning(step, Sketch(by_answer, by_answer), square, square, effort)
         return State(jnp.array(0, int), point, tuning, jnp.array(num_warmup, int), rng_key)
 
     def sample(self, state: State, model_args: tuple[Array], model_kwargs: dict[str, Any]) -> State:
         model, (signs,) = self.model, model_args
-        i, (x, theta, between), tuning, warmup, key = state
-        key, own_key = jax.random.split(key)
+        i, (now, theta, between), tuning, warmup, key = state
+        key, own_key, specific_key = jax.random.split(key, 3)
         normal, uniform = deal(
             own_key,
+            {"items": (now.size,), "persons": theta.shape},
             {
-                "items": (x.size,),
-                "persons": theta.shape,
-                "specific": model.free.shape[:0:-1],
-                "redraw": (model.traits, theta.shape[1]),
-            },
-            {
-                "items": (3,),
-                "latent": signs.shape,
-                "specific": (3, model.traits),
+                "items": (4,),
                 "persons": (2, theta.shape[1]),
                 "between": (2, CANDIDATES, model.traits),
             },
@@ -114,74 +105,91 @@ class AdditiveGibbs(MCMCKernel):
         adapting = i < warmup
         tuning = lax.cond(adapting, lambda: self._learn(state, signs), lambda: tuning)
 
-        now = items.values(model, x)
         sketched = Normal.given(model, now, tuning.sketch)
-        places = sketched.places(theta)
-        places += hmc(
-            lambda move: persons.log_density(model, now, sketched.abilities(places + move), signs)[:, None],
-            normal["persons"], uniform["persons"], PERSON_STEP, PERSON_LEAPS,
-        )[0]  # fmt: skip
-
-        def moved(move: Array) -> tuple[Array, Array, Normal]:
-            new = x + (tuning.spread @ move).reshape(x.shape)
-            values = items.values(model, new)
-            return new, values, Normal.given(model, values, tuning.sketch)
-
-        def log_density(move: Array) -> Array:
-            new, values, sketched = moved(move)
-            by_person = persons.log_density(model, values, sketched.abilities(places), signs)
-            prior = items.log_prior(model, items.in_slots(model, values), between)
-            return jnp.concatenate(
-                [by_person + sketched.log_volume(), prior.ravel(), items.log_jacobian(new)]
-            )
-
-        length = jnp.where(adapting, 2.0, tuning.length) * (0.5 + uniform["items"][2])
-        leaps = jnp.clip(jnp.ceil(length / tuning.step), 1, MAX_LEAPS).astype(int)
-        move, rate = hmc(
-            log_density,
-            normal["items"],
-            uniform["items"],
-            tuning.step * jnp.where(uniform["items"][2] * 1000 % 1 < 0.25, 0.4, 1),
-            leaps,
+        places = self._move_persons(state.z, signs, sketched, normal["persons"], uniform["persons"])
+        now, theta, rate = self._move_items(
+            state.z, signs, places, tuning, i - warmup, normal["items"], uniform["items"]
         )
-        x, now, sketched = moved(move)
-        now, theta = specific.move_slopes(
-            model, now, sketched.abilities(places), between, signs, normal, uniform
+        now, theta = lax.fori_loop(
+            *(jnp.floor(sweeps * tuning.effort).astype(int) for sweeps in (i, i + 1)),
+            lambda turn, pair: specific.move_slopes(
+                model, *pair, between, signs, jax.random.fold_in(specific_key, turn)
+            ),
+            (now, theta),
         )
-        x = items.coordinates(model, now)
         if model.general_correlations:
-            between = self._move_correlations(x, between, uniform["between"])
+            between = self._move_correlations(now, between, uniform["between"])
 
         gain = jnp.where(adapting, 2 / (i + 4) ** 0.6, 0)
-        tuning = tuning._replace(
-            step=jnp.minimum(tuning.step * jnp.exp(gain * (rate - TARGET_RATE)), 0.8)
-        )
-        return State(i + 1, Point(x, theta, between), tuning, warmup, key)
+        step = jnp.minimum(tuning.step * jnp.exp(gain * (rate - TARGET_RATE)), LARGEST_STEP)
+        return State(i + 1, Point(now, theta, between), tuning._replace(step=step), warmup, key)
+
+    def _move_persons(
+        self, point: Point, signs: Array, sketched: Normal, normal: Array, uniform: Array
+    ) -> Array:
+        """A Hamiltonian move for every person. Returns their places in the sketch."""
+        places = sketched.places(point.theta)
+
+        def log_density(move: Array) -> Array:
+            theta = sketched.abilities(places + move)
+            return persons.log_density(self.model, point.items, theta, signs)[:, None]
+
+        return places + hmc(log_density, normal, uniform, PERSON_STEP, PERSON_LEAPS)[0]
+
+    def _move_items(
+        self,
+        point: Point,
+        signs: Array,
+        places: Array,
+        tuning: Tuning,
+        draw: Array,
+        normal: Array,
+        uniform: Array,
+    ) -> tuple[Array, Array, Array]:
+        """One Hamiltonian move for all items. Returns them, the abilities and the acceptance."""
+        model, start = self.model, items.coordinates(self.model, point.items)
+
+        def moved(move: Array) -> tuple[Array, Array, Normal]:
+            x = start + (tuning.spread @ move).reshape(start.shape)
+            new = items.values(model, x)
+            return x, new, Normal.given(model, new, tuning.sketch)
+
+        def log_density(move: Array) -> Array:
+            x, new, sketched = moved(move)
+            by_person = persons.log_density(model, new, sketched.abilities(places), signs)
+            prior = items.log_prior(model, items.in_slots(model, new), point.between)
+            return jnp.hstack([by_person + sketched.log_volume(), *prior, items.log_jacobian(x)])
+
+        length = jnp.interp(draw, DRAWS, LENGTHS) * (0.5 + uniform[2])
+        leaps = jnp.clip(jnp.round(length / tuning.step), 1, MAX_LEAPS).astype(int)
+        step = tuning.step * jnp.where((draw >= 0) & (uniform[3] < SHORT_SHARE), 0.4, 1)
+        move, rate = hmc(log_density, normal, uniform, step, leaps)
+        _, new, sketched = moved(move)
+        return new, sketched.abilities(places), rate
 
     def report(self, state: State) -> tuple[Array, Array, Array]:
         """The unconstrained items, a root of the abilities' covariance, and the abilities."""
-        x, theta, between = state.z
+        now, theta, between = state.z
         root = jnp.eye(len(theta))
         if self.model.general_correlations:
             root = factor_root(between, jnp.sqrt(1 - between**2))
         return (
-            items.reported(items.in_slots(self.model, items.values(self.model, x)), between),
+            items.reported(items.in_slots(self.model, now), between),
             root,
             root @ theta,
         )
 
-    def _move_correlations(self, x: Array, between: Array, uniform: Array) -> Array:
+    def _move_correlations(self, now: Array, between: Array, uniform: Array) -> Array:
         """Choose among the current correlations and fresh draws from their uniform prior."""
         options = (2 * uniform[0] - 1).at[0].set(between)
-        now = items.in_slots(self.model, items.values(self.model, x))
+        now = items.in_slots(self.model, now)
         by_trait = jax.vmap(partial(items.log_prior, self.model, now))(options).sum(-1)
         chosen = (by_trait - jnp.log(-jnp.log(uniform[1]))).argmax(0)
         return jnp.take_along_axis(options, chosen[None], 0)[0]
 
     def _learn(self, state: State, signs: Array) -> Tuning:
         """Blend the current point into the sketch and the metric, forgetting the earliest ones."""
-        model, (x, theta, between), tuning = self.model, state.z, state.tuning
-        now = items.values(model, x)
+        model, (now, theta, between), tuning = self.model, state.z, state.tuning
         sketch = jax.tree.map(
             lambda old, new: old + 3 / (state.i + 3) * (new - old),
             tuning.sketch,
@@ -189,25 +197,29 @@ class AdditiveGibbs(MCMCKernel):
         )
 
         def retune() -> tuple[Array, Array]:
-            chain = items.derivatives(partial(items.values, model), x)
-            scores = sum(
-                chain.swapaxes(0, 1)[..., None] * persons.scores(model, now, sketch)[:, None]
-            )
-            scores = (scores - scores.mean(-1, keepdims=True)).reshape(x.size, -1)
-            prior = items.derivatives(
-                lambda x: model.structure.from_slots(
-                    items.reported(items.in_slots(model, items.values(model, x)), between)
-                ),
-                x,
-            )
-            prior /= model.structure.from_slots(model.rough_prior[1])
-            blocks = jnp.einsum("avi,bvi,ij->aibj", prior, prior, np.eye(x.shape[1]))
-            current = scores @ scores.T + blocks.reshape(x.size, x.size)
-            weight = 2 / (state.i // RETUNE_EVERY + 2)
-            precision = tuning.precision + weight * (current - tuning.precision)
+            weight, old = 2 / (state.i // RETUNE_EVERY + 2), tuning.precision
+            precision = old + weight * (_precision(model, now, between, sketch) - old)
             return precision, covariance_root(precision)
 
         precision, spread = lax.cond(
             state.i % RETUNE_EVERY == 0, retune, lambda: (tuning.precision, tuning.spread)
         )
-        return tuning._replace(sketch=sketch, precision=precision, spread=spread)
+        effort = specific.effort_for(model, now, theta.shape[1])
+        effort = tuning.effort + 2 / (state.i + 2) * (effort - tuning.effort)
+        return tuning._replace(sketch=sketch, precision=precision, spread=spread, effort=effort)
+
+
+def _precision(model: Model, now: Array, between: Array, sketch: Sketch) -> Array:
+    """Of the items' coordinates: the scatter of the persons' scores, and a sketch of the prior."""
+    x, structure = items.coordinates(model, now), model.structure
+
+    def unconstrained(x: Array) -> Array:
+        slots = items.in_slots(model, items.values(model, x))
+        return structure.from_slots(items.reported(slots, between))
+
+    chain = items.derivatives(partial(items.values, model), x).swapaxes(0, 1)
+    scores = sum(chain[..., None] * persons.scores(model, now, sketch)[:, None], jnp.zeros(()))
+    scores = (scores - scores.mean(-1, keepdims=True)).reshape(x.size, -1)
+    prior = items.derivatives(unconstrained, x) / structure.from_slots(model.rough_prior[1])
+    blocks = jnp.einsum("avi,bvi,ij->aibj", prior, prior, np.eye(x.shape[1]))
+    return scores @ scores.T + blocks.reshape(x.size, x.size)

@@ -94,13 +94,18 @@ class Normal(NamedTuple):
         alpha, gamma, alpha0 = items / _spread(items)
         traits, own = model.traits, _members(model) * alpha
         products = [own * alpha, own * alpha0, alpha0**2, own * gamma, alpha0 * gamma]
-        sums = jnp.vstack(products) @ sketch.weight
-        pull = jnp.vstack([own, alpha0]) @ sketch.pull + sums[2 * traits + 1 :]
-        precision, shared = 1 + sums[:traits], sums[traits : 2 * traits]
+        # Unlike slicing, splitting has a gradient that is one quick copy.
+        information, shared, (general,), offset = jnp.split(
+            jnp.vstack(products) @ sketch.weight, [traits, 2 * traits, 2 * traits + 1]
+        )
+        pull, (general_pull,) = jnp.split(
+            jnp.vstack([own, alpha0]) @ sketch.pull + offset, [traits]
+        )
+        precision = 1 + information
         slope = -shared / precision
-        left = 1 + sums[2 * traits] + sum(slope * shared)
-        mean = (pull[-1] + sum(slope * pull[:-1])) / left
-        return cls(mean, lax.rsqrt(left), pull[:-1] / precision, slope, lax.rsqrt(precision))
+        left = 1 + general + sum(slope * shared)
+        mean = (general_pull + sum(slope * pull)) / left
+        return cls(mean, lax.rsqrt(left), pull / precision, slope, lax.rsqrt(precision))
 
     def abilities(self, places: Array) -> Array:
         general = self.general_mean + self.general_sd * places[-1]

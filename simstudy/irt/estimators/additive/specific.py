@@ -9,8 +9,6 @@ left is a one-factor model of each subtest's residuals, whose cost does not depe
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,9 +17,17 @@ from jax.scipy.special import erfc, ndtri
 
 from simstudy.irt.estimators.additive import items, persons
 from simstudy.irt.estimators.gibbs.hmc import hmc
+from simstudy.irt.estimators.gibbs.kernel import _deal as deal
 from simstudy.irt.models.model import Model
 
 LEAPS = 30
+
+
+def effort_for(model: Model, now: Array, people: int) -> Array:
+    """How often a sweep needs this move: more, the less the other items say about any one."""
+    shares = items.in_slots(model, now[0] ** 2 / (1 + now[0] ** 2)) * model.free[0]
+    clarity = people * (shares.sum(1) - shares.max(1)).min()
+    return jnp.clip(500 / clarity, 0.125, 2)
 
 
 def move_slopes(
@@ -30,11 +36,15 @@ def move_slopes(
     theta: Array,
     correlations: Array,
     signs: Array,
-    normal: Mapping[str, Array],
-    uniform: Mapping[str, Array],
+    key: Array,
 ) -> tuple[Array, Array]:
     """Returns the items and the abilities. γ and α₀ keep their ratios to √(1 + α²)."""
     structure, real, people = model.structure, model.free[0], theta.shape[1]
+    normal, uniform = deal(
+        key,
+        {"specific": real.T.shape, "redraw": (model.traits, people)},
+        {"latent": signs.shape, "specific": (3, model.traits)},
+    )
     unit = jnp.sqrt(1 + now[0] ** 2)
     errors = _errors(persons.linear(model, now, theta), signs, uniform["latent"])
     residuals = (now[0, :, None] * theta[structure.home] + errors) / unit[:, None]
