@@ -36,7 +36,7 @@ def _polar(model: Model, x: Array) -> tuple[Array, Array, Array]:
 def coordinates(model: Model, items: Array) -> Array:
     """From α, γ and α₀, (3, items)."""
     length = jnp.hypot(items[0], items[2])
-    share = jnp.arctan2(items[0], items[2]) / _widest(model)
+    share = jnp.minimum(jnp.arctan2(items[0], items[2]) / _widest(model), 1 - 1e-7)  # rounding
     return jnp.stack([ndtri(share), items[1] / jnp.sqrt(1 + length**2), jnp.log(length)])
 
 

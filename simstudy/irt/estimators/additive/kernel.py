@@ -34,7 +34,7 @@ LARGEST_STEP, MAX_LEAPS = 0.8, 60
 SHORT_SHARE = 0.1  # of the moves, whose short steps free a chain where the metric is too bold
 # The mean length of the items' move, by draw. A fit that has not converged early has a long ridge
 # or two modes, which longer moves cross more than proportionally faster.
-DRAWS, LENGTHS = np.array([-1, 0, 300, 1200]), np.array([1.6, 2.4, 2.4, 9.0])
+DRAWS, LENGTHS = np.array([-1, 0, 600, 1500]), np.array([1.6, 2.4, 2.4, 9.0])
 PERSON_STEP, PERSON_LEAPS = 0.8, 2
 CANDIDATES = 32  # for each general–specific correlation
 

@@ -42,6 +42,22 @@ def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     return value, slope * tangents[0]
 
 
+@jax.custom_vjp
+def _product(small: Array, by_person: Array) -> Array:
+    """A matrix product whose gradient spares the CPU a transposed copy of the larger factor."""
+    return small @ by_person
+
+
+def _pull_back(factors: tuple[Array, Array], change: Array) -> tuple[Array, Array]:
+    small, by_person = factors
+    if len(change) > len(by_person):
+        return lax.optimization_barrier(change @ by_person.T), small.T @ change
+    return lax.optimization_barrier(by_person @ change.T).T, small.T @ change
+
+
+_product.defvjp(lambda *factors: (jnp.matmul(*factors), factors), _pull_back)
+
+
 def _members(model: Model) -> np.ndarray:
     """(traits, items)"""
     return np.array(model.structure.vectors, np.float32).T
@@ -50,12 +66,13 @@ def _members(model: Model) -> np.ndarray:
 def linear(model: Model, items: Array, theta: Array) -> Array:
     """α₀·θ₀ + α·θ − γ: (items, persons)."""
     weights = jnp.vstack([_members(model) * items[0], items[2], -items[1]])
-    return weights.T @ jnp.vstack([theta, jnp.ones(theta.shape[1])])
+    return _product(weights.T, jnp.vstack([theta, jnp.ones(theta.shape[1])]))
 
 
 def log_density(model: Model, items: Array, theta: Array, signs: Array) -> Array:
     """Of each person's answers and abilities, up to a constant: (persons,)."""
-    return _log_cdf(signs * linear(model, items, theta)).sum(0) - sum(theta**2) / 2
+    by_subtest = _members(model) @ _log_cdf(signs * linear(model, items, theta))
+    return sum(by_subtest) - sum(theta**2) / 2
 
 
 def _spread(items: Array) -> Array:
@@ -96,10 +113,10 @@ class Normal(NamedTuple):
         products = [own * alpha, own * alpha0, alpha0**2, own * gamma, alpha0 * gamma]
         # Unlike slicing, splitting has a gradient that is one quick copy.
         information, shared, (general,), offset = jnp.split(
-            jnp.vstack(products) @ sketch.weight, [traits, 2 * traits, 2 * traits + 1]
+            _product(jnp.vstack(products), sketch.weight), [traits, 2 * traits, 2 * traits + 1]
         )
         pull, (general_pull,) = jnp.split(
-            jnp.vstack([own, alpha0]) @ sketch.pull + offset, [traits]
+            _product(jnp.vstack([own, alpha0]), sketch.pull) + offset, [traits]
         )
         precision = 1 + information
         slope = -shared / precision

@@ -1,0 +1,85 @@
+"""The slow checks of the five normal-ogive models. Exits with 1 if one fails.
+
+python scripts/check_ogive.py posterior     `gibbs` against `nuts`, on small tests
+python scripts/check_ogive.py coverage      of 95% intervals, at N = 1,200
+python scripts/check_ogive.py real FOLDER   convergence on ecpe_simple19.csv and icar16_ability.csv
+"""
+
+import os
+import sys
+from time import process_time
+
+os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+import numpy as np
+import pandas as pd
+from ability_tests import OGIVES, real_tests, simulate
+from reference_posterior import bonferroni_bound, z_scores
+
+from simstudy.irt import plugins
+
+REPLICATIONS = 20
+SMALL = {"persons": 100, "items_per_trait": [5, 5], "missing": 0.05}
+CASES = [
+    *((model, {}, {}) for model in OGIVES),
+    ("ogive-hierarchical-1", {"items_per_trait": [4, 3, 3]}, {}),
+    ("ogive-additive", {"items_per_trait": [4, 3, 3]}, {"general_correlations": True}),
+]
+
+
+def posterior():
+    """Every mean and SD, by a z test at a family-wise 1% for each case."""
+    for model, settings, options in CASES:
+        data = simulate(90_000, model, **(SMALL | settings)).data
+        rng, options = np.random.default_rng(0), {"model": model, **options}
+        gibbs = plugins.gibbs(data, rng, **options, min_ess=1000)
+        nuts = plugins.nuts(data, rng, **options, warmup=250, max_draws=2000)
+        z = z_scores(gibbs.draws, nuts.draws)
+        largest, bound = np.abs(z).max(), bonferroni_bound(z)
+        print(
+            f"{options}, {len(data.structure.traits)} subtests: largest |z| {largest:.2f}, bound "
+            f"{bound:.2f}; smallest ESS {gibbs.diagnostics['ess_bulk_min']:.0f} for gibbs and "
+            f"{nuts.diagnostics['ess_bulk_min']:.0f} for nuts"
+        )
+        yield gibbs.converged and largest < bound
+
+
+def coverage():
+    """Each replication has items of its own. The SE comes from whole replications."""
+    for model in OGIVES:
+        rows, converged = [], 0
+        for replication in range(REPLICATIONS):
+            dataset = simulate(91_000 + replication, model)
+            fit = plugins.gibbs(dataset.data, np.random.default_rng(replication), model=model)
+            fit, truth = dataset.align(fit)
+            converged += fit.converged
+            rows += [
+                (replication, own.group, own.lower <= truth[name] <= own.upper)
+                for name, own in fit.estimates.items()
+            ]
+        table = pd.DataFrame(rows, columns=["replication", "group", "covered"])
+        shares = table.groupby("replication")["covered"].mean()
+        print(
+            f"{model}: {shares.mean():.3f} (SE {shares.sem():.3f}), {converged} of {REPLICATIONS} "
+            f"converged; {table.groupby('group')['covered'].mean().round(3).to_dict()}"
+        )
+        yield 0.92 <= shares.mean() <= 0.98 and converged == REPLICATIONS
+
+
+def real(folder):
+    for name, data in real_tests(folder).items():
+        for model in OGIVES:
+            began = process_time()
+            fit = plugins.gibbs(data, np.random.default_rng(1), model=model)
+            found = ", ".join(f"{key} {value:.4g}" for key, value in fit.diagnostics.items())
+            print(f"{name}, {model}: {found}; {process_time() - began:.0f} s with compiling")
+            yield fit.converged
+
+
+if __name__ == "__main__":
+    sys.stdout.reconfigure(line_buffering=True)
+    check = {own.__name__: own for own in (posterior, coverage, real)}.get("".join(sys.argv[1:2]))
+    if check is None:
+        sys.exit(__doc__)
+    plugins.gibbs.prepare("cpu")
+    sys.exit(list(check(*sys.argv[2:])).count(False) > 0)

@@ -1,0 +1,183 @@
+"""The five ability models: probabilities, simulated answers, truths and refusals."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from ability_tests import OGIVES, simulate
+from scipy import special, stats
+
+from simstudy import Estimation, InputError
+from simstudy.irt import Responses, plugins
+from simstudy.irt.models.build import build_model, options_for
+from simstudy.irt.models.family import Roles
+from simstudy.irt.models.naming import columns_of
+from simstudy.irt.models.ogive import ADDITIVE, OGIVE, log_odds
+from simstudy.irt.models.truth import Detail
+
+UNI, MULTI, ADD, FIRST, SECOND = OGIVES
+THREE = {"items_per_trait": [3, 4, 3]}
+
+
+def truth_for(dataset, model, **options):
+    model = build_model(dataset.data.structure, model, **options)
+    estimation = Estimation({}, scale=model.identification, detail=Detail(model, None))
+    return dataset.align(estimation)[1], model
+
+
+def latent_moments(truth, structure, traits):
+    """Thresholds and correlations of the normal responses, which settle the answers' law."""
+    alpha, gamma, alpha0 = (
+        np.array([truth.get(f"{name}[{item}]", 0) for item in structure.items])
+        for name in ("alpha", "gamma", "alpha0")
+    )
+    covariance = np.eye(traits + 1)
+    for a in range(traits):
+        covariance[a, -1] = covariance[-1, a] = truth.get(f"rho[{a + 1},general]", 0)
+        for b in range(a):
+            given = truth.get(f"rho[{b + 1},{a + 1}]", covariance[a, -1] * covariance[b, -1])
+            covariance[a, b] = covariance[b, a] = given
+    beta = np.array([truth.get(f"beta[{a + 1}]", 0) for a in range(traits)])
+    own = np.eye(traits)[structure.home if traits > 1 else 0 * structure.home] * np.hypot(1, beta)
+    weights = np.c_[alpha[:, None] * own, alpha0]
+    total = weights @ covariance @ weights.T + np.eye(len(alpha))
+    sd = np.sqrt(total.diagonal())
+    return gamma / sd, total / np.outer(sd, sd)
+
+
+def test_log_odds_and_their_gradient_are_right_far_into_both_tails():
+    eta = np.linspace(-60, 60, 481)
+    exact = special.log_ndtr(eta) - special.log_ndtr(-eta)
+    slope = np.exp(stats.norm.logpdf(eta) - special.log_ndtr(eta) - special.log_ndtr(-eta))
+    assert log_odds(eta) == pytest.approx(exact, abs=1e-12)
+    assert log_odds(eta.astype(np.float32)) == pytest.approx(exact, rel=2e-6, abs=5e-6)
+    found = jax.vmap(jax.grad(log_odds))(jax.numpy.asarray(eta))
+    assert np.array(found) == pytest.approx(slope, rel=1e-4)
+
+
+def test_probabilities_follow_the_formula_and_survive_a_change_of_scale():
+    theta, two = np.linspace(-2, 2, 5), np.array([2])
+    items = np.array([[1.3], [0.4], [0.7]])
+    found = ADDITIVE.probabilities(theta, items, two, general=0.5)[1]
+    assert found == pytest.approx(stats.norm.cdf(1.3 * theta + 0.7 * 0.5 - 0.4))
+    roles = Roles(OGIVE.rows(2))
+    moved = roles.constrain(roles.rescale(roles.unconstrain(items[:2]), 0.6, np.log(2)))
+    after = OGIVE.probabilities((theta - 0.6) * 2, moved, two)[1]
+    assert after == pytest.approx(stats.norm.cdf(1.3 * theta - 0.4))
+
+
+@pytest.mark.parametrize("model", OGIVES)
+def test_simulated_pairs_of_answers_have_the_models_probabilities(model):
+    settings = {"loadings": [0.5, 1, 2], "general_correlations": [0.4, -0.3, 0], **THREE}
+    dataset = simulate(1, model, persons=100_000, **settings)
+    thresholds, correlation = latent_moments(dataset.truth, dataset.data.structure, 3)
+    for pair in ([0, 1], [0, 4], [5, 9], [8, 9]):
+        matrix = correlation[np.ix_(pair, pair)]
+        p = stats.multivariate_normal(cov=matrix).cdf(-thresholds[pair])
+        found = dataset.data.values[:, pair].all(1).mean()
+        assert abs(found - p) < 4 * np.sqrt(p * (1 - p) / 100_000)
+
+
+@pytest.mark.parametrize(
+    ("generating", "fitted", "settings"),
+    [
+        *((model, model, {}) for model in OGIVES),
+        (UNI, MULTI, {}),
+        (UNI, ADD, {}),
+        (MULTI, FIRST, {}),
+        (MULTI, FIRST, {"correlation": [0.5, 0.6, 0.7], **THREE}),
+        (FIRST, FIRST, {"loadings": [0.5, 2]}),
+        (FIRST, SECOND, {"loadings": [0.5, 2]}),
+        (FIRST, ADD, {"loadings": [0.5, 1, 2], **THREE}),
+        (ADD, ADD, {"general_correlations": 0.4}),
+    ],
+)
+def test_a_model_that_contains_the_generating_one_gets_an_equivalent_truth(
+    generating, fitted, settings
+):
+    dataset = simulate(2, generating, persons=20, **settings)
+    truth, model = truth_for(dataset, fitted)
+    structure = dataset.data.structure
+    assert tuple(truth) == columns_of(model).names
+    found = latent_moments(truth, structure, model.traits)
+    expected = latent_moments(dataset.truth, structure, len(structure.traits))
+    for one, other in zip(found, expected, strict=True):
+        assert one == pytest.approx(other)
+
+
+@pytest.mark.parametrize(
+    ("generating", "fitted", "settings", "left"),
+    [
+        (MULTI, UNI, {}, set()),
+        (ADD, MULTI, {}, set()),
+        (ADD, "cmggum", {}, set()),
+        (MULTI, FIRST, {"correlation": -0.3}, set()),
+        (MULTI, FIRST, {"correlation": [0.7, 0.7, 0.1], **THREE}, set()),
+        (MULTI, ADD, {}, {"gamma"}),
+        (UNI, FIRST, {}, {"gamma"}),
+        ("cmggum", SECOND, {"categories": 2}, {"rho"}),
+    ],
+)
+def test_what_a_fitted_model_cannot_recover_has_no_truth(generating, fitted, settings, left):
+    truth, _ = truth_for(simulate(3, generating, persons=20, **settings), fitted)
+    assert {name.split("[")[0] for name in truth} == left
+
+
+def test_the_true_abilities_are_recovered_exactly_on_the_fitted_scale():
+    dataset = simulate(4, FIRST, persons=50, loadings=2)
+    model = build_model(dataset.data.structure, SECOND, weights=[1, 3])
+    specific = dataset.align.__self__.theta[:, :2] / np.sqrt(5)
+    detail = Detail(model, np.c_[specific, specific @ [1, 3]])
+    estimates = dataset.align(Estimation({}, detail=detail))[0].estimates
+    for ability in ("1", "2", "general"):
+        assert estimates[f"person_rmse[{ability}]"].value == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "message"),
+    [
+        ({"categories": 3}, {}, "item 1 has 3 categories"),
+        ({"model": "cmggum"}, {"model": UNI}, "item 1 has 4 categories"),
+        ({"model": "cmggum", "loadings": 1}, {}, "no loadings"),
+        ({"model": ADD, "items_per_trait": 9}, {}, "two or more subtests"),
+        ({"model": FIRST, "loadings": [1, 2, 3]}, {}, "each of the 2 subtests"),
+        ({"model": ADD, "general_correlations": 1}, {}, "between −1 and 1"),
+        ({}, {"model": SECOND, "weights": [0, 0]}, "at least one above 0"),
+        ({}, {"model": MULTI, "weights": [1, 2]}, "Only `ogive-hierarchical-2`"),
+        ({}, {"model": FIRST, "identification": "marker"}, "Remove `identification`"),
+        ({}, {"model": FIRST, "priors": {"beta": {"distribution": "normal", "sd": 1}}}, "positive"),
+    ],
+)
+def test_mistakes_are_refused_before_any_work(settings, options, message):
+    with pytest.raises(InputError, match=message):
+        outline = plugins.ogive.validate({"persons": 50, "items_per_trait": [4, 5], **settings})
+        plugins.gibbs.validate(options, outline)
+
+
+def test_map_refuses_a_general_ability_and_every_estimator_a_stray_answer():
+    data = simulate(5, MULTI, persons=20).data
+    with pytest.raises(InputError, match="`map` cannot fit"):
+        plugins.marginal_map.validate({"model": ADD}, data.structure)
+    values = data.values.copy()
+    values[6, 2] = 2
+    with pytest.raises(InputError, match="Person 7 has the answer 2 to item 3"):
+        plugins.gibbs(Responses(values, data.structure), np.random.default_rng(0), model=MULTI)
+
+
+def test_shared_options_go_to_the_models_that_take_them():
+    options = {"weights": [1, 2], "priors": {"alpha0[1]": {}, "slope": {}}}
+    assert options_for(UNI, OGIVES, options) == {"model": UNI, "priors": {"slope": {}}}
+    assert options_for(UNI, [UNI, MULTI], options) == {"model": UNI, **options}
+
+
+def test_the_manuals_design_is_valid():
+    page = (Path(__file__).parents[3] / "docs" / "ogive.md").read_text()
+    design = tomllib.loads(re.search(r"(?s)```toml\n(.*?)```", page)[1])
+    assert design["data"].pop("generator") == "ogive"
+    for model in design["factors"]["model"]:
+        outline = plugins.ogive.validate({"model": model, **design["data"]})
+        for options in design["methods"].values():
+            plugins.gibbs.validate(options, outline)
