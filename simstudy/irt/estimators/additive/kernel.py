@@ -31,7 +31,8 @@ from simstudy.irt.models.model import Model
 RETUNE_EVERY = 4
 TARGET_RATE = 0.8
 LARGEST_STEP, MAX_LEAPS = 0.8, 60
-SHORT_SHARE = 0.1  # of the moves, whose short steps free a chain where the metric is too bold
+# A share of the moves take short steps, which free a chain where the sketch is too bold.
+SHORT, SHORT_SHARE = 0.35, 0.1
 # The mean length of the items' move, by draw. A fit that has not converged early has a long ridge
 # or two modes, which longer moves cross more than proportionally faster.
 DRAWS, LENGTHS = np.array([-1, 0, 600, 1500]), np.array([1.6, 2.4, 2.4, 9.0])
@@ -98,7 +99,7 @@ class AdditiveGibbs(MCMCKernel):
             {"items": (now.size,), "persons": theta.shape},
             {
                 "items": (4,),
-                "persons": (2, theta.shape[1]),
+                "persons": (3, theta.shape[1]),
                 "between": (2, CANDIDATES, model.traits),
             },
         )
@@ -110,13 +111,13 @@ class AdditiveGibbs(MCMCKernel):
         now, theta, rate = self._move_items(
             state.z, signs, places, tuning, i - warmup, normal["items"], uniform["items"]
         )
-        now, theta = lax.fori_loop(
-            *(jnp.floor(sweeps * tuning.effort).astype(int) for sweeps in (i, i + 1)),
-            lambda turn, pair: specific.move_slopes(
-                model, *pair, between, signs, jax.random.fold_in(specific_key, turn)
-            ),
-            (now, theta),
-        )
+
+        def move_slopes(turn: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+            turn_key = jax.random.fold_in(specific_key, turn)
+            return specific.move_slopes(model, *pair, between, signs, turn_key)
+
+        done, due = (jnp.floor(sweeps * tuning.effort).astype(int) for sweeps in (i, i + 1))
+        now, theta = lax.fori_loop(done, due, move_slopes, (now, theta))
         if model.general_correlations:
             between = self._move_correlations(now, between, uniform["between"])
 
@@ -134,7 +135,8 @@ class AdditiveGibbs(MCMCKernel):
             theta = sketched.abilities(places + move)
             return persons.log_density(self.model, point.items, theta, signs)[:, None]
 
-        return places + hmc(log_density, normal, uniform, PERSON_STEP, PERSON_LEAPS)[0]
+        step = PERSON_STEP * jnp.where(uniform[2] < SHORT_SHARE, SHORT, 1)
+        return places + hmc(log_density, normal, uniform, step, PERSON_LEAPS)[0]
 
     def _move_items(
         self,
@@ -162,7 +164,7 @@ class AdditiveGibbs(MCMCKernel):
 
         length = jnp.interp(draw, DRAWS, LENGTHS) * (0.5 + uniform[2])
         leaps = jnp.clip(jnp.round(length / tuning.step), 1, MAX_LEAPS).astype(int)
-        step = tuning.step * jnp.where((draw >= 0) & (uniform[3] < SHORT_SHARE), 0.4, 1)
+        step = tuning.step * jnp.where((draw >= 0) & (uniform[3] < SHORT_SHARE), SHORT, 1)
         move, rate = hmc(log_density, normal, uniform, step, leaps)
         _, new, sketched = moved(move)
         return new, sketched.abilities(places), rate

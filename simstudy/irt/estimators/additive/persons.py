@@ -72,7 +72,7 @@ def linear(model: Model, items: Array, theta: Array) -> Array:
 def log_density(model: Model, items: Array, theta: Array, signs: Array) -> Array:
     """Of each person's answers and abilities, up to a constant: (persons,)."""
     by_subtest = _members(model) @ _log_cdf(signs * linear(model, items, theta))
-    return sum(by_subtest) - sum(theta**2) / 2
+    return sum(by_subtest, -sum(theta**2, jnp.zeros(())) / 2)
 
 
 def _spread(items: Array) -> Array:

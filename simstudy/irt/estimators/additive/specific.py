@@ -48,7 +48,7 @@ def move_slopes(
     unit = jnp.sqrt(1 + now[0] ** 2)
     errors = _errors(persons.linear(model, now, theta), signs, uniform["latent"])
     residuals = (now[0, :, None] * theta[structure.home] + errors) / unit[:, None]
-    slots = items.in_slots(model, np.arange(len(unit)))
+    slots = structure.to_slots(np.arange(len(unit)))
     scatter = (residuals @ residuals.T)[slots[..., None], slots[:, None]]
     squares, kept = (scatter * np.eye(real.shape[1])).sum(-1), items.in_slots(model, now / unit)
 
