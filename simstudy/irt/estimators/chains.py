@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from simstudy.irt.estimators.diagnostics import diagnose
+from simstudy.irt.estimators.diagnostics import diagnose, rough_rhat
 from simstudy.irt.estimators.options import SamplerOptions
 from simstudy.irt.estimators.position import Parameters, Position
 from simstudy.irt.estimators.results import Draws, Fitted
@@ -25,7 +25,7 @@ from simstudy.irt.models.orientation import signs_towards
 CHAINS = 4
 BLOCK = 50  # draws
 FIRST_CHECK = 4  # blocks
-WATCHED = 8  # parameters
+WATCHED = 12  # parameters
 DISPERSION = 2.5  # starts lie this many times further from the mode than posterior draws do
 RIVAL_MARGIN = 3.0  # another mode within this many log units gets a chain of its own
 
@@ -129,7 +129,7 @@ class Run:
     """One data set's draws so far, and the decision to stop.
 
     The gate covers every reported parameter. To save time, it is applied in full only when the
-    few that were worst at the last full check pass it.
+    likeliest failures pass it: those that a rough R-hat picks, and the last full check's worst.
     """
 
     model: Model
@@ -137,7 +137,7 @@ class Run:
     draws: list[tuple[NDArray, NDArray]] = field(default_factory=list)
     columns: list[NDArray] = field(default_factory=list)
     moments: NDArray | float = 0.0
-    watched: NDArray | None = None
+    watched: NDArray = field(default_factory=lambda: np.zeros(0, int))
     next_check: int = FIRST_CHECK
     result: Fitted | None = None
 
@@ -151,13 +151,13 @@ class Run:
         if count < self.next_check and not at_cap:
             return
         self.next_check = count + 1 + count // 12
-        if self.watched is not None and not at_cap:
-            watched = np.concatenate([columns[self.watched] for columns in self.columns], -1)
-            if diagnose(watched).shortfall(min_ess).max() > 1:
-                return
-        diagnostics = diagnose(np.concatenate(self.columns, -1))
+        columns = np.concatenate(self.columns, -1)
+        suspects = np.union1d(self.watched, np.argsort(-rough_rhat(columns))[:WATCHED])
+        if not at_cap and diagnose(columns[suspects]).shortfall(min_ess).max() > 1:
+            return
+        diagnostics = diagnose(columns)
         shortfall = diagnostics.shortfall(min_ess)
-        self.watched = np.argsort(-shortfall)[: WATCHED if count > FIRST_CHECK else 3 * WATCHED]
+        self.watched = np.argsort(-shortfall)[:WATCHED]
         if at_cap or shortfall.max() <= 1:
             draws = Draws(*(np.concatenate(part, 1) for part in zip(*self.draws, strict=True)))
             mean, square = np.swapaxes(np.divide(self.moments, count), 1, 2)

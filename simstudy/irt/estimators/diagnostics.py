@@ -47,6 +47,14 @@ def diagnose(draws: NDArray) -> Diagnostics:
     return Diagnostics(*map(np.concatenate, zip(*pieces, strict=True)))
 
 
+def rough_rhat(draws: NDArray) -> NDArray:
+    """R-hat without the ranking, which takes most of its time. It only screens parameters."""
+    halves = draws.reshape(len(draws), 2 * draws.shape[1], -1)
+    centred = halves - halves.mean((1, 2), keepdims=True)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.maximum(_rhat(centred), _rhat(np.sqrt(np.abs(centred))))
+
+
 def _diagnose(draws: NDArray) -> Diagnostics:
     halves = draws.reshape(len(draws), 2 * draws.shape[1], -1)
     scores, ordered = _normal_scores(halves)

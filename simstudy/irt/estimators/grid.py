@@ -17,6 +17,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.models.model import Model
 
 LADDER = (32, 48, 80, 128)  # a short one, since each size is compiled anew
@@ -58,14 +59,12 @@ class Grid:
         """θ in units of nodes."""
         return (jnp.clip(theta, -self.reach, self.reach) - self.nodes[0]) / self.spacing
 
-    def curves(self, table: Array, indicators: Array) -> Array:
+    def curves(self, table: Array, answers: Answers) -> Array:
         """Spline coefficients of each person's log-likelihood: (traits, nodes, persons).
 
-        table: (categories, traits, slots, nodes). indicators: (traits, categories, slots, persons).
+        ``table`` is (categories, traits, slots, nodes).
         """
-        traits, persons = len(indicators), indicators.shape[-1]
-        columns = table.transpose(1, 3, 0, 2).reshape(traits, self.size, -1)
-        return jnp.matmul(self.to_coefficients, columns) @ indicators.reshape(traits, -1, persons)
+        return answers.by_person(table @ self.to_coefficients.T)
 
     def evaluate(self, curves: Array, theta: Array) -> Array:
         """Curves (..., nodes, persons) at each person's θ (..., persons)."""
@@ -76,13 +75,11 @@ class Grid:
         cubic = (d - a) / 6 + (b - c) / 2
         return (a + 4 * b + c) / 6 + t * ((c - a) / 2 + t * ((a + c) / 2 - b + t * cubic))
 
-    def counts(self, indicators: Array, theta: Array) -> Array:
+    def counts(self, answers: Answers, theta: Array, slots: int) -> Array:
         """Weights, shaped like a table, whose product with it sums to the log-likelihood."""
-        traits, categories, slots, persons = indicators.shape
         apart = jnp.abs(self.position(theta)[..., None] - np.arange(self.size))
         basis = (jnp.maximum(2 - apart, 0) ** 3 - 4 * jnp.maximum(1 - apart, 0) ** 3) / 6
-        counts = (indicators.reshape(traits, -1, persons) @ basis) @ self.to_coefficients
-        return counts.reshape(traits, categories, slots, -1).swapaxes(0, 1)
+        return answers.by_item(basis, slots) @ self.to_coefficients
 
 
 def pick(by_node: Array, node: Array) -> Array:

@@ -27,8 +27,7 @@ def fisher(table: Array, scores: Array, counts: Array) -> Array:
     Returns (traits, slots, rows, rows).
     """
     weighted = scores * jnp.sqrt(jnp.maximum(counts.sum(0), 0) * jnp.exp(table))
-    flat = weighted.transpose(2, 3, 0, 1, 4).reshape(*table.shape[1:3], len(scores), -1)
-    return flat @ flat.mT
+    return jnp.einsum("actsn,bctsn->ctsab", weighted, weighted).sum(0)
 
 
 def restrict(matrix: Array, free: NDArray[np.bool_]) -> Array:

@@ -190,7 +190,7 @@ def fit_nuts(
 ) -> list[Fitted]:
     fits = []
     for data, rng in zip(datasets, rngs, strict=True):
-        modes = find_modes(model, data, data.indicators(), options.anchors)
+        modes = find_modes(model, [data], options.anchors)[0]
         if not model.structure.is_between:
             modes = stack([_face_together(model, data, modes.select(0))])
         reference = modes.select(0).locations(model)

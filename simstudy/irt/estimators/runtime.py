@@ -30,6 +30,21 @@ def compiled(function: Callable[..., Any], static: int = 1) -> Callable[..., Any
     return jax.jit(precise, static_argnums=range(static), compiler_options=COMPILER_OPTIONS)
 
 
+def side_by_side(datasets: int) -> bool:
+    """Whether to vectorise over data sets, chains and guesses.
+
+    A CPU is fastest with one at a time, which stays in its cache. A GPU needs them all at once.
+    """
+    return datasets > 1 or jax.default_backend() != "cpu"
+
+
+def over(vectorised: bool, function: Callable[..., Any], *arguments: Any) -> Any:
+    """Apply a function along its arguments' first axis, all at once or one at a time."""
+    if vectorised:
+        return jax.vmap(function)(*arguments)
+    return jax.lax.map(lambda own: function(*own), arguments)
+
+
 def draw_keys(rng: np.random.Generator, count: int) -> np.ndarray:
     """The data of ``count`` JAX keys."""
     return rng.integers(2**32, size=(count, 2), dtype=np.uint32)

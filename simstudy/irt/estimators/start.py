@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +13,10 @@ from jax import Array, lax
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import fisher, restrict, table_and_scores
-from simstudy.irt.estimators.runtime import compiled, stack
+from simstudy.irt.estimators.runtime import compiled, over, side_by_side, stack
 from simstudy.irt.models.data import MISSING, Responses
 from simstudy.irt.models.densities import Pools, item_log_prior, log_probabilities, pool_log_prior
 from simstudy.irt.models.family import by_row
@@ -53,15 +55,22 @@ class Mode(NamedTuple):
 
 
 def find_modes(
-    model: Model, responses: Responses, indicators: NDArray, anchors: Sequence[str] = ()
-) -> Mode:
-    """Modes from several guesses, stacked along a first axis, each trait's highest first.
+    model: Model, datasets: Sequence[Responses], anchors: Sequence[str] = ()
+) -> list[Mode]:
+    """Each data set's modes from several guesses, along a first axis, each trait's highest first.
 
     All face the way that `default_signs` gives the highest. No random number is used. Any general
     ability is left out.
     """
-    model, structure = model.without_general, model.structure
-    modes = stack([_climb(model, indicators, *guess) for guess in _guesses(model, responses)])
+    model = model.without_general
+    answers = Answers.of(np.stack([data.indicators() for data in datasets]))
+    guesses = stack([stack(_guesses(model, data)) for data in datasets])
+    modes = jax.device_get(_climb_all(model, side_by_side(len(datasets)), answers, *guesses))
+    return [_ranked(model, own, anchors) for own in map(Mode, *modes)]
+
+
+def _ranked(model: Model, modes: Mode, anchors: Sequence[str]) -> Mode:
+    structure = model.structure
     order = np.argsort(-np.nan_to_num(modes.height, nan=-np.inf), 0, kind="stable")
     ranked = [modes.select(index) for index in order]
     best = ranked[0].locations(model)
@@ -168,18 +177,29 @@ def _search(model: Model, items: Array, counts: Array, outward: Array) -> Array:
     return jnp.take_along_axis(fits, heights.argmax(0)[None, None], 0)[0]
 
 
-@compiled
-def _climb(model: Model, indicators: Array, scores: Array, outward: Array) -> Mode:
+@partial(compiled, static=2)
+def _climb_all(
+    model: Model, vectorised: bool, answers: Answers, scores: Array, outward: Array
+) -> Mode:
+    """Modes by data set and guess."""
+
+    def from_guesses(answers: Answers, *guesses: Array) -> Mode:
+        return over(vectorised, partial(_climb, model, answers), *guesses)
+
+    return over(vectorised, from_guesses, answers, scores, outward)
+
+
+def _climb(model: Model, answers: Answers, scores: Array, outward: Array) -> Mode:
     """EM from rough scores, with a search over item locations before each of three rounds."""
     nodes = GRID.nodes[:, None]
 
     def count(weights: Array) -> Array:
-        return jnp.einsum("tcsp,tnp->ctsn", indicators, weights / weights.sum(1, keepdims=True))
+        return answers.by_item((weights / weights.sum(1, keepdims=True)).mT, model.free.shape[-1])
 
     def em(carry: tuple[Array, Array], _: Any) -> tuple[tuple[Array, Array], Mode]:
         items, _, root = _improve(model, *carry, outward)
         table = log_probabilities(model, items, jnp.asarray(GRID.nodes))
-        joint = jnp.einsum("ctsn,tcsp->tnp", table, indicators) - nodes**2 / 2
+        joint = answers.by_person(table) - nodes**2 / 2
         marginal = jax.nn.logsumexp(joint, 1, keepdims=True)
         weights = jnp.exp(joint - marginal)
         mean = (weights * nodes).sum(1)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple, cast
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
@@ -43,7 +43,9 @@ def log_probabilities(
     categories = model.categories[:, : items.shape[-1], None]
     most = model.categories.max()
     weights = model.family.masked_log_weights(theta, values, categories, most, general)
-    return jax.nn.log_softmax(weights, axis=0)
+    # Category by category, because XLA does not vectorise a reduction over a short first axis.
+    shifted = weights - lax.stop_gradient(reduce(jnp.maximum, weights))
+    return shifted - jnp.log(sum(jnp.exp(shifted)))
 
 
 def stated_priors(model: Model) -> Iterator[tuple[str, NDArray[np.bool_], list[NDArray]]]:

@@ -14,6 +14,7 @@ from scipy.signal import lfilter
 from simstudy import InputError
 from simstudy.irt import plugins
 from simstudy.irt.estimators import runtime
+from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.diagnostics import Diagnostics, diagnose
 from simstudy.irt.estimators.grid import Grid, choose_grid
 from simstudy.irt.models.build import build_model
@@ -42,9 +43,10 @@ def test_the_gate_needs_rhat_and_both_sample_sizes():
     assert diagnose(np.ones((1, 4, 100))).shortfall()[0] > 1
 
 
-def test_curves_and_counts_both_give_the_spline_log_likelihood(simulate):
-    data = simulate(traits=2, items_per_trait=[4, 2], categories=[2, 4], missing=0.2).data
-    grid, indicators, rng = Grid(32, 4.0), data.indicators(), np.random.default_rng(0)
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_curves_and_counts_both_give_the_spline_log_likelihood(simulate, missing):
+    data = simulate(traits=2, items_per_trait=[4, 2], categories=[2, 4], missing=missing).data
+    grid, answers, rng = Grid(32, 4.0), Answers.of(data.indicators()), np.random.default_rng(0)
     table, theta = rng.normal(size=(4, 2, 4, 32)), rng.normal(0, 2, (2, 50))
     spline = CubicSpline(grid.nodes, table, axis=-1, bc_type="natural")
     expected = np.zeros_like(theta)
@@ -52,9 +54,9 @@ def test_curves_and_counts_both_give_the_spline_log_likelihood(simulate):
         trait, slot = divmod(item, 4)
         at = spline(np.clip(theta[trait, person], -4, 4))
         expected[trait, person] += at[data.values[person, item], trait, slot]
-    by_person = grid.evaluate(grid.curves(jnp.array(table), indicators), jnp.array(theta))
+    by_person = grid.evaluate(grid.curves(jnp.array(table), answers), jnp.array(theta))
     np.testing.assert_allclose(by_person, expected, atol=1e-4)
-    total = (grid.counts(jnp.array(indicators), jnp.array(theta)) * table).sum()
+    total = (grid.counts(answers, jnp.array(theta), slots=4) * table).sum()
     np.testing.assert_allclose(total, expected.sum(), atol=1e-3)
 
 

@@ -13,6 +13,7 @@ from scipy import stats
 
 from simstudy.irt import MISSING, Responses, plugins
 from simstudy.irt.estimators import position
+from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.gibbs import fit, population
 from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
 from simstudy.irt.estimators.grid import Grid
@@ -77,7 +78,9 @@ def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simula
     start = position.Position(parameters, rng.normal(size=(3, 10)), np.eye(3))
     kernel = LatticeGibbs(model, Grid(128, 5.0))
     mcmc = MCMC(kernel, num_warmup=300, num_samples=40_000, progress_bar=False)
-    mcmc.run(jax.random.key(0), indicators, init_params=jax.tree.map(jax.numpy.array, start))
+    mcmc.run(
+        jax.random.key(0), Answers.of(indicators), init_params=jax.tree.map(jax.numpy.array, start)
+    )
     draws = mcmc.get_samples()
     items, pools, _ = jax.vmap(lambda p: p.reported(model))(draws.parameters)
     correlation = draws.root @ draws.root.mT

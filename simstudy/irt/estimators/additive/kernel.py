@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from numpyro.infer.mcmc import MCMCKernel
 from simstudy.irt.estimators.additive import items, persons, specific
 from simstudy.irt.estimators.additive.persons import Normal, Sketch
 from simstudy.irt.estimators.gibbs.hmc import hmc
-from simstudy.irt.estimators.gibbs.kernel import _deal as deal
+from simstudy.irt.estimators.gibbs.noise import deal
 from simstudy.irt.estimators.information import covariance_root
 from simstudy.irt.estimators.position import Position
 from simstudy.irt.models.abilities import factor_root
@@ -69,6 +69,7 @@ class AdditiveGibbs(MCMCKernel):
     """Its one model argument is the answers' signs, and its initial parameters are a `Position`."""
 
     model: Model
+    warmup: ClassVar[int] = 100
 
     @property
     def sample_field(self) -> str:

@@ -17,7 +17,7 @@ from jax.scipy.special import erfc, ndtri
 
 from simstudy.irt.estimators.additive import items, persons
 from simstudy.irt.estimators.gibbs.hmc import hmc
-from simstudy.irt.estimators.gibbs.kernel import _deal as deal
+from simstudy.irt.estimators.gibbs.noise import deal
 from simstudy.irt.models.model import Model
 
 LEAPS = 30

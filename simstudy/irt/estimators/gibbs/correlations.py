@@ -26,8 +26,10 @@ from simstudy.irt.models.model import Model
 class Metric(NamedTuple):
     """The move's tuning.
 
-    ``effort`` is 1, or up to 6 where the data cannot tell the matrix from a singular one. The
-    posterior then has long tails, so the move is longer and is repeated.
+    ``effort`` is the number of moves in a sweep. It is 1/4 where the persons say little more about
+    the correlations than their answers do, and 1/2 where they say much more. It rises to 6 where
+    the data cannot tell the matrix from a singular one: the posterior then has long tails, so the
+    move is longer too.
     """
 
     precision: Array
@@ -38,6 +40,15 @@ class Metric(NamedTuple):
     def blank(cls, model: Model) -> Metric:
         zeros = jnp.zeros((model.loadings or model.traits * (model.traits + 1) // 2,) * 2)
         return cls(zeros, zeros, jnp.ones(()))
+
+    @property
+    def repeats(self) -> Array:
+        return jnp.maximum(self.effort.round().astype(int), 1)
+
+    def turns(self, sweep: Array) -> Array:
+        """How many moves this sweep has."""
+        period = jnp.select([self.effort < 0.35, self.effort < 0.75], [4, 2], 1)
+        return self.repeats * (sweep % period == 0)
 
 
 class Place(NamedTuple):
@@ -166,9 +177,7 @@ def move_correlations(
         to_whitened = persons * jnp.log(diagonal(inverse) * diagonal(factor))
         return jnp.append(by_person, new.log_density + to_whitened)
 
-    move, rate = hmc(
-        log_density, normal[traits:], uniform, step, 1 + metric.effort.round().astype(int)
-    )
+    move, rate = hmc(log_density, normal[traits:], uniform, step, 1 + metric.repeats)
     new, _, whiten = place(move)
     return combine(new.root @ whiten, inputs), new.root, new.log_sd, rate
 
@@ -190,6 +199,7 @@ def retune(
     from_data = persons / 2 * jnp.einsum("abp,baq->pq", change, change)
     current = from_data + spare.T @ spare + 3 * np.eye(len(from_data))
     precision = metric.precision + weight * (current - metric.precision)
-    clarity = (diagonal(root) ** 2 * sketch.information).min() * persons**0.5
-    effort = metric.effort + weight * (jnp.clip(6 / clarity, 1, 6) - metric.effort)
+    signal = (diagonal(root) ** 2 * sketch.information).min()  # of the least distinct trait
+    needed = jnp.clip(6 / signal / persons**0.5, jnp.clip(0.9 / signal, 0.25, 0.5), 6)
+    effort = metric.effort + weight * (needed - metric.effort)
     return Metric(precision, covariance_root(precision), effort)

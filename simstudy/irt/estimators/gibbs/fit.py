@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpy.typing import NDArray
 
 from simstudy.irt.estimators.additive.kernel import AdditiveGibbs
 from simstudy.irt.estimators.additive.persons import signs_of
+from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.chains import (
     BLOCK,
     CHAINS,
@@ -36,13 +36,11 @@ from simstudy.irt.estimators.grid import (
 from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.estimators.position import Position
 from simstudy.irt.estimators.results import Fitted
-from simstudy.irt.estimators.runtime import compiled, draw_keys, stack
+from simstudy.irt.estimators.runtime import compiled, draw_keys, over, side_by_side, stack
 from simstudy.irt.estimators.start import Mode, find_modes
-from simstudy.irt.models.abilities import factor_root, general_given, with_composite
 from simstudy.irt.models.data import Responses
 from simstudy.irt.models.model import Model
 
-WARMUP = 100
 Kernel = LatticeGibbs | AdditiveGibbs
 
 
@@ -53,11 +51,7 @@ def fit_gibbs(
     options: GibbsOptions,
 ) -> list[Fitted]:
     """Fit data sets of one shape. Each stops when it has converged, or at the cap on draws."""
-    indicators = np.stack([data.indicators() for data in datasets])
-    modes = [
-        find_modes(model, data, own, options.anchors)
-        for data, own in zip(datasets, indicators, strict=True)
-    ]
+    modes = find_modes(model, datasets, options.anchors)
     if model.additive:  # it needs no grid
         runs = [Run(model, options) for _ in modes]
         signs = jax.device_put(np.stack([signs_of(data) for data in datasets]))
@@ -65,7 +59,8 @@ def fit_gibbs(
             pass
         return [cast(Fitted, run.result) for run in runs]
 
-    persons = indicators.shape[-1]
+    answers = jax.device_put(Answers.of(np.stack([data.indicators() for data in datasets])))
+    persons = len(datasets[0].values)
     reach = options.reach or Grid.reach_for(persons)
     needed = max(
         choose_grid(model.without_general, mode.items[0], mode.sd[0], reach).size for mode in modes
@@ -75,7 +70,7 @@ def fit_gibbs(
         kernel = LatticeGibbs(model, Grid(size, reach))
         runs = [Run(model, options) for _ in modes]
         steep = np.zeros(len(runs), int)
-        for index, block in _sample(kernel, runs, modes, jax.device_put(indicators), rngs):
+        for index, block in _sample(kernel, runs, modes, answers, rngs):
             steep[index] += _count_steep(kernel, block)
             if size != sizes[-1] and _too_steep(runs[index], steep[index]):
                 break
@@ -90,18 +85,18 @@ def _sample(
     kernel: Kernel,
     runs: list[Run],
     modes: list[Mode],
-    indicators: Array,
+    answers: Any,
     rngs: Sequence[np.random.Generator],
 ) -> Iterator[tuple[int, Block]]:
     """Warm up, then add blocks to the runs until all have ended. Yields each, by its run."""
-    model, vectorised = kernel.model, len(modes) > 1 or jax.default_backend() != "cpu"
+    model, vectorised = kernel.model, side_by_side(len(modes))
     starts = [disperse(model, mode, rng) for mode, rng in zip(modes, rngs, strict=True)]
     states = begin(kernel, np.array([draw_keys(rng, CHAINS) for rng in rngs]), stack(starts))
     references = np.stack([mode.select(0).locations(model) for mode in modes])
-    for _ in range(WARMUP // BLOCK):
-        states = advance(kernel, vectorised, states, indicators, references)[0]
+    for _ in range(kernel.warmup // BLOCK):
+        states = advance(kernel, vectorised, states, answers, references)[0]
     while any(run.result is None for run in runs):
-        states, block = advance(kernel, vectorised, states, indicators, references)
+        states, block = advance(kernel, vectorised, states, answers, references)
         for index, own in enumerate(map(Block, *jax.device_get(block))):
             if runs[index].result is None:
                 runs[index].add(own)
@@ -136,45 +131,28 @@ def begin(kernel: Kernel, keys: Array, positions: Position) -> Any:
     """Initial states, from keys and positions with leading axes (data sets, chains)."""
 
     def one(key: Array, position: Position) -> Any:
-        return kernel.init(jax.random.wrap_key_data(key), WARMUP, position, (), {})
+        return kernel.init(jax.random.wrap_key_data(key), kernel.warmup, position, (), {})
 
     return jax.vmap(jax.vmap(one))(keys, positions)
 
 
 @partial(compiled, static=2)
 def advance(
-    kernel: Kernel, vectorised: bool, states: Any, indicators: Array, references: NDArray
+    kernel: Kernel, vectorised: bool, states: Any, answers: Any, references: NDArray
 ) -> tuple[Any, Block]:
-    """Run one block. Draws are turned towards each data set's reference locations.
-
-    A CPU is fastest with one chain at a time, which stays in its cache. A GPU needs them all at
-    once, which ``vectorised`` asks for.
-    """
-    model = kernel.model
-    over: Callable[..., Any] = (lambda f, xs: jax.vmap(f)(xs)) if vectorised else lax.map
+    """Run one block. Draws are turned towards each data set's reference locations."""
     # All chains share their counters, so that vectorising keeps warm-up's branches as branches.
     i, warmup = states.i[0, 0], states.warmup[0, 0]
 
-    def run_chain(indicators: Array, reference: Array, state: Any) -> tuple[Any, Block]:
+    def run_chain(answers: Any, reference: Array, state: Any) -> tuple[Any, Block]:
         def sweep(state: Any) -> Any:
-            return kernel.sample(state, (indicators,), {})
+            return kernel.sample(state, (answers,), {})
 
-        def report(state: Any) -> tuple[Array, Array, Array]:
-            if isinstance(kernel, AdditiveGibbs):
-                return kernel.report(state)
-            parameters, theta, root = state.z
-            sd = jnp.exp(parameters.log_sd)[:, None]
-            root, theta = sd * root, sd * theta
-            if model.weights:
-                root, theta = (with_composite(model.weights, rows) for rows in (root, theta))
-            elif model.loadings:
-                noise = jax.random.normal(jax.random.fold_in(state.rng_key, 7), theta.shape[1:])
-                general = general_given(parameters.loadings, theta, noise)
-                root, theta = factor_root(parameters.loadings, 1), jnp.vstack([theta, general])
-            return parameters.reported(model).items, root, theta
+        return record_block(
+            kernel.model, sweep, kernel.report, state._replace(i=i, warmup=warmup), reference
+        )
 
-        return record_block(model, sweep, report, state._replace(i=i, warmup=warmup), reference)
+    def run_chains(states: Any, answers: Any, reference: Array) -> tuple[Any, Block]:
+        return over(vectorised, partial(run_chain, answers, reference), states)
 
-    return over(
-        lambda one: over(partial(run_chain, *one[1:]), one[0]), (states, indicators, references)
-    )
+    return over(vectorised, run_chains, states, answers, references)

@@ -18,6 +18,9 @@ def hmc(
 ) -> tuple[Array, Array]:
     """Move from the origin of whitened coordinates. Returns the move and its acceptance rate.
 
+    The leapfrog's coefficients are those that turn a standard normal's orbit by exactly ``step``
+    radians. So long steps are accepted as far as the whitening is right, and few are needed.
+
     Parameters
     ----------
     log_density : from (coordinates, *blocks) to (*blocks, terms), whose sum is each block's log
@@ -26,14 +29,15 @@ def hmc(
     uniform : (2, *blocks), to vary the step and to accept.
     step : (*blocks,)
     """
-    step = step * (0.75 + 0.5 * uniform[0])
+    angle = step * (0.75 + 0.5 * uniform[0])
+    drift, half_kick = jnp.sin(angle), jnp.tan(angle / 2)
 
     # One traced gradient serves the start too, which halves the code to compile.
     def leap(i: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
         position, velocity, first, _ = carry
-        position = position + jnp.where(i == 0, 0, step) * velocity
+        position = position + jnp.where(i == 0, 0, drift) * velocity
         terms, pull_back = jax.vjp(log_density, position)
-        kick = jnp.where((i == 0) | (i == leaps), 0.5, 1) * step
+        kick = jnp.where((i == 0) | (i == leaps), 1, 2) * half_kick
         velocity = velocity + kick * pull_back(jnp.ones_like(terms))[0]
         return position, velocity, jnp.where(i == 0, terms, first), terms
 

@@ -33,7 +33,7 @@ class Conditional(NamedTuple):
     def log_likelihood(self, items: Array) -> Array:
         """By item, for the first so many slots: (traits, slots)."""
         table = log_probabilities(self.model, items, jnp.asarray(self.grid.nodes))
-        return jnp.sum(sum(self.counts[:, :, : items.shape[-1]] * table), -1)
+        return sum(self.counts[:, :, : items.shape[-1]] * table) @ np.ones(self.grid.size)
 
     def log_density(self, parameters: Parameters) -> Array:
         """By item: (traits, slots)."""
@@ -91,7 +91,8 @@ def move_shared(
         prior = log_prior(model, given.grid, new, given.inverse_root)
         return jnp.column_stack([given.log_likelihood(new.items[..., :slots]), *prior])
 
-    move, rate = hmc(log_density, normal, uniform, step, 1 if len(normal) == 1 else LEAPS)
+    leaps = 1 if len(normal) == 1 else LEAPS
+    move, rate = hmc(log_density, normal, uniform, step / leaps, leaps)
     return moved(move), rate
 
 

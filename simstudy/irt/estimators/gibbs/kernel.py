@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,18 @@ import numpy as np
 from jax import Array, lax
 from numpyro.infer.mcmc import MCMCKernel
 
+from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.gibbs import correlations, items, persons, population, slides
+from simstudy.irt.estimators.gibbs.noise import deal, keyed
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import fisher, table_and_scores
 from simstudy.irt.estimators.position import Parameters, Position, invert
+from simstudy.irt.models.abilities import factor_root, general_given, with_composite
 from simstudy.irt.models.densities import log_probabilities
 from simstudy.irt.models.model import Model
 
 RETUNE_EVERY = 10
+REPORT_STREAM = 100  # of random numbers; a sweep's moves use the first few
 
 
 class Steps(NamedTuple):
@@ -31,8 +35,8 @@ class Steps(NamedTuple):
     scale: Any
 
 
-TARGET_RATES = Steps(items=0.8, shared=0.75, persons=0.65, correlations=0.75, scale=0.8)
-LARGEST_STEPS = Steps(items=0.75, shared=1.4, persons=1.4, correlations=1.0, scale=0.9)
+TARGET_RATES = Steps(items=0.75, shared=0.75, persons=0.65, correlations=0.75, scale=0.75)
+LARGEST_STEPS = Steps(items=0.67, shared=1.9, persons=1.4, correlations=1.0, scale=1.1)
 
 
 class Tuning(NamedTuple):
@@ -57,12 +61,13 @@ class State(NamedTuple):
 class LatticeGibbs(MCMCKernel):
     """Gibbs sampling for a between-item model whose likelihood is tabulated on a grid.
 
-    Its one model argument is `Responses.indicators`, and its initial parameters are a
+    Its one model argument is the `Answers`, and its initial parameters are a
     `Position`. A sweep costs time in proportion to persons × items.
     """
 
     model: Model
     grid: Grid
+    warmup: ClassVar[int] = 50
 
     @property
     def sample_field(self) -> str:
@@ -78,7 +83,7 @@ class LatticeGibbs(MCMCKernel):
     ) -> State:
         rows, traits, slots = self.model.free.shape
         shared = int(items.shared_in_use(self.model).any(1).sum())
-        steps = Steps(np.full((traits, slots), 0.3), np.full(traits, 0.3), 0.8, 0.3, 0.3)
+        steps = Steps(np.full((traits, slots), 0.4), np.full(traits, 1.0), 1.0, 0.5, 0.6)
         metric = items.Metric(
             jnp.zeros((rows, rows, traits, slots)),
             jnp.zeros((shared, 1 + 2 * rows, traits)),
@@ -93,32 +98,31 @@ class LatticeGibbs(MCMCKernel):
         )
         return State(jnp.array(0, int), init_params, tuning, jnp.array(num_warmup, int), rng_key)
 
-    def sample(self, state: State, model_args: tuple[Array], model_kwargs: dict[str, Any]) -> State:
-        model, grid, (indicators,) = self.model, self.grid, model_args
-        i, (parameters, theta, root), tuning, warmup, key = state
-        key, own_key, joint_key = jax.random.split(key, 3)
-        normal, uniform = self._noise(own_key, theta.shape[1], len(tuning.metric.shared))
+    def sample(self, state: State, model_args: tuple[Answers], model_kwargs: Any) -> State:
+        model, grid, (answers,) = self.model, self.grid, model_args
+        i, position, tuning, warmup, key = state
+        normal, uniform = self._noise(keyed(key, i), position.theta.shape[1], tuning)
         steps, rates, adapting = tuning.steps, TARGET_RATES._asdict(), i < warmup
 
-        table = log_probabilities(model, parameters.items, jnp.asarray(grid.nodes))
-        curves = grid.curves(table, indicators)
-        theta = persons.draw_each_trait(grid, curves, theta, root, uniform["each"])
+        table = log_probabilities(model, position.parameters.items, jnp.asarray(grid.nodes))
+        curves = grid.curves(table, answers)
+        theta = persons.draw_each_trait(
+            grid, curves, position.theta, position.root, uniform["each"]
+        )
+        position = position._replace(theta=theta)
         if model.has_correlations:
-            if model.family.unfolding:
-                fold = slides.centre_of(model, parameters.items)
-                theta = persons.mirror(grid, curves, theta, root, fold, uniform["mirror"])
             sketch = lax.cond(
-                adapting,
-                lambda: persons.learn_sketch(grid, curves, theta, tuning.sketch, 3 / (i + 3)),
+                adapting & (i % 2 == 0),
+                lambda: persons.learn_sketch(grid, curves, theta, tuning.sketch, 6 / (i + 6)),
                 lambda: tuning.sketch,
             )
             tuning = tuning._replace(sketch=sketch)
-            theta, root, log_sd, rates["persons"], rates["correlations"] = self._move_jointly(
-                joint_key, curves, Position(parameters, theta, root), tuning
+            position, rates["persons"], rates["correlations"] = self._move_jointly(
+                key, i, curves, position, tuning
             )
-            parameters = parameters._replace(log_sd=log_sd)
 
-        counts = grid.counts(indicators, theta)
+        parameters, theta, root = position
+        counts = grid.counts(answers, theta, table.shape[2])
         tuning = lax.cond(
             adapting & (i % RETUNE_EVERY == 0),
             lambda: self._retune(tuning, parameters, root, counts, i // RETUNE_EVERY),
@@ -126,7 +130,9 @@ class LatticeGibbs(MCMCKernel):
         )
         given = items.Conditional(model, grid, counts, invert(root))
         if model.family.unfolding:
-            parameters = slides.slide(given, parameters, normal["slide"], uniform["slide"])
+            parameters = slides.slide(
+                given, parameters, i % 4 == 3, normal["slide"], uniform["slide"]
+            )
         parameters, rates["items"] = items.move_items(
             given, parameters, tuning.metric, steps.items, normal["items"], uniform["items"]
         )
@@ -146,33 +152,56 @@ class LatticeGibbs(MCMCKernel):
         position = Position(parameters.with_fixed_slopes(model), theta, root)
         return State(i + 1, position, tuning._replace(steps=steps), warmup, key)
 
+    def report(self, state: State) -> tuple[Array, Array, Array]:
+        """The unconstrained items, a root of the abilities' covariance, and the abilities."""
+        model, (parameters, theta, root) = self.model, state.z
+        sd = jnp.exp(parameters.log_sd)[:, None]
+        root, theta = sd * root, sd * theta
+        if model.weights:
+            root, theta = (with_composite(model.weights, rows) for rows in (root, theta))
+        elif model.loadings:
+            noise = jax.random.normal(keyed(state.rng_key, state.i, REPORT_STREAM), theta.shape[1:])
+            general = general_given(parameters.loadings, theta, noise)
+            root, theta = factor_root(parameters.loadings, 1), jnp.vstack([theta, general])
+        return parameters.reported(model).items, root, theta
+
     def _move_jointly(
-        self, key: Array, curves: Array, start: Position, tuning: Tuning
-    ) -> tuple[Array, ...]:
-        """Move all traits and then the correlations, in turns. Returns the last acceptances too."""
-        grid, sketch, steps, metric = self.grid, tuning.sketch, tuning.steps, tuning.correlations
+        self, key: Array, i: Array, curves: Array, start: Position, tuning: Tuning
+    ) -> tuple[Position, Array, Array]:
+        """Move all of each person's traits and then the correlations, as often as they need it.
+
+        Also returns the last acceptance rates.
+        """
+        model, grid, (steps, sketch, *_, metric) = self.model, self.grid, tuning
         traits, people = start.theta.shape
 
         def turn(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             theta, root, parameters = *carry[:2], start.parameters._replace(log_sd=carry[2])
-            normal, uniform = _deal(
-                jax.random.fold_in(key, index),
-                {"persons": (traits, people), "correlations": (traits + len(metric.spread),)},
-                {"persons": (2, people), "correlations": (2,)},
+            normal, uniform = deal(
+                keyed(key, i, 1 + index),
+                {"persons": (traits, people), "correlations": traits + len(metric.spread)},
+                {"persons": (2, people), "correlations": 2, "mirror": (4, people)},
             )
+            if model.family.unfolding:
+                fold = slides.centre_of(model, parameters.items)
+                theta = persons.mirror(grid, curves, theta, root, fold, uniform["mirror"])
             theta, person_rate = persons.move_all_traits(
                 grid, curves, theta, root, sketch, steps.persons,
                 normal["persons"], uniform["persons"],
             )  # fmt: skip
             theta, root, log_sd, rate = correlations.move_correlations(
-                self.model, grid, curves, theta, root, parameters, sketch, metric,
+                model, grid, curves, theta, root, parameters, sketch, metric,
                 steps.correlations, normal["correlations"], uniform["correlations"],
             )  # fmt: skip
             return theta, root, log_sd, person_rate, rate
 
-        turns = metric.effort.round().astype(int)
-        first = (start.theta, start.root, start.parameters.log_sd, 0.0, 0.0)
-        return lax.fori_loop(0, turns, turn, first)
+        theta, root, log_sd, *rates = lax.fori_loop(
+            0,
+            metric.turns(i),
+            turn,
+            (*start[1:], start.parameters.log_sd, TARGET_RATES.persons, TARGET_RATES.correlations),
+        )
+        return Position(start.parameters._replace(log_sd=log_sd), theta, root), *rates
 
     def _retune(
         self, tuning: Tuning, parameters: Parameters, root: Array, counts: Array, turn: Array
@@ -186,34 +215,19 @@ class LatticeGibbs(MCMCKernel):
         metric = items.build_metric(model, information, parameters)
         return tuning._replace(information=information, metric=metric, correlations=joint)
 
-    def _noise(self, key: Array, people: int, shared: int) -> list[dict[str, Array]]:
-        rows, traits, slots = self.model.free.shape
+    def _noise(self, key: Array, people: int, tuning: Tuning) -> list[dict[str, Array]]:
+        (rows, traits, slots), shared = self.model.free.shape, len(tuning.metric.shared)
         normal = {
             "items": (rows, traits, slots),
-            "slide": (traits, slots + 1),
+            "slide": (traits, slots),
             "shared": (shared, traits),
             "scale": (traits + 1, traits),
         }
         uniform = {
             "each": (traits, 2, people),
-            "mirror": (4 * self.model.has_correlations, people),
             "items": (2, traits, slots),
-            "slide": (3, traits, slots + 1),
+            "slide": (3, traits, slots),
             "shared": (2, traits),
             "scale": (2,),
         }
-        return _deal(key, normal, uniform)
-
-
-def _deal(key: Array, normal: dict[str, Any], uniform: dict[str, Any]) -> list[dict[str, Array]]:
-    """Normal and uniform numbers in the named shapes, from one draw: each is slow to compile."""
-    sizes = [int(np.prod(shape)) for shape in (*normal.values(), *uniform.values())]
-    numbers = jax.random.uniform(key, (sum(sizes),)) + 2.0**-24  # strictly between 0 and 1
-    parts = iter(jnp.split(numbers, np.cumsum(sizes)[:-1]))
-    return [
-        {
-            name: np.sqrt(2) * lax.erf_inv(2 * next(parts) - 1).reshape(shape)
-            for name, shape in normal.items()
-        },
-        {name: next(parts).reshape(shape) for name, shape in uniform.items()},
-    ]
+        return deal(key, normal, uniform)

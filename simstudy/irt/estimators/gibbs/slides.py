@@ -8,48 +8,48 @@ keep volume.
 from __future__ import annotations
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from simstudy.irt.estimators.gibbs.hmc import acceptance
 from simstudy.irt.estimators.gibbs.items import Conditional
 from simstudy.irt.estimators.position import Parameters, log_prior
+from simstudy.irt.models.family import by_row
 from simstudy.irt.models.model import Model
 
 
-def slide(given: Conditional, now: Parameters, normal: Array, uniform: Array) -> Parameters:
-    """Slide each item, and then each trait's items together.
+def slide(
+    given: Conditional, now: Parameters, together: Array, normal: Array, uniform: Array
+) -> Parameters:
+    """Slide each item by itself, or each trait's items ``together`` with their pools.
 
-    The noise has one entry per slot and a last one for the trait; ``uniform`` has three such.
+    The noise is by slot, and ``uniform`` has three such. A trait uses its first slot's.
     """
-    model = given.model
-    location, distance = (flags[:, None] for flags in (model.roles.location, model.roles.distance))
-    real, length = model.free[location.argmax()], normal * (0.05 + 0.25 * 4 ** uniform[0])
+    model, row = given.model, given.model.roles.location.argmax()
+    normal, uniform = (jnp.where(together, noise[..., :1], noise) for noise in (normal, uniform))
+    old, length = now.items[row], normal * (0.05 + 0.25 * 4 ** uniform[0])
+    side = jnp.where(uniform[1] < 0.1, -1, 1)  # now and then an item tries the other side of zero
+    new = jnp.where(together, old + jnp.sign(old) * length / 2, side * (old + length))
+    location, distance = (
+        by_row(model.roles.location, now.items),
+        by_row(model.roles.distance, now.items),
+    )
+    change = model.free * (location * (new - old) - distance * (jnp.abs(new) - jnp.abs(old)))
 
-    def shear(items: Array, new: Array) -> Array:
-        old = items[location.argmax()]
-        outward = jnp.abs(new) - jnp.abs(old)
-        return model.free * (location[..., None] * (new - old) - distance[..., None] * outward)
+    def moved(change: Array) -> Parameters:
+        follow = (change * model.pooled).sum(-1) / np.maximum(model.pooled.sum(-1), 1)
+        pools = now.pools._replace(centre=now.pools.centre + together * follow)
+        return Parameters(now.items + change, pools, now.log_sd)
 
-    # Now and then an item tries the other side of zero.
-    side = jnp.where(uniform[1, :, :-1] < 0.1, -1, 1)
-    change = shear(now.items, side * (now.items[location.argmax()] + length[:, :-1]))
-    before, after = (given.log_density(now._replace(items=now.items + c)) for c in (0, change))
-    accept = uniform[2, :, :-1] < acceptance(after - before)
-    now, before = now._replace(items=now.items + accept * change), jnp.where(accept, after, before)
+    def log_density(parameters: Parameters) -> tuple[Array, Array]:
+        by_item, by_trait = log_prior(model, given.grid, parameters, given.inverse_root)
+        return given.log_likelihood(parameters.items) + by_item, by_trait
 
-    old = now.items[location.argmax()]
-    new = old + jnp.sign(old) * length[:, -1:] / 2
-    change = shear(now.items, new)
-    follow = (change * model.pooled).sum(-1) / jnp.maximum(model.pooled.sum(-1), 1)
-
-    def moved(share: Array | int) -> Parameters:
-        pools = now.pools._replace(centre=now.pools.centre + share * follow)
-        return Parameters(now.items + jnp.expand_dims(share, -1) * change, pools, now.log_sd)
-
-    shared = [log_prior(model, given.grid, p, given.inverse_root)[1] for p in (now, moved(1))]
-    log_ratio = (given.log_density(moved(1)) - before).sum(1) + shared[1] - shared[0]
-    reversible = ((new * old > 0) | ~real).all(1)
-    return moved(reversible & (uniform[2, :, -1] < acceptance(log_ratio)))
+    by_item, by_trait = map(jnp.subtract, log_density(moved(change)), log_density(now))
+    crossed = model.free[row] & (new * old <= 0)  # such a joint slide could not be undone
+    joint = jnp.where(crossed, -jnp.inf, by_item).sum(1) + by_trait
+    accepted = uniform[2] < acceptance(jnp.where(together, joint[:, None], by_item))
+    return moved(jnp.where(accepted, change, 0))
 
 
 def centre_of(model: Model, items: Array) -> Array:

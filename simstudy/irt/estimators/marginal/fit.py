@@ -41,7 +41,7 @@ def fit_map(
 
 def _fit(model: Model, data: Responses, options: MapOptions) -> Fitted:
     space, indicators = coordinates_of(replace(model, correlated=False)), data.indicators()
-    modes = find_modes(space.model, data, indicators, options.anchors)
+    modes = find_modes(space.model, [data], options.anchors)[0]
     x = space.start(modes.items[0])
     climbs: list[Climb] = []
     for size in LADDER:
