@@ -116,9 +116,8 @@ def odds_ratios(*fits: Fit) -> Plot:
             cells[position(pairs["item_2"]), position(pairs["item_1"])] = under + 2 * over
             corners, colours = np.arange(size + 1) + 0.5, ListedColormap(["#f0f0f0", UNDER, OVER])
             ax.pcolormesh(corners, corners, cells, cmap=colours, vmin=0, vmax=2, rasterized=True)
-            inner, look = edges[1:-1], {"color": GREY, "linewidth": 0.5}
-            ax.hlines(inner, 0.5, inner, **look)
-            ax.vlines(inner, inner, size + 0.5, **look)
+            ax.hlines(edges[1:-1], 0.5, edges[1:-1], GREY, linewidth=0.5)
+            ax.vlines(edges[1:-1], edges[1:-1], size + 0.5, GREY, linewidth=0.5)
             for name, start, end in zip(names * (len(names) > 1), edges, edges[1:], strict=False):
                 ax.text((start + end) / 2, (start + end) / 2, f"  {name}", size=6.5, va="bottom")
             counts = f"{under.sum():,} under\n{over.sum():,} over"

@@ -149,8 +149,8 @@ def of_comparison(comparison: Comparison) -> dict[str, str]:
         findings = {"Models": f"{leaders} have one posterior, so no criterion can part them."}
     elif "extreme_odds_ratios" in table:
         counts = table.sort_values("extreme_odds_ratios", kind="stable").itertuples()
-        each = ", ".join(f"{row.extreme_odds_ratios:,.0f} under {row.model}" for row in counts)
-        findings["Odds ratios"] = f"The extreme pairs of items number {each}."
+        each = ", ".join(f"{row.extreme_odds_ratios:,.0f} for {row.model}" for row in counts)
+        findings["Odds ratios"] = f"Pairs of items with an extreme one: {each}."
     if unconverged := list(table.loc[~table["converged"], "model"]):
         findings["NOT CONVERGED"] = f"{listed(unconverged)}. Do not rely on this comparison."
     return findings

@@ -90,8 +90,7 @@ def _figures(fit: Fit) -> Iterator[tuple[str, Plot]]:
 
 
 def _provenance(record: dict[str, Any]) -> dict[str, Any]:
-    options = {name: value for name, value in record["options"].items() if value not in (None, [])}
-
+    options = {name: value for name, value in record["options"].items() if value}
     return {
         "estimator": record["estimator"],
         **options,

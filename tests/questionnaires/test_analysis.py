@@ -124,5 +124,6 @@ def test_a_fit_saved_in_format_1_still_opens():
     saved = simstudy.load_fit(Path(__file__).with_name("format-1"))
     assert saved.estimates["parameter"][0] == "alpha[q2]"
     assert saved.to_arviz()["posterior"].sizes["chain"] == 4
+    saved.record["converged"] = True  # its chains were cut short, to keep the files small
     scores = saved.score(pd.DataFrame({"q2": [None], "q3": [None], "q4": [None]}))
     assert scores[["eap", "eap_se"]].iloc[0].tolist() == pytest.approx([0, 1])

@@ -19,10 +19,12 @@ class MemoryStudy:
     replications: int
     fit_rows: pd.DataFrame
     rows: pd.DataFrame
+    selection: dict | None = None
 
     @property
     def manifest(self):
-        return {"design": {"title": "A study", "seed": 1, "factors": self.factors}}
+        design = {"title": "A study", "seed": 1, "factors": self.factors}
+        return {"design": design | ({"selection": self.selection} if self.selection else {})}
 
     def progress(self):
         keys = [*self.factors, "method"]

@@ -71,9 +71,9 @@ def test_every_figure_fits_its_page_and_keeps_its_panels_readable(
     make, factors, methods, replications
 ):
     results, settings = make(factors, methods, replications=replications), dict(mpl.rcParams)
-    for name in sorted(
-        set(figures.__all__) - {"by_condition", "main_effects", "mean_rmse", "outcomes"}
-    ):
+    results.study.selection = {"criteria": {"mu[1]": "lowest"}}
+    others = {"by_condition", "main_effects", "mean_rmse", "outcomes"}
+    for name in sorted(set(figures.__all__) - others):
         figure = results.figure(name)
         assert isinstance(figure, Figure)
         assert figure.caption

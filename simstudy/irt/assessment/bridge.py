@@ -12,14 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import brentq
 from scipy.special import expit, ndtr
 
 from simstudy.irt.estimators.diagnostics import effective_size
 
 KNOTS = np.array([-2.3, -1.2, 0.0, 1.2, 2.3])  # normal scores
 MOST_AXES = 400
-MOST_VALUES = 2_000_000  # of the draws to which a proposal is fitted
 FOLDS = 3
 
 
@@ -42,7 +40,6 @@ class Proposal:
     @classmethod
     def fitted(cls, draws: NDArray, blocks: Sequence[NDArray]) -> Proposal:
         """``draws`` is (draws, coordinates), chain after chain."""
-        draws = draws[:: -(-draws.size // MOST_VALUES)]
         mean = draws.mean(0)
         roots = [_root(draws[:, block] - mean[block]) for block in blocks]
         white = _by_block(draws - mean, blocks, [np.linalg.inv(root) for root in roots])
@@ -122,7 +119,7 @@ class Bridge:
     ) -> None:
         points, at_draws, at_points = [], [], []
         for chain, own in enumerate(draws):
-            proposal = Proposal.fitted(np.vstack(np.delete(draws, chain, 0)), blocks)  # type: ignore[call-overload]
+            proposal = Proposal.fitted(np.concatenate(np.delete(draws, chain, 0)), blocks)
             points.append(proposal.draw(rng, count))
             at_draws.append(proposal.log_density(own[kept]))
             at_points.append(proposal.log_density(points[-1]))
@@ -136,6 +133,8 @@ class Bridge:
         sets of ratios do not overlap, the constant may lie anywhere in the gap between them, and
         the error is half of that.
         """
+        from scipy.optimize import brentq  # slow to import
+
         drawn, proposed = at_draws - self._at_draws, (at_points - self._at_points).ravel()
         odds = np.log(effective(drawn) / proposed.size)
 

@@ -15,6 +15,8 @@ from simstudy.irt.models.densities import WISHART_SCALE
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.orientation import signs_towards
 
+MOST_VALUES = 2_000_000  # of the further draws that shape the proposals
+
 
 class Coordinates:
     """A model's free parameters as points without bounds.
@@ -122,19 +124,22 @@ class Evidence:
         self, model: Model, draws: Draws, kept: NDArray, count: int, rng: np.random.Generator
     ) -> None:
         self.model, self.coordinates = model, Coordinates(model)
-        shape = draws.items.shape[:2]
-        items, covariance = (a.reshape(-1, *a.shape[2:]) for a in (draws.items, draws.covariance))
+        chains, length = draws.items.shape[:2]
+        used = np.union1d(kept, np.arange(0, length, -(-draws.items.size // MOST_VALUES)))
+        items, covariance = (np.concatenate(a[:, used]) for a in (draws.items, draws.covariance))
         self.reference, self.halved = np.zeros(0), np.zeros(model.traits, bool)
         if model.family.unfolding:
             self.reference = items[:, model.roles.location.argmax()].mean(0)
             signs = np.where(model.reflectable, self._signs(items), 1)
             items = model.roles.reflect(items.swapaxes(0, 1), signs[:, model.structure.home])
             items, covariance = items.swapaxes(0, 1), covariance * signs[:, None] * signs[..., None]
-            self.halved = (self._signs(items) > 0).all(0)
-        points = self.coordinates.of(items, covariance).reshape(*shape, -1)
+            self.halved = self._signs(items).min(0) > 0
+        points = self.coordinates.of(items, covariance).reshape(chains, len(used), -1)
+        kept = np.searchsorted(used, kept)
         self.bridge = Bridge(points, kept, self.coordinates.blocks, count, rng)
-        self.drawn = np.vstack(points[:, kept])
-        self.proposed = self.coordinates.draws(np.vstack(self.bridge.points))
+        self.drawn = np.concatenate(points[:, kept])
+        self.points = np.concatenate(self.bridge.points)
+        self.proposed = self.coordinates.draws(self.points)
 
     def _signs(self, items: NDArray) -> NDArray:
         locations = items[:, self.model.roles.location.argmax()]
@@ -143,7 +148,7 @@ class Evidence:
     def estimate(self, at_draws: NDArray, at_proposed: NDArray) -> Bridged:
         coordinates, chains = self.coordinates, len(self.bridge.points)
         at_draws = at_draws + coordinates.log_prior(self.drawn)
-        at_proposed = at_proposed + coordinates.log_prior(np.vstack(self.bridge.points))
+        at_proposed = at_proposed + coordinates.log_prior(self.points)
         if self.halved.any():
             at_proposed[(self._signs(self.proposed[0]) < 0)[:, self.halved].any(1)] = -np.inf
         value, mcse = self.bridge.estimate(

@@ -108,9 +108,11 @@ class FullGrid:
             own = [w[:, some] for w in weights]
             partial = _sum_out(prior, own)
             total[some] = np.log((partial[0] * own[0]).sum(0)) - LIFT
-            for k, rest in enumerate(partial if rng else ()):
+            if rng is None:
+                continue
+            for k, rest in enumerate(partial):
                 given = rest[*nodes[:k, some], :, np.arange(rest.shape[-1])].T if k else rest
-                nodes[k, some] = choose(given * own[k], rng.random(rest.shape[-1]))  # type: ignore[union-attr]
+                nodes[k, some] = choose(given * own[k], rng.random(given.shape[1:]))
         if total.min() < TRUSTED and prior.dtype == np.float32:
             return self._block(block, [table.astype(float) for table in tables], correlation, rng)
         return total + peak, nodes
@@ -212,13 +214,13 @@ class NestedGrid:
                 total[draw, some], posterior, likelihoods = self.posterior(tables, draw, some)
                 if rng is None:
                     continue
-                general = choose(posterior, rng.random(posterior.shape[1]))
+                general = choose(posterior, rng.random(posterior.shape[1:]))
                 for t, (weights, own) in enumerate(
                     zip(likelihoods, self.lattice.nodes, strict=True)
                 ):
                     given = (weights[general, :, np.arange(len(general))] * normal_masses(own)).T
                     nodes[t, draw, some] = general * len(own) + choose(
-                        given, rng.random(len(general))
+                        given, rng.random(general.shape)
                     )
         return Integrals(total, nodes if rng else None, np.zeros_like(total))
 

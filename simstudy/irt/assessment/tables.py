@@ -52,8 +52,8 @@ class Assessment:
         """The assessment of the same posterior without its last, composite ability."""
         fit, own = self.fit, slice(len(model.abilities))
         draws = fit.draws and Draws(fit.draws.items, fit.draws.covariance[..., own, own])
-        scores = {"scores": fit.scores[:, own], "score_sd": fit.score_sd[:, own]}
-        fit = replace(fit, model=model, covariance=fit.covariance[own, own], draws=draws, **scores)
+        fit = replace(fit, model=model, covariance=fit.covariance[own, own], draws=draws)
+        fit = replace(fit, scores=fit.scores[:, own], score_sd=fit.score_sd[:, own])
         other = replace(self, fit=fit)
         other.posterior_pass, other.criteria = self.posterior_pass, self.criteria
         return other
@@ -105,10 +105,13 @@ class Assessment:
 
     @cached_property
     def correlations(self) -> pd.DataFrame:
-        """The model's own correlations between its traits, and those of the scores."""
+        """The model's own correlations between its traits, and those of the scores.
+
+        The additive model has none: its specific scores correlate negatively, as residuals do.
+        """
         traits, rows = self.structure.traits, []
         known = self.estimates.set_index("parameter")
-        for a, b in combinations(range(len(traits)), 2):
+        for a, b in combinations(range(0 if self.calibration.additive else len(traits)), 2):
             own = (self.answers[:, self.calibration.members[t]] != MISSING for t in (a, b))
             both = np.all([given.any(1) for given in own], 0)
             scores = self.means.value[both]

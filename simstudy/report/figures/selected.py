@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from matplotlib.patches import Patch
 
@@ -25,7 +27,7 @@ def selection_rates(study: Digest) -> Plot:
     criteria, candidates = (list(rates[name].unique()) for name in ("group", "candidate"))
     conditions = evenly(range(len(study.grid)), MOST_CONDITIONS)
     panels = Lines(Series(study, None, [""]), conditions).panels(criteria[:MOST_CRITERIA])
-    looks = [
+    looks: list[dict[str, Any]] = [
         {"facecolor": COLOURS[i % len(COLOURS)], "hatch": HATCHES[i % len(HATCHES)]}
         | {"edgecolor": "white", "linewidth": 0.4}
         for i in range(len(candidates))
@@ -38,7 +40,7 @@ def selection_rates(study: Digest) -> Plot:
             ax.barh(np.arange(len(conditions)), share, 0.7, end - share, zorder=2, **look)
         ax.set(xlim=(0, 100), xticks=[0, 50, 100])
     panels.label("Replications selected (%)")
-    patches = [Patch(**look) for look in looks]  # type: ignore[arg-type]
+    patches = [Patch(**look) for look in looks]
     style.legend(panels.figure, list(zip(patches, candidates, strict=True)))
     return captioned(
         panels.figure,
