@@ -19,9 +19,11 @@ PAPER = {"priors": "paper", "identification": "marker"}
 CORRELATIONS = (0.03, [0.6, 0.7, 0.8], 0.9)
 
 
-def simulate(seed, **settings):
+def simulate(seed, replication=None, **settings):
     """The paper's test with items of its own, unless the settings say otherwise."""
     fixed, fresh = np.random.default_rng(seed).spawn(2)
+    if replication is not None:  # the same items, with other persons
+        fresh = np.random.default_rng([seed, 1 + replication])
     usual = {"persons": 500, "traits": 3, "correlation": CORRELATIONS[1]}
     return plugins.cmggum(SimpleNamespace(fixed=fixed, fresh=fresh), **(usual | settings))
 

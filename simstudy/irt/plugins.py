@@ -105,6 +105,6 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], recovery: bool) -
 
 cmggum = ResponseGenerator("cmggum")
 ogive = ResponseGenerator("ogive-unidimensional")
-gibbs = ModelEstimator(GibbsOptions, version="1")
-nuts = ModelEstimator(NutsOptions, version="1")
-marginal_map = ModelEstimator(MapOptions, version="1")
+gibbs = ModelEstimator(GibbsOptions, version="2")
+nuts = ModelEstimator(NutsOptions, version="2")
+marginal_map = ModelEstimator(MapOptions, version="2")

@@ -24,7 +24,7 @@ from simstudy.irt.models.orientation import signs_towards
 
 CHAINS = 4
 BLOCK = 50  # draws
-FIRST_CHECK = 4  # blocks
+FIRST_CHECK = 5  # blocks
 WATCHED = 12  # parameters
 DISPERSION = 2.5  # starts lie this many times further from the mode than posterior draws do
 RIVAL_MARGIN = 3.0  # another mode within this many log units gets a chain of its own
@@ -152,9 +152,10 @@ class Run:
             return
         self.next_check = count + 1 + count // 12
         columns = np.concatenate(self.columns, -1)
-        suspects = np.union1d(self.watched, np.argsort(-rough_rhat(columns))[:WATCHED])
-        if not at_cap and diagnose(columns[suspects]).shortfall(min_ess).max() > 1:
-            return
+        ranked = np.argsort(-rough_rhat(columns))
+        for suspects in (ranked[:1], np.union1d(self.watched, ranked[1:WATCHED])):
+            if not at_cap and diagnose(columns[suspects]).shortfall(min_ess).max() > 1:
+                return
         diagnostics = diagnose(columns)
         shortfall = diagnostics.shortfall(min_ess)
         self.watched = np.argsort(-shortfall)[:WATCHED]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
@@ -41,6 +42,7 @@ from simstudy.irt.estimators.start import Mode, find_modes
 from simstudy.irt.models.data import Responses
 from simstudy.irt.models.model import Model
 
+HOST_THREADS = 6  # to check a batch's convergence, which would otherwise keep a GPU waiting
 Kernel = LatticeGibbs | AdditiveGibbs
 
 
@@ -95,12 +97,12 @@ def _sample(
     references = np.stack([mode.select(0).locations(model) for mode in modes])
     for _ in range(kernel.warmup // BLOCK):
         states = advance(kernel, vectorised, states, answers, references)[0]
-    while any(run.result is None for run in runs):
-        states, block = advance(kernel, vectorised, states, answers, references)
-        for index, own in enumerate(map(Block, *jax.device_get(block))):
-            if runs[index].result is None:
-                runs[index].add(own)
-                yield index, own
+    with ThreadPoolExecutor(HOST_THREADS) as threads:
+        while going := [index for index, run in enumerate(runs) if run.result is None]:
+            states, block = advance(kernel, vectorised, states, answers, references)
+            blocks = list(map(Block, *jax.device_get(block)))
+            list(threads.map(Run.add, [runs[i] for i in going], [blocks[i] for i in going]))
+            yield from ((index, blocks[index]) for index in going)
 
 
 def _count_steep(kernel: LatticeGibbs, block: Block) -> int:

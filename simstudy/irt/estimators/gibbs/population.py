@@ -36,7 +36,7 @@ def restandardise(
     traits, persons = theta.shape
     z = combine(invert(root), theta)
     centred = z - z.mean(1, keepdims=True)
-    scatter = centred @ centred.T / persons
+    scatter = (centred[:, None] * centred).mean(-1)  # XLA's product is slow for so few rows
     base = jnp.linalg.cholesky(scatter if model.correlated else scatter * np.eye(traits))
     inverse_base = invert(base)
     frame = root @ base  # a root of the persons' sample covariance
@@ -89,7 +89,7 @@ def _keeping_correlations(
     mean, correlation, precision = theta.mean(1), root @ root.T, inverse.T @ inverse
     centred = theta - mean[:, None]
     scatter = centred @ centred.T / persons * precision
-    spread = covariance_root(np.eye(model.traits) + correlation * precision)
+    spread = covariance_root(jnp.eye(model.traits) + correlation * precision)
 
     def unpack(move: Array) -> tuple[Array, Array, Parameters]:
         new_mean, log_scale = mean + root @ move[0] / persons**0.5, spread @ move[1] / persons**0.5
