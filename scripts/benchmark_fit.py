@@ -1,30 +1,29 @@
-"""Time a converged fit by `gibbs` against `nuts`, on one core.
+"""Time converged fits by `gibbs` on one core, and a sweep against its arithmetic floor.
 
-    python scripts/benchmark_fit.py [--data-sets 15] [--nuts-data-sets 2] [--large]
+    python scripts/benchmark_fit.py [--data-sets 15] [--large]
 
-Times are CPU seconds without compilation. For `gibbs` they cover the whole call: starts, four
-chains, diagnostics and summaries. `nuts` gets every advantage. One chain starts at the truth, takes
-500 warm-up steps and 1,000 draws, and its sampling time is scaled to a minimum bulk ESS of 400.
+Times are CPU seconds without compilation. They cover the whole call: starts, four chains,
+diagnostics and summaries. `benchmark_peers.py` compares them with NUTS.
 """
 
 import argparse
 import os
 import resource
 from time import process_time
+from timeit import repeat
 
 os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import jax
 import numpy as np
-from simulated import CORRELATIONS, PAPER, at_the_truth, simulate
+from simulated import CORRELATIONS, PAPER, simulate
 
 from simstudy.irt import plugins
-from simstudy.irt.estimators.chains import BLOCK
-from simstudy.irt.estimators.diagnostics import diagnose
-from simstudy.irt.estimators.nuts import sampler_for
-from simstudy.irt.estimators.results import Draws
-from simstudy.irt.estimators.runtime import draw_keys
-from simstudy.irt.models.build import build_model
+from simstudy.irt.estimators.answers import Answers
+from simstudy.irt.estimators.chains import CHAINS
+from simstudy.irt.estimators.gibbs.items import LEAPS
+from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
+from simstudy.irt.estimators.runtime import COMPILER_OPTIONS
 
 FIRST_SEED = 70_000
 
@@ -41,25 +40,34 @@ def time_gibbs(dataset, options, compiled):
         compiled.add(shape)
 
 
-def time_nuts(dataset, warmup=500, draws=1000):
-    model = build_model(dataset.data.structure, **PAPER)
-    sampler, indicators = sampler_for(model, warmup, 0.8), dataset.data.indicators()
-    start, reference = at_the_truth(model, dataset)
-    state = sampler.begin(draw_keys(np.random.default_rng(0), 1), start, indicators)
-    advance = type(sampler).advance.lower(sampler, state, indicators, reference).compile()
-    seconds, columns = [], []
-    for _ in range((warmup + draws) // BLOCK):
-        began = process_time()
-        state, block, _counts = jax.block_until_ready(advance(state, indicators, reference))
-        seconds.append(process_time() - began)
-        columns.append(Draws(*jax.device_get(block[:2])).columns(model))
-    skip = warmup // BLOCK
-    ess = diagnose(np.concatenate(columns[skip:], -1)).ess_bulk.min()
-    print(f"  nuts: {sum(seconds):.0f} s for a minimum ESS of {ess:.0f}", flush=True)
-    return sum(seconds[:skip]) + sum(seconds[skip:]) * 400 / ess
+def sweeps(fit):
+    return CHAINS * (fit.diagnostics["draws"] + LatticeGibbs.warmup)
 
 
-def compare(count, nuts_count):
+def best_time(call):
+    return min(repeat(call, timer=process_time, number=1, repeat=20))
+
+
+def floor(data, nodes):
+    """Seconds for a sweep's multiply-adds and exponentials, at this core's best rates for each.
+
+    Counted are the two large matrix products, an exponential for each person, trait and node, and
+    the tables: one for the persons, one for the slide, and the items' leapfrog steps. A table has
+    two exponentials or logarithms for each category, and two more, by item and node.
+    """
+    square, small = np.ones((1024, 1024), np.float32), jax.numpy.zeros(4096)
+    multiply_add = best_time(lambda: square @ square) / 1024**3
+    exponentials = jax.jit(
+        lambda x: jax.lax.fori_loop(0, 1000, lambda _, x: jax.numpy.exp(-x), x),
+        compiler_options=COMPILER_OPTIONS,
+    )
+    exponential = best_time(lambda: exponentials(small).block_until_ready()) / 1000 / small.size
+    rows, categories = Answers.of(data.indicators()).rows, np.array(data.structure.categories)
+    by_node = rows[:, 0].size + (3 + LEAPS) * (2 * categories + 2).sum()
+    return nodes * (2 * rows.size * multiply_add + by_node * exponential)
+
+
+def usual(count):
     for persons in (500, 1500):
         datasets = [
             simulate(FIRST_SEED + i, persons=persons, correlation=CORRELATIONS[(i + 1) % 3])
@@ -68,22 +76,25 @@ def compare(count, nuts_count):
         compiled = set()
         seconds, fits = zip(*(time_gibbs(d, PAPER, compiled) for d in datasets), strict=True)
         draws = np.median([fit.diagnostics["draws"] for fit in fits])
+        nodes = np.array([fit.diagnostics["nodes"] for fit in fits])
+        coarsest = nodes == nodes.min()
+        sweep = np.median(np.divide(seconds, list(map(sweeps, fits)))[coarsest])
+        least = floor(datasets[0].data, nodes.min())
         print(
-            f"N = {persons}: gibbs {np.median(seconds):.2f} s ({min(seconds):.2f} to "
+            f"N = {persons}: {np.median(seconds):.2f} s ({min(seconds):.2f} to "
             f"{max(seconds):.2f}), {draws:.0f} draws a chain, "
-            f"{sum(fit.converged for fit in fits)} of {count} converged",
+            f"{sum(fit.converged for fit in fits)} of {count} converged\n"
+            f"  the {coarsest.sum()} on {nodes.min()} nodes: {sweep * 1e6:.0f} µs a sweep, all "
+            f"included; the floor is {least * 1e6:.0f} µs, {sweep / least:.1f} times less",
             flush=True,
         )
-        if nuts_count:
-            nuts = np.median([time_nuts(dataset) for dataset in datasets[:nuts_count]])
-            print(f"  nuts: {nuts:.0f} s to ESS 400, {nuts / np.median(seconds):.0f} times as long")
 
 
 def large():
     for settings in ({}, {"persons": 15_000}, {"traits": 10}):
         settings = {"persons": 1500, "correlation": 0.6} | settings
         seconds, fit = time_gibbs(simulate(FIRST_SEED, **settings), {}, set())
-        sweep = seconds / (4 * (fit.diagnostics["draws"] + 100))
+        sweep = seconds / sweeps(fit)
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
         print(
             f"{settings}: {seconds:.1f} s, converged {fit.converged}, {sweep * 1000:.2f} ms a "
@@ -95,8 +106,7 @@ def large():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-sets", type=int, default=15)
-    parser.add_argument("--nuts-data-sets", type=int, default=2)
     parser.add_argument("--large", action="store_true", help="time ten times the persons or items")
     arguments = parser.parse_args()
     plugins.gibbs.prepare("cpu")
-    large() if arguments.large else compare(arguments.data_sets, arguments.nuts_data_sets)
+    large() if arguments.large else usual(arguments.data_sets)
