@@ -38,7 +38,7 @@ def time_gibbs(name, data):
 def time_nuts(name, data):
     model = build_model(data.structure, name)
     data = Responses(data.values, model.structure)
-    modes = find_modes(model, data, data.indicators())
+    (modes,) = find_modes(model, [data])
     starts = disperse(model, modes, np.random.default_rng(0))
     start = jax.tree.map(lambda values: values[:1], starts)
     return nuts_seconds(model, data.indicators(), start, modes.select(0).locations(model))

@@ -1,0 +1,69 @@
+"""The samplers of the models with a general ability, against importance sampling from the prior.
+
+With ten persons the prior is a usable proposal, and a wrong Jacobian in any move shows. The
+reference shares no code with the samplers. scripts/check_ogive.py compares them with `nuts`.
+"""
+
+import numpy as np
+import pytest
+from ability_tests import simulate
+from arviz_stats.base import array_stats
+from reference_posterior import bonferroni_bound
+from scipy.special import ndtr
+
+from simstudy.irt.estimators.options import GibbsOptions
+from simstudy.irt.estimators.runtime import prepare
+from simstudy.irt.models.naming import columns_of
+
+PROPOSALS, SD = 30_000, 0.6
+PRIORS = {
+    "slope": {"distribution": "half-normal", "sd": SD},
+    "intercept": {"distribution": "normal", "sd": SD / 3},
+}
+
+
+def reference(model, answers):
+    """Parameters by name, log weights, and the first person's mean general ability."""
+    rng, size = np.random.default_rng(0), (6, PROPOSALS)
+    named = {"alpha": np.abs(rng.normal(0, SD, size)), "gamma": rng.normal(0, SD / 3, size)}
+    if model == "ogive-additive":
+        general_slopes = named["alpha0"] = np.abs(rng.normal(0, SD, size))
+    else:
+        named["beta"] = np.abs(rng.normal(0, SD, PROPOSALS)) * np.ones((2, 1))
+        general_slopes = named["alpha"] * named["beta"][0]
+    nodes, mass = np.polynomial.hermite_e.hermegauss(11)
+    by_general = np.ones((len(answers), 11, PROPOSALS)) * mass[:, None]
+    for node, general in enumerate(nodes):
+        right = ndtr(
+            nodes[:, None, None] * named["alpha"] + general * general_slopes - named["gamma"]
+        )
+        for person, own in enumerate(answers):
+            for subtest in np.arange(6).reshape(2, 3):
+                given = [right[:, j] if own[j] else 1 - right[:, j] for j in subtest if own[j] >= 0]
+                by_general[person, node] *= mass @ np.prod([np.ones((11, PROPOSALS)), *given], 0)
+    weights = by_general.sum(1).prod(0)
+    values = {f"{name}[{i + 1}]": row for name in named for i, row in enumerate(named[name])}
+    return values, weights / weights.sum(), nodes @ by_general[0] / by_general[0].sum(0)
+
+
+@pytest.mark.parametrize(
+    ("model", "own"), [("ogive-additive", "general_slope"), ("ogive-hierarchical-1", "loading")]
+)
+def test_gibbs_matches_importance_sampling(model, own):
+    prepare("cpu")
+    data = simulate(0, model, persons=10, items_per_trait=[3, 3], missing=0.3).data
+    options = GibbsOptions(model=model, priors=PRIORS | {own: PRIORS["slope"]}, min_ess=4000)
+    (fit,) = options.fit([data], [np.random.default_rng(0)])
+    draws = dict(zip(columns_of(fit.model).names, fit.draws.columns(fit.model), strict=True))
+    values, weights, general = reference(model, data.values)
+    assert fit.converged and 1 / (weights**2).sum() > 2000
+
+    ours, theirs = (np.array([side[name] for name in values], float) for side in (draws, values))
+    ours, theirs = np.array([ours, ours**2]), np.array([theirs, theirs**2])
+    expected = theirs @ weights
+    variance = (theirs - expected[..., None]) ** 2 @ weights**2
+    errors = np.sqrt(variance + array_stats.mcse(ours, method="mean") ** 2)
+    z = (ours.mean((2, 3)) - expected) / errors
+    assert np.abs(z).max() < bonferroni_bound(z)
+    # Both runs hold over 2,000 effective draws of an ability whose SD is under 1.
+    assert fit.scores[0, -1] == pytest.approx(general @ weights, abs=4 * np.sqrt(2 / 2000))
