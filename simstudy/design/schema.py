@@ -88,14 +88,14 @@ class Design(Table):
         members = [method for own in given.classes.values() for method in own]
         for method in members:
             if method not in methods:
-                raise ValueError(f"there is no method `{method}`. {suggest(method, methods)}"[:-1])
+                raise ValueError(f"there is no method `{method}`. {suggest(method, methods)}")
             if members.count(method) > 1:
-                raise ValueError(f"`{method}` is listed twice. Put it in one class")
+                raise ValueError(f"`{method}` is listed twice. Put it in one class.")
         alone = [method for method in methods if method not in members]
         if clashes := [name for name in given.classes if name in alone]:
-            raise ValueError(f"the class `{clashes[0]}` has the name of another method. Rename it")
+            raise ValueError(f"the class `{clashes[0]}` has the name of another method. Rename it.")
         if len(alone) + sum(map(bool, given.classes.values())) < 2:
-            raise ValueError("it needs two or more methods or classes to choose from. Add one")
+            raise ValueError("it needs two or more methods or classes to choose from. Add one.")
         return given
 
 
@@ -145,7 +145,7 @@ def checked(model: type[T], keys: Mapping[str, Any], source: object) -> T:
     elif first["type"] == "list_type" and key in ("exclude", "conditions"):
         problem = f"must be a list of tables. Write [[{key}]], with double brackets, above each."
     elif key == "selection" and first["type"] == "value_error":
-        problem = f"is wrong: {first['ctx']['error']}."
+        problem = f"is wrong: {first['ctx']['error']}"
     elif first["type"] == "dict_type":
         problem = f"must be a table. Write [{key}] on a line, with its keys below."
     else:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from simstudy.analysis.digest import Digest
-from simstudy.analysis.selection import MEASURE, class_of
+from simstudy.analysis.selection import MEASURE, SILENT, class_of
 from simstudy.analysis.summaries import beside
 from simstudy.report.formats import BLANK, with_error
 
@@ -55,13 +55,24 @@ def rules(study: Digest) -> str:
     ]
     lost = "failed, did not converge" if study.options.unconverged == "exclude" else "failed"
     return " ".join(
-        [
-            f"The share of replications in which each method has {best}, on the same data set.",
-            *classes,
-            f"Ties are shared. A replication is left out if any competing fit {lost} or is "
-            "pending, or has no value.",
-        ]
+        filter(
+            None,
+            [
+                f"The share of replications in which each method has {best}, on the same data set.",
+                *classes,
+                *(_silent(study, criterion) for criterion in selection["criteria"]),
+                f"Ties are shared. A replication is left out if any competing fit {lost} or is "
+                "pending, or has no value.",
+            ],
+        )
     )
+
+
+def _silent(study: Digest, criterion: str) -> str:
+    """A method that lacks a criterion by mistake would otherwise lose without a word."""
+    rows = study.summary[(study.summary["group"] == criterion) & (study.summary["note"] == SILENT)]
+    names = ", ".join(rows["method"].unique())
+    return f"These methods do not return {criterion}, so do not compete: {names}." * bool(names)
 
 
 def findings(study: Digest) -> Iterator[tuple[str, str]]:
@@ -78,12 +89,9 @@ def findings(study: Digest) -> Iterator[tuple[str, str]]:
                 f"{top['n'].iloc[0]:,} replications" + f" at {where}" * bool(where)
             )
         if not parts:
-            text = (
-                "No replication has this criterion from every method. Check that the methods "
-                "return it under this name."
-            )
+            text = "No replication has this criterion from two or more rivals."
         else:
             more = len(parts) - MOST_DESCRIBED
             text = f"Most often it selects {'; '.join(parts[:MOST_DESCRIBED])}."
             text += f" The table has {more:,} more conditions." * (more > 0)
-        yield f"Selection by {criterion}", text
+        yield f"Selection by {criterion}", f"{text} {_silent(study, criterion)}".strip()

@@ -59,7 +59,14 @@ def test_a_class_wins_through_any_member_and_ties_are_shared():
 
 def test_a_method_without_the_criterion_does_not_compete():
     found = rates({"a": [1, 3], "b": [2, 2], "c": [0, 0]}, silent="c")
-    assert found["value"].to_dict() == {"a": 0.5, "b": 0.5}
+    assert found["value"].dropna().to_dict() == {"a": 0.5, "b": 0.5}
+    assert "does not return" in found.loc["c", "note"]
+
+
+def test_nobody_wins_without_a_rival():
+    assert rates({"a": [1, 3], "b": [0, 0]}, silent="b")["value"].isna().all()
+    misspelt = rates({"a": [1, 3], "b": [0, 0]}, {"criteria": {"AIC": "lowest"}})
+    assert misspelt["n"].tolist() == [0, 0]
 
 
 @pytest.mark.parametrize(

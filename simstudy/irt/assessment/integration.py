@@ -293,14 +293,7 @@ class Particles:
     def integrate(
         self, tables: list[NDArray], correlations: NDArray, rng: np.random.Generator | None
     ) -> Integrals:
-        weights, removed = self._weights(tables, correlations)
-        first, second = (half.mean(1) for half in np.split(weights, 2, 1))
-        nodes = None
-        if rng:
-            point = choose(weights.swapaxes(0, 1), rng.random(removed.shape))
-            nodes = np.take_along_axis(self.index, point[None], 2).swapaxes(1, 2)
-        noise = (first - second) / (first + second)
-        return Integrals((removed + np.log((first + second) / 2)).T, nodes, noise.T)
+        return sampled(*self._weights(tables, correlations), self.index, rng)
 
     def moments(self, tables: list[NDArray]) -> NDArray:
         calibration = self.lattice.calibration
@@ -310,6 +303,22 @@ class Particles:
         mean = (weights * theta).sum(1)
         centred = theta - mean[:, None]
         return of_abilities(calibration, mean, (weights * centred).mT @ centred)
+
+
+def sampled(
+    weights: NDArray, removed: NDArray, index: NDArray, rng: np.random.Generator | None
+) -> Integrals:
+    """From importance weights (persons, points, draws), and the log of the factor removed.
+
+    ``index`` has the points' nodes, as (traits, persons, points).
+    """
+    first, second = (half.mean(1) for half in np.split(weights, 2, 1))
+    nodes = None
+    if rng:
+        point = choose(weights.swapaxes(0, 1), rng.random(removed.shape))
+        nodes = np.take_along_axis(index, point[None], 2).swapaxes(1, 2)
+    noise = (first - second) / (first + second)
+    return Integrals((removed + np.log((first + second) / 2)).T, nodes, noise.T)
 
 
 def even_points(traits: int, persons: int, points: int, rng: np.random.Generator) -> NDArray:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.irt.assessment import sketches
 from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.integration import Integrals, Particles, even_points, exact, fits_grid
 from simstudy.irt.assessment.lattice import (
@@ -17,6 +18,7 @@ from simstudy.irt.assessment.lattice import (
     pieces,
     posterior_sds,
 )
+from simstudy.irt.assessment.sketches import Sketches
 
 REACH = 5.0
 POINTS = 128
@@ -32,11 +34,17 @@ class Likelihood:
     def __init__(
         self, lattice: Lattice, answers: NDArray, rng: np.random.Generator, points: int = POINTS
     ) -> None:
-        self.lattice, self.particles = lattice, None
-        self.indicators = lattice.indicators(answers, np.float32)
-        if not fits_grid(lattice):
-            uniform = even_points(len(lattice.nodes), len(answers), points, rng)
-            self.particles = Particles(lattice, answers, lattice.tables(), uniform)
+        self.lattice, self.indicators = lattice, lattice.indicators(answers, np.float32)
+        self.sampler: Particles | Sketches | None = None
+        if fits_grid(lattice):
+            return
+        calibration, shape = lattice.calibration, (len(lattice.nodes), len(answers))
+        if calibration.family.unfolding:
+            uniform = even_points(*shape, points, rng)
+            self.sampler = Particles(lattice, answers, lattice.tables(), uniform)
+        else:  # which needs fewer points, but moves them for every draw
+            self.lattice = Lattice.covering(calibration, lattice.nodes[0][-1], sketches.WIDTH)
+            self.sampler = Sketches(self.lattice, answers, even_points(*shape, points // 2, rng))
 
     def at(
         self, items: NDArray, covariance: NDArray, rng: np.random.Generator | None = None
@@ -51,7 +59,7 @@ class Likelihood:
             covariance = _widened(covariance[:, :traits, :traits], self.lattice.calibration)
         correlation = correlations(covariance, traits)
         for lattice, draws in self._lattices(items, covariance):
-            integrator = self.particles or exact(lattice, self.indicators)
+            integrator = self.sampler or exact(lattice, self.indicators)
             cells = items.shape[-1] * lattice.categories * max(lattice.sizes)
             for part in pieces(len(draws), min(500_000 // cells, 32)):
                 some = draws[part]
@@ -72,7 +80,7 @@ class Likelihood:
         a nearly singular correlation matrix, which confines persons to a narrow ridge.
         """
         calibration, reach = self.lattice.calibration, self.lattice.nodes[0][-1]
-        if self.particles:
+        if self.sampler:
             yield self.lattice, np.arange(len(items))
             return
         steps = np.log(posterior_sds(calibration, items, covariance)) / np.log(LADDER)

@@ -38,6 +38,8 @@ def selection_rates(study: Digest) -> Plot:
         shares = 100 * shares.reindex(index=conditions, columns=candidates).fillna(0).to_numpy()
         for share, end, look in zip(shares.T, shares.cumsum(1).T, looks, strict=True):
             ax.barh(np.arange(len(conditions)), share, 0.7, end - share, zorder=2, **look)
+        if own["value"].isna().all():
+            style.say(ax, "no rates")
         ax.set(xlim=(0, 100), xticks=[0, 50, 100])
     panels.label("Replications selected (%)")
     patches = [Patch(**look) for look in looks]

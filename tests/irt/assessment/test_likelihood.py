@@ -81,3 +81,19 @@ def test_importance_sampling_states_its_error(kit, rng, sampling):
     errors, stated = sampled.log_likelihood - exact.log_likelihood, np.linalg.norm(sampled.noise)
     assert abs(errors.sum()) < 4 * stated
     assert 1 / 1.5 < np.linalg.norm(errors) / stated < 1.5
+
+
+@pytest.mark.parametrize("rho", [0.4, 0.8, 0.999])
+def test_sampled_ogive_traits_follow_each_draws_correlations(kit, rng, sampling, rho):
+    usual, draw = (kit.ogive("correlated", 3, 5, own) for own in (0.8, rho))
+    answers, lattice = kit.answers(usual, 1000)[0], Lattice.covering(usual, 5)
+    answers[:50, :5] = -1
+    results = []
+    for _ in range(2):
+        likelihood = Likelihood(lattice, answers, rng)
+        results.append(next(likelihood.at(draw.items[None], draw.covariance[None], rng))[2])
+        sampling()
+    errors = results[1].log_likelihood - results[0].log_likelihood
+    stated = np.linalg.norm(results[1].noise)
+    assert abs(errors.sum()) < 4 * stated < 2
+    assert 1 / 1.5 < np.linalg.norm(errors) / stated < 1.5
