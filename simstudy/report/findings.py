@@ -28,6 +28,8 @@ def findings(study: Digest) -> dict[str, str]:
         study.groups["parameters"] > 1,
         strict=False,
     ):
+        if outcome and study.design.get("selection"):
+            continue  # the rates say what the criteria's means would
         rows = study.summary[
             (study.summary["group"] == group) & np.isfinite(study.summary["value"])
         ]

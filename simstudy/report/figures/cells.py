@@ -48,7 +48,8 @@ class Lines:
         labels = ["all conditions"]
         if self.conditions is not None:
             levels = grid.levels(self.conditions)[list(grid.varying)].astype("str")
-            labels = [", ".join(shortened(x, 16) for x in row) for row in levels.to_numpy()]
+            room = 24 if len(grid.varying) == 1 else 16
+            labels = [", ".join(shortened(x, room) for x in row) for row in levels.to_numpy()]
         height = 0.5 + len(labels) * (0.1 + 0.09 * len(self.series))
         panels = style.panels([""], titles, height, per_row=6)
         for ax in panels:

@@ -26,7 +26,8 @@ def selection_rates(study: Digest) -> Plot:
         raise InputError("This study has no selection rates. Add [selection] to its design.")
     criteria, candidates = (list(rates[name].unique()) for name in ("group", "candidate"))
     conditions = evenly(range(len(study.grid)), MOST_CONDITIONS)
-    panels = Lines(Series(study, None, [""]), conditions).panels(criteria[:MOST_CRITERIA])
+    titles = [name.replace("_", " ") for name in criteria[:MOST_CRITERIA]]  # so that they wrap
+    panels = Lines(Series(study, None, [""]), conditions).panels(titles)
     looks: list[dict[str, Any]] = [
         {"facecolor": COLOURS[i % len(COLOURS)], "hatch": HATCHES[i % len(HATCHES)]}
         | {"edgecolor": "white", "linewidth": 0.4}
