@@ -14,12 +14,13 @@ from simstudy.contracts import InputError
 from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.lattice import one_thread
 from simstudy.irt.assessment.scoring import posterior_means, posterior_modes, score_columns
-from simstudy.irt.models.abilities import as_one_trait
+from simstudy.irt.models.abilities import as_one_trait, check_subtests
 from simstudy.irt.models.build import find_family
 from simstudy.irt.models.data import MISSING
 from simstudy.irt.models.family import Family
 from simstudy.irt.models.item_files import ItemBank, read_item_bank
 from simstudy.irt.models.item_tables import from_sheet
+from simstudy.irt.models.ogive import ADDITIVE, OGIVE
 from simstudy.irt.models.sheets import from_frame
 from simstudy.irt.responses import Questionnaire, read_answers
 from simstudy.irt.responses.reading import Source
@@ -52,6 +53,12 @@ def score(
         if path.is_dir() or path.suffix.lower() == ".json":
             items = load_fit(path, find_family(model)[0] if model else None)
     if isinstance(items, Fit):
+        if isinstance(model, str) and model != items.record["model"]:
+            raise InputError(
+                f"This is a fit of `{items.record['model']}`, not `{model}`. Remove `model=`, or "
+                "name that model's fit.",
+                "model",
+            )
         if not items.converged:
             raise InputError(
                 "This fit has not converged, so its items may be far off. Its report says why; "
@@ -87,14 +94,33 @@ def _from_table(items: str | PathLike[str] | pd.DataFrame, model: str | Family) 
             "folder of a saved fit.",
             "model",
         )
+    bank = _read_bank(items, family)
+    check_subtests(bank.structure, form, str(model))
+    if family is OGIVE and _reads_as_additive(items):
+        raise InputError(
+            f"These items have general slopes, which `{model}` would ignore. Use `ogive-additive`.",
+            "model",
+        )
+    structure = as_one_trait(bank.structure) if form == "single" else bank.structure
+    identity = np.eye(len(structure.traits) + family.has_general_slope)
+    return Calibration(family, structure, bank.values, identity)
+
+
+def _read_bank(items: str | PathLike[str] | pd.DataFrame, family: Family) -> ItemBank:
     if isinstance(items, pd.DataFrame):
         names = items.reset_index() if items.index.name else items
         bank = ItemBank(*from_sheet(from_frame(names, "the table of items"), family))
     else:
         bank = read_item_bank(items, family)
-    structure = as_one_trait(bank.structure) if form == "single" else bank.structure
-    identity = np.eye(len(structure.traits) + family.has_general_slope)
-    return Calibration(family, structure, bank.values, identity)
+    return bank
+
+
+def _reads_as_additive(items: str | PathLike[str] | pd.DataFrame) -> bool:
+    try:
+        _read_bank(items, ADDITIVE)
+    except InputError:
+        return False
+    return True
 
 
 def with_binary_codes(reading: dict[str, Any], families: Iterable[Family]) -> dict[str, Any]:

@@ -109,7 +109,7 @@ def odds_ratios(*fits: Fit) -> Plot:
     names = [style.literal(trait, 40 // len(structure.traits)) for trait in structure.traits]
     with style.styled():
         titles = [fit.record["model"] for fit in fits]
-        panels = style.panels([""], titles, 2.3 if len(fits) > 2 else 3.2, per_row=3)
+        panels = style.panels([""], titles, 2.5 if len(fits) > 2 else 3.2, per_row=3)
         for ax, fit in zip(panels, fits, strict=True):
             pairs, cells = fit.odds_ratios, np.full((size, size), np.nan)
             under, over = pairs["p"] < TAIL, pairs["p"] > 1 - TAIL

@@ -71,6 +71,12 @@ def test_a_table_of_additive_items_scores(answers):
     items = pd.DataFrame({"item": answers.columns, "trait": np.repeat(["A", "B"], 6)})
     scores = simstudy.score(answers, items.assign(alpha=0.5, gamma=0, alpha0=1), model=ADDITIVE)
     assert scores["eap_general"][2:].corr(answers.sum(axis=1)) > 0.99
+    with pytest.raises(InputError, match="general slopes"):
+        simstudy.score(answers, items.assign(alpha=0.5, gamma=0, alpha0=1), model=CORRELATED)
+    assert "eap_B" in simstudy.score(answers, items.assign(alpha=0.5, gamma=0), model=CORRELATED)
+    with pytest.raises(InputError, match="Rename that subtest"):
+        named = items.replace("B", "general").assign(alpha=0.5, gamma=0, alpha0=1)
+        simstudy.score(answers, named, model=ADDITIVE)
     with pytest.raises(InputError, match="folder of a saved fit"):
         simstudy.score(answers, items.assign(alpha=0.5, gamma=0), model=COMPOSITE)
 
