@@ -8,8 +8,8 @@ it needs as many gradients, and a short run gives their cost.
 
 import io
 from contextlib import redirect_stderr
+from functools import partial
 from time import process_time
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -19,53 +19,12 @@ from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 from peers.common import check, gibbs, paper_data, sample_sizes, truth_of
 from peers.plain_numpyro import cmggum
 from simulated import PAPER, at_the_truth
+from timed_nuts import run_nuts
 
-from simstudy.irt.estimators.chains import BLOCK
-from simstudy.irt.estimators.diagnostics import diagnose
-from simstudy.irt.estimators.nuts import sampler_for
-from simstudy.irt.estimators.results import Draws
-from simstudy.irt.estimators.runtime import draw_keys
+from simstudy.irt.estimators.nuts import program
 from simstudy.irt.models.build import build_model
-from simstudy.irt.models.naming import columns_of
 
 VERSION = f"NumPyro {numpyro.__version__}, JAX {jax.__version__}"
-
-
-class Chain(NamedTuple):
-    """A run of `nuts`. Its costs are what reaching a minimum bulk ESS of 400 would take."""
-
-    seconds: float
-    gradients: float
-    draws: dict
-    ess: np.ndarray
-    points: list  # each block's last state: (the plain program's site values, potential energy)
-
-
-def run_nuts(dataset, warmup=500, draws=1000):
-    model = build_model(dataset.data.structure, **PAPER)
-    sampler, indicators = sampler_for(model, warmup, 0.8), dataset.data.indicators()
-    start, reference = at_the_truth(model, dataset)
-    state = sampler.begin(draw_keys(np.random.default_rng(0), 1), start, indicators)
-    advance = type(sampler).advance.lower(sampler, state, indicators, reference).compile()
-    costs, columns, points = [], [], []
-    for _ in range((warmup + draws) // BLOCK):
-        began = process_time()
-        state, block, counts = jax.device_get(advance(state, indicators, reference))
-        costs.append((process_time() - began, counts[1]))
-        columns.append(Draws(*block[:2]).columns(model))
-        free = {site: values[0] for site, values in state.z.items()}
-        sites = constrain_fn(sampler.kernel.model, (indicators,), {}, free, True)
-        items = model.structure.from_slots(model.roles.constrain(sites["items"]))
-        points.append(
-            (plain_sites(dataset, items, sites["root"], sites["z"].T), state.potential_energy[0])
-        )
-    skip = warmup // BLOCK
-    kept = np.concatenate(columns[skip:], -1)
-    ess = diagnose(kept).ess_bulk
-    seconds, gradients = np.sum(costs, 0)
-    print(f"  nuts: {seconds:.0f} s and {gradients:,.0f} gradients for ESS {ess.min():.0f}")
-    needed = np.sum(costs[:skip], 0) + np.sum(costs[skip:], 0) * 400 / ess.min()
-    return Chain(*needed, dict(zip(columns_of(model).names, kept, strict=True)), ess, points)
 
 
 def plain_arguments(dataset):
@@ -98,14 +57,17 @@ def plain_seconds_per_gradient(dataset, draws):
     return (process_time() - began) / gradients
 
 
-def check_chain(dataset, chain, fit):
-    arguments = plain_arguments(dataset)
+def check_chain(dataset, model, chain, fit):
+    arguments, indicators = plain_arguments(dataset), dataset.data.indicators()
 
     @jax.jit
-    def energy(sites):
+    def energy(free):
+        ours = constrain_fn(partial(program, model), (indicators,), {}, free, True)
+        items = model.structure.from_slots(model.roles.constrain(ours["items"]))
+        sites = plain_sites(dataset, items, ours["root"], ours["z"].T)
         return potential_energy(cmggum, arguments, {}, unconstrain_fn(cmggum, arguments, {}, sites))
 
-    gap = max(abs(energy(sites) / ours - 1) for sites, ours in chain.points)
+    gap = max(abs(energy(free) / ours - 1) for free, ours in chain.states)
     check("plain program's log density, largest relative difference", gap, 1e-5)
     z = [
         (draws.mean() - fit.estimates[name].value)
@@ -118,8 +80,9 @@ def check_chain(dataset, chain, fit):
 def compare(_scratch, short):
     for persons in sample_sizes(short):
         dataset, (ours, fit) = paper_data(persons), gibbs(persons, short)
-        chain = run_nuts(dataset, 200, 500) if short else run_nuts(dataset)
-        check_chain(dataset, chain, fit)
+        model, lengths = build_model(dataset.data.structure, **PAPER), (200, 500) if short else ()
+        chain = run_nuts(model, dataset.data.indicators(), *at_the_truth(model, dataset), *lengths)
+        check_chain(dataset, model, chain, fit)
         each = plain_seconds_per_gradient(dataset, 20)
         tuned = chain.seconds / chain.gradients
         print(f"  a gradient: plain {each * 1e3:.2f} ms, nuts {tuned * 1e3:.2f} ms", flush=True)

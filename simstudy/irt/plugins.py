@@ -6,7 +6,7 @@ JAX loads at the first fit, so checking a design stays quick.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from simstudy.irt.estimators.results import Fitted
 
 
+class AbilityTest(Structure):
+    """The outline of right and wrong answers, to which the default model does not apply."""
+
+
 @dataclass(frozen=True)
 class ResponseGenerator:
     """Simulates answers to a test. `Settings` lists what it takes, and ``model`` is a default."""
@@ -35,7 +39,8 @@ class ResponseGenerator:
     def validate(self, settings: Mapping[str, Any]) -> Structure:
         checked = Settings.read({"model": self.model, **settings})
         draw_test(checked, np.random.SeedSequence(0))
-        return checked.structure
+        structure = checked.structure
+        return AbilityTest(*astuple(structure)) if checked.family.binary else structure
 
     def __call__(self, streams: Streams, /, **settings: Any) -> Dataset:
         return generate(streams, Settings.read({"model": self.model, **settings}))
@@ -51,6 +56,11 @@ class ModelEstimator:
     def validate(self, options: Mapping[str, Any], outline: Structure | None) -> None:
         checked = self.kind.read({k: v for k, v in options.items() if k != "outcomes"})
         check_outcomes(options.get("outcomes", ()), checked, outline)
+        if isinstance(outline, AbilityTest) and "model" not in options:
+            raise InputError(
+                'Say which model to fit to these answers, as in model = "ogive-unidimensional".',
+                "model",
+            )
         if isinstance(outline, Structure):
             checked.build(outline)
 

@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+MOST_PERSONS = 50_000  # beyond it, float32 would blur a rare first category's count
+
 
 class Answers(NamedTuple):
     """One-hot answers, by category and then by slot.
@@ -18,7 +20,7 @@ class Answers(NamedTuple):
     categories, and half with two.
     """
 
-    in_use: Any  # (traits, slots, 1): whether a slot has answers; None if anyone skipped an item
+    in_use: Any  # (traits, slots, 1): whether a slot has answers. None: `rows` is whole
     rows: Any  # (traits, rows, persons)
 
     @classmethod
@@ -26,7 +28,7 @@ class Answers(NamedTuple):
         """From `Responses.indicators`, or a stack of them."""
         *leading, _, slots, persons = indicators.shape
         rows, answered = indicators.reshape(*leading, -1, persons), indicators.sum((-3, -1))
-        if not np.isin(answered, (0, persons)).all():
+        if persons > MOST_PERSONS or not np.isin(answered, (0, persons)).all():
             return cls(None, rows)
         rows = rows[..., slots - 1 :, :].copy()
         rows[..., 0, :] = 1

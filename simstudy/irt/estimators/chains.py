@@ -1,4 +1,4 @@
-"""What both samplers do with their chains: start them apart, record them, and stop them."""
+"""What all samplers do with their chains: start them apart, record them, and stop them."""
 
 from __future__ import annotations
 
@@ -128,7 +128,7 @@ def record_block(
 class Run:
     """One data set's draws so far, and the decision to stop.
 
-    The gate covers every reported parameter. To save time, it is applied in full only when the
+    The gate covers every item and population parameter. To save time, it is applied in full only when the
     likeliest failures pass it: those that a rough R-hat picks, and the last full check's worst.
     """
 

@@ -12,9 +12,9 @@ from reference_posterior import bonferroni_bound, reference_draws, z_scores
 from scipy import stats
 
 from simstudy.irt import MISSING, Responses, plugins
-from simstudy.irt.estimators import position
+from simstudy.irt.estimators import blocks, position
 from simstudy.irt.estimators.answers import Answers
-from simstudy.irt.estimators.gibbs import fit, population
+from simstudy.irt.estimators.gibbs import population
 from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.models.build import build_model
@@ -63,8 +63,9 @@ def test_that_comparison_fails_without_a_jacobian_term(small, reference, monkeyp
 
 
 def test_nuts_matches_the_reference_posterior(small, reference):
-    estimation, _ = fitted(small, plugins.nuts, **PAPER, warmup=200, max_draws=250)
-    z = z_scores(estimation.draws, reference(True))
+    estimation, _ = fitted(small, plugins.nuts, priors="paper", warmup=200)
+    z = z_scores(estimation.draws, reference(False))
+    assert estimation.converged
     assert np.abs(z).max() < bonferroni_bound(z)
 
 
@@ -130,10 +131,10 @@ def test_a_fit_that_reaches_the_cap_is_unconverged(small):
 
 def test_another_data_set_compiles_nothing_and_a_repeat_is_identical(small):
     first, _ = fitted(small, **PAPER)
-    compiled = fit.advance._cache_size()
+    compiled = blocks.advance._cache_size()
     shuffled = replace(small.data, values=small.data.values[::-1])
     plugins.gibbs(shuffled, np.random.default_rng(1), **PAPER)
-    assert fit.advance._cache_size() == compiled
+    assert blocks.advance._cache_size() == compiled
     assert fitted(small, **PAPER)[0].estimates == first.estimates
 
 

@@ -21,9 +21,9 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from simstudy.irt.estimators.additive import items, persons, specific
 from simstudy.irt.estimators.additive.persons import Normal, Sketch
-from simstudy.irt.estimators.gibbs.hmc import hmc
-from simstudy.irt.estimators.gibbs.noise import deal
+from simstudy.irt.estimators.hmc import hmc
 from simstudy.irt.estimators.information import covariance_root
+from simstudy.irt.estimators.noise import deal
 from simstudy.irt.estimators.position import Position
 from simstudy.irt.models.abilities import factor_root
 from simstudy.irt.models.model import Model

@@ -16,8 +16,8 @@ from jax import Array
 from jax.scipy.special import erfc, ndtri
 
 from simstudy.irt.estimators.additive import items, persons
-from simstudy.irt.estimators.gibbs.hmc import hmc
-from simstudy.irt.estimators.gibbs.noise import deal
+from simstudy.irt.estimators.hmc import hmc
+from simstudy.irt.estimators.noise import deal
 from simstudy.irt.models.model import Model
 
 LEAPS = 30

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from simstudy.irt.estimators.gibbs.hmc import hmc
 from simstudy.irt.estimators.gibbs.persons import Sketch, combine
 from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.estimators.hmc import hmc
 from simstudy.irt.estimators.information import covariance_root
 from simstudy.irt.estimators.position import Parameters, diagonal, invert
 from simstudy.irt.models.densities import (
@@ -22,12 +22,14 @@ from simstudy.irt.models.densities import (
 )
 from simstudy.irt.models.model import Model
 
+PATIENCE = 1000  # sweeps
+
 
 class Metric(NamedTuple):
     """The move's tuning.
 
     ``effort`` is the number of moves in a sweep. It is 1/4 where the persons say little more about
-    the correlations than their answers do, and 1/2 where they say much more. It rises to 6 where
+    the correlations than their answers do, and up to 1 where they say far more. It rises to 6 where
     the data cannot tell the matrix from a singular one: the posterior then has long tails, so the
     move is longer too.
     """
@@ -40,6 +42,11 @@ class Metric(NamedTuple):
     def blank(cls, model: Model) -> Metric:
         zeros = jnp.zeros((model.loadings or model.traits * (model.traits + 1) // 2,) * 2)
         return cls(zeros, zeros, jnp.ones(()))
+
+    def at(self, sweep: Array) -> Metric:
+        """A long run of correlated traits gets more effort: it may have met such a tail since."""
+        more = (sweep > PATIENCE) & (self.effort > 0.35)
+        return self._replace(effort=jnp.where(more, jnp.minimum(5 * self.effort, 6), self.effort))
 
     @property
     def repeats(self) -> Array:
@@ -200,6 +207,6 @@ def retune(
     current = from_data + spare.T @ spare + 3 * np.eye(len(from_data))
     precision = metric.precision + weight * (current - metric.precision)
     signal = (diagonal(root) ** 2 * sketch.information).min()  # of the least distinct trait
-    needed = jnp.clip(6 / signal / persons**0.5, jnp.clip(0.9 / signal, 0.25, 0.5), 6)
+    needed = jnp.clip(6 / signal / persons**0.5, jnp.clip(0.7 / signal, 0.25, 1), 6)
     effort = metric.effort + weight * (needed - metric.effort)
     return Metric(precision, covariance_root(precision), effort)

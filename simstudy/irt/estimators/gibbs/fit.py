@@ -1,29 +1,24 @@
-"""Fitting with the lattice Gibbs sampler: start, choose a grid, and run until converged."""
+"""The `gibbs` estimator: find starts, choose the kernel and its grid, and run until converged."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, cast
+from typing import cast
 
 import jax
 import numpy as np
-from jax import Array
-from numpy.typing import NDArray
 
 from simstudy.irt.estimators.additive.kernel import AdditiveGibbs
 from simstudy.irt.estimators.additive.persons import signs_of
 from simstudy.irt.estimators.answers import Answers
+from simstudy.irt.estimators.blocks import sample
 from simstudy.irt.estimators.chains import (
     BLOCK,
     CHAINS,
     FIRST_CHECK,
     Block,
     Run,
-    disperse,
-    record_block,
 )
 from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
 from simstudy.irt.estimators.grid import (
@@ -35,15 +30,10 @@ from simstudy.irt.estimators.grid import (
     tolerance,
 )
 from simstudy.irt.estimators.options import GibbsOptions
-from simstudy.irt.estimators.position import Position
 from simstudy.irt.estimators.results import Fitted
-from simstudy.irt.estimators.runtime import compiled, draw_keys, over, side_by_side, stack
-from simstudy.irt.estimators.start import Mode, find_modes
+from simstudy.irt.estimators.start import find_modes
 from simstudy.irt.models.data import Responses
 from simstudy.irt.models.model import Model
-
-HOST_THREADS = 6  # to check a batch's convergence, which would otherwise keep a GPU waiting
-Kernel = LatticeGibbs | AdditiveGibbs
 
 
 def fit_gibbs(
@@ -57,7 +47,7 @@ def fit_gibbs(
     if model.additive:  # it needs no grid
         runs = [Run(model, options) for _ in modes]
         signs = jax.device_put(np.stack([signs_of(data) for data in datasets]))
-        for _ in _sample(AdditiveGibbs(model), runs, modes, signs, rngs):
+        for _ in sample(AdditiveGibbs(model), runs, modes, signs, rngs):
             pass
         return [cast(Fitted, run.result) for run in runs]
 
@@ -72,7 +62,7 @@ def fit_gibbs(
         kernel = LatticeGibbs(model, Grid(size, reach))
         runs = [Run(model, options) for _ in modes]
         steep = np.zeros(len(runs), int)
-        for index, block in _sample(kernel, runs, modes, answers, rngs):
+        for index, block in sample(kernel, runs, modes, answers, rngs):
             steep[index] += _count_steep(kernel, block)
             if size != sizes[-1] and _too_steep(runs[index], steep[index]):
                 break
@@ -81,28 +71,6 @@ def fit_gibbs(
             if all(fit.details["grid_holds"] for fit in fits):
                 break
     return fits
-
-
-def _sample(
-    kernel: Kernel,
-    runs: list[Run],
-    modes: list[Mode],
-    answers: Any,
-    rngs: Sequence[np.random.Generator],
-) -> Iterator[tuple[int, Block]]:
-    """Warm up, then add blocks to the runs until all have ended. Yields each, by its run."""
-    model, vectorised = kernel.model, side_by_side(len(modes))
-    starts = [disperse(model, mode, rng) for mode, rng in zip(modes, rngs, strict=True)]
-    states = begin(kernel, np.array([draw_keys(rng, CHAINS) for rng in rngs]), stack(starts))
-    references = np.stack([mode.select(0).locations(model) for mode in modes])
-    for _ in range(kernel.warmup // BLOCK):
-        states = advance(kernel, vectorised, states, answers, references)[0]
-    with ThreadPoolExecutor(HOST_THREADS) as threads:
-        while going := [index for index, run in enumerate(runs) if run.result is None]:
-            states, block = advance(kernel, vectorised, states, answers, references)
-            blocks = list(map(Block, *jax.device_get(block)))
-            list(threads.map(Run.add, [runs[i] for i in going], [blocks[i] for i in going]))
-            yield from ((index, blocks[index]) for index in going)
 
 
 def _count_steep(kernel: LatticeGibbs, block: Block) -> int:
@@ -126,35 +94,3 @@ def _judged(run: Run, steep: int, grid: Grid, persons: int) -> Fitted:
     holds = error < 2 * tolerance(persons) and not _too_steep(run, steep)
     details = {**fit.details, "nodes": grid.size, "grid_error": error, "grid_holds": holds}
     return replace(fit, converged=fit.converged and holds, details=details)
-
-
-@compiled
-def begin(kernel: Kernel, keys: Array, positions: Position) -> Any:
-    """Initial states, from keys and positions with leading axes (data sets, chains)."""
-
-    def one(key: Array, position: Position) -> Any:
-        return kernel.init(jax.random.wrap_key_data(key), kernel.warmup, position, (), {})
-
-    return jax.vmap(jax.vmap(one))(keys, positions)
-
-
-@partial(compiled, static=2)
-def advance(
-    kernel: Kernel, vectorised: bool, states: Any, answers: Any, references: NDArray
-) -> tuple[Any, Block]:
-    """Run one block. Draws are turned towards each data set's reference locations."""
-    # All chains share their counters, so that vectorising keeps warm-up's branches as branches.
-    i, warmup = states.i[0, 0], states.warmup[0, 0]
-
-    def run_chain(answers: Any, reference: Array, state: Any) -> tuple[Any, Block]:
-        def sweep(state: Any) -> Any:
-            return kernel.sample(state, (answers,), {})
-
-        return record_block(
-            kernel.model, sweep, kernel.report, state._replace(i=i, warmup=warmup), reference
-        )
-
-    def run_chains(states: Any, answers: Any, reference: Array) -> tuple[Any, Block]:
-        return over(vectorised, partial(run_chain, answers, reference), states)
-
-    return over(vectorised, run_chains, states, answers, references)

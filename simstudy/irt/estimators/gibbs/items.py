@@ -12,14 +12,14 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from simstudy.irt.estimators.gibbs.hmc import hmc
 from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.estimators.hmc import hmc
 from simstudy.irt.estimators.information import covariance_root, restrict
 from simstudy.irt.estimators.position import Parameters, log_prior
 from simstudy.irt.models.densities import Pools, log_probabilities
 from simstudy.irt.models.model import Model
 
-LEAPS = 3  # about three quarters of a half turn, which over-relaxes
+LEAPS = 3  # about two thirds of a half turn, which over-relaxes
 
 
 class Conditional(NamedTuple):

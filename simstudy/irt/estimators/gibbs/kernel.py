@@ -13,15 +13,16 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.gibbs import correlations, items, persons, population, slides
-from simstudy.irt.estimators.gibbs.noise import deal, keyed
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import fisher, table_and_scores
+from simstudy.irt.estimators.noise import deal, keyed
 from simstudy.irt.estimators.position import Parameters, Position, invert
 from simstudy.irt.models.abilities import factor_root, general_given, with_composite
 from simstudy.irt.models.densities import log_probabilities
 from simstudy.irt.models.model import Model
 
 RETUNE_EVERY = 10
+DEMANDING, LONG_WARMUP = 0.65, 250  # an effort for the correlations, and the sweeps that it earns
 REPORT_STREAM = 100  # of random numbers; a sweep's moves use the first few
 
 
@@ -96,7 +97,8 @@ class LatticeGibbs(MCMCKernel):
             metric,
             correlations.Metric.blank(self.model),
         )
-        return State(jnp.array(0, int), init_params, tuning, jnp.array(num_warmup, int), rng_key)
+        key = jax.random.fold_in(rng_key, 0)  # hashed, or neighbouring seeds would share streams
+        return State(jnp.array(0, int), init_params, tuning, jnp.array(num_warmup, int), key)
 
     def sample(self, state: State, model_args: tuple[Answers], model_kwargs: Any) -> State:
         model, grid, (answers,) = self.model, self.grid, model_args
@@ -152,6 +154,22 @@ class LatticeGibbs(MCMCKernel):
         position = Position(parameters.with_fixed_slopes(model), theta, root)
         return State(i + 1, position, tuning._replace(steps=steps), warmup, key)
 
+    def reviewed(self, states: State) -> State:
+        """The states of (data sets, chains) after a block of warm-up, to go on from.
+
+        Nearly collinear traits may take long to reach their posterior, and only there does it show
+        how much effort they need. So their warm-up is prolonged, and chains share the largest.
+        """
+        metric = states.tuning.correlations
+        own = np.asarray(metric.effort)
+        if not self.model.has_correlations or own.max() < DEMANDING:
+            return states
+        metric = metric._replace(effort=jax.device_put(own.max(1, keepdims=True) + 0 * own))
+        return states._replace(
+            tuning=states.tuning._replace(correlations=metric),
+            warmup=jax.device_put(np.full(own.shape, LONG_WARMUP, states.warmup.dtype)),
+        )
+
     def report(self, state: State) -> tuple[Array, Array, Array]:
         """The unconstrained items, a root of the abilities' covariance, and the abilities."""
         model, (parameters, theta, root) = self.model, state.z
@@ -173,7 +191,7 @@ class LatticeGibbs(MCMCKernel):
         Also returns the last acceptance rates.
         """
         model, grid, (steps, sketch, *_, metric) = self.model, self.grid, tuning
-        traits, people = start.theta.shape
+        (traits, people), metric = start.theta.shape, metric.at(i)
 
         def turn(index: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
             theta, root, parameters = *carry[:2], start.parameters._replace(log_sd=carry[2])

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from simstudy.irt.estimators.gibbs.hmc import acceptance
 from simstudy.irt.estimators.grid import Grid, pick
+from simstudy.irt.estimators.hmc import acceptance
 from simstudy.irt.estimators.position import invert
 
 OPPOSITE_BLUR = 0.2

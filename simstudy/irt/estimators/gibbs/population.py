@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from simstudy.irt.estimators.gibbs.hmc import hmc
 from simstudy.irt.estimators.gibbs.persons import combine
 from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.estimators.hmc import hmc
 from simstudy.irt.estimators.information import covariance_root
 from simstudy.irt.estimators.position import Parameters, diagonal, invert, log_prior, stretched
 from simstudy.irt.models.model import Model

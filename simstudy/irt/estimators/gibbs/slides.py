@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from simstudy.irt.estimators.gibbs.hmc import acceptance
 from simstudy.irt.estimators.gibbs.items import Conditional
+from simstudy.irt.estimators.hmc import acceptance
 from simstudy.irt.estimators.position import Parameters, log_prior
 from simstudy.irt.models.family import by_row
 from simstudy.irt.models.model import Model

@@ -40,9 +40,9 @@ def fit_map(
 
 
 def _fit(model: Model, data: Responses, options: MapOptions) -> Fitted:
-    space, indicators = coordinates_of(replace(model, correlated=False)), data.indicators()
+    space = coordinates_of(replace(model, correlated=False))
     modes = find_modes(space.model, [data], options.anchors)[0]
-    x = space.start(modes.items[0])
+    x, indicators = space.start(modes.items[0]), data.indicators()
     climbs: list[Climb] = []
     for size in LADDER:
         posterior = Posterior(space, indicators, np.linspace(-REACH, REACH, size))
