@@ -18,7 +18,7 @@ os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import jax
 import numpy as np
 from ability_tests import OGIVES, simulate
-from simulated import nuts_seconds
+from timed_nuts import run_nuts
 
 from simstudy.irt import Responses, plugins
 from simstudy.irt.estimators.chains import disperse
@@ -41,7 +41,7 @@ def time_nuts(name, data):
     (modes,) = find_modes(model, [data])
     starts = disperse(model, modes, np.random.default_rng(0))
     start = jax.tree.map(lambda values: values[:1], starts)
-    return nuts_seconds(model, data.indicators(), start, modes.select(0).locations(model))
+    return run_nuts(model, data.indicators(), start, modes.select(0).locations(model)).seconds
 
 
 def meets_target(name, count, nuts_count):

@@ -45,7 +45,8 @@ def test_a_bare_name_of_a_folder_of_items_is_found_from_the_design(tmp_path):
 def test_ability_data_are_not_fitted_by_the_unfolding_model_unasked(tmp_path):
     design = tmp_path / "design.toml"
     design.write_text(
-        'seed = 1\nreplications = 1\n[data]\ngenerator = "ogive"\npersons = 50\n[methods.default]\n'
+        'seed = 1\nreplications = 1\n[data]\ngenerator = "ogive"\npersons = 50\n'
+        'model = "ogive-unidimensional"\n[methods.default]\n'
     )
     with pytest.raises(simstudy.InputError, match="which model"):
         simstudy.run(design, out=tmp_path / "out")

@@ -128,8 +128,8 @@ def record_block(
 class Run:
     """One data set's draws so far, and the decision to stop.
 
-    The gate covers every item and population parameter. To save time, it is applied in full only when the
-    likeliest failures pass it: those that a rough R-hat picks, and the last full check's worst.
+    The gate covers every item and population parameter. To save time, it is applied in full only
+    when the likeliest failures pass: those that a rough R-hat picks, and the last check's worst.
     """
 
     model: Model

@@ -11,7 +11,7 @@ from arviz_stats.base import array_stats
 from reference_posterior import bonferroni_bound
 from scipy.special import ndtr
 
-from simstudy.irt.estimators.options import GibbsOptions
+from simstudy.irt.estimators.options import GibbsOptions, NutsOptions
 from simstudy.irt.estimators.runtime import prepare
 from simstudy.irt.models.naming import columns_of
 
@@ -47,12 +47,17 @@ def reference(model, answers):
 
 
 @pytest.mark.parametrize(
-    ("model", "own"), [("ogive-additive", "general_slope"), ("ogive-hierarchical-1", "loading")]
+    ("kind", "model", "own"),
+    [
+        (GibbsOptions, "ogive-additive", "general_slope"),
+        (GibbsOptions, "ogive-hierarchical-1", "loading"),
+        (NutsOptions, "ogive-hierarchical-1", "loading"),
+    ],
 )
-def test_gibbs_matches_importance_sampling(model, own):
+def test_the_samplers_match_importance_sampling(kind, model, own):
     prepare("cpu")
     data = simulate(0, model, persons=10, items_per_trait=[3, 3], missing=0.3).data
-    options = GibbsOptions(model=model, priors=PRIORS | {own: PRIORS["slope"]}, min_ess=4000)
+    options = kind(model=model, priors=PRIORS | {own: PRIORS["slope"]}, min_ess=4000)
     (fit,) = options.fit([data], [np.random.default_rng(0)])
     draws = dict(zip(columns_of(fit.model).names, fit.draws.columns(fit.model), strict=True))
     values, weights, general = reference(model, data.values)

@@ -7,12 +7,16 @@ import jax
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
+from numpyro import handlers
 from numpyro.infer import MCMC
+from numpyro.infer.util import log_density
+from peers.plain_numpyro import cmggum
+from peers.versus_numpyro import plain_arguments, plain_sites
 from reference_posterior import bonferroni_bound, reference_draws, z_scores
 from scipy import stats
 
 from simstudy.irt import MISSING, Responses, plugins
-from simstudy.irt.estimators import blocks, position
+from simstudy.irt.estimators import blocks, nuts, position
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.gibbs import population
 from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
@@ -62,11 +66,20 @@ def test_that_comparison_fails_without_a_jacobian_term(small, reference, monkeyp
     assert np.abs(z).max() > bonferroni_bound(z)
 
 
-def test_nuts_matches_the_reference_posterior(small, reference):
-    estimation, _ = fitted(small, plugins.nuts, priors="paper", warmup=200)
-    z = z_scores(estimation.draws, reference(False))
-    assert estimation.converged
-    assert np.abs(z).max() < bonferroni_bound(z)
+def test_the_nuts_program_has_the_density_of_one_written_from_the_paper(simulate):
+    """NUTS takes minutes to converge on a small CMGGUM, so its sampling is tested on an ogive."""
+    dataset = simulate(**SHAPE, correlation=0.5)
+    model = build_model(dataset.data.structure, **PAPER)
+    for seed in range(3):
+        arguments = (model, dataset.data.indicators())
+        drawn = handlers.trace(handlers.seed(nuts.program, seed)).get_trace(*arguments)
+        sites = {name: site["value"] for name, site in drawn.items() if site["type"] == "sample"}
+        sites["wishart"] = np.linalg.cholesky([[1.2, 0.3 * seed], [0.3 * seed, 0.8]])
+        items = model.structure.from_slots(model.roles.constrain(drawn["items"]["value"]))
+        plain = plain_sites(dataset, items, sites["wishart"], sites["z"].T)
+        expected = log_density(cmggum, plain_arguments(dataset), {}, plain)[0]
+        ours = log_density(nuts.program, arguments, {}, sites)[0]
+        np.testing.assert_allclose(ours, expected, rtol=1e-5)
 
 
 def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simulate):

@@ -33,7 +33,8 @@ class Conditional(NamedTuple):
     def log_likelihood(self, items: Array) -> Array:
         """By item, for the first so many slots: (traits, slots)."""
         table = log_probabilities(self.model, items, jnp.asarray(self.grid.nodes))
-        return sum(self.counts[:, :, : items.shape[-1]] * table) @ np.ones(self.grid.size)
+        by_node = sum(self.counts[:, :, : items.shape[-1]] * table)
+        return jnp.matmul(by_node, np.ones(self.grid.size))  # a sum would not be vectorised
 
     def log_density(self, parameters: Parameters) -> Array:
         """By item: (traits, slots)."""

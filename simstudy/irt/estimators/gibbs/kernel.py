@@ -213,13 +213,13 @@ class LatticeGibbs(MCMCKernel):
             )  # fmt: skip
             return theta, root, log_sd, person_rate, rate
 
-        theta, root, log_sd, *rates = lax.fori_loop(
+        theta, root, log_sd, person_rate, rate = lax.fori_loop(
             0,
             metric.turns(i),
             turn,
             (*start[1:], start.parameters.log_sd, TARGET_RATES.persons, TARGET_RATES.correlations),
         )
-        return Position(start.parameters._replace(log_sd=log_sd), theta, root), *rates
+        return Position(start.parameters._replace(log_sd=log_sd), theta, root), person_rate, rate
 
     def _retune(
         self, tuning: Tuning, parameters: Parameters, root: Array, counts: Array, turn: Array
