@@ -14,6 +14,7 @@ import pandas as pd
 from simstudy.analysis.columns import Policy
 
 MEASURE = "selection_rate"
+SILENT = "this method does not return the criterion"
 COLUMNS = ["condition", "method", "group", "measure", "value", "mcse", "n", "parameters", "note"]
 
 
@@ -30,35 +31,40 @@ def selection_rates(
 
     A method competes unless its fits return other estimates and never the criterion. A
     replication counts only if every competitor has a usable value in it: a method must not win
-    because its rival failed. Each method of a class shows the rate of the whole class.
+    because its rival failed. Each method of a class shows the rate of the whole class, and
+    without two rivals there is no rate.
     """
     classes, methods, rows = class_of(selection), estimates["method"].cat.categories, []
-    fitted = estimates[["condition", "method"]].drop_duplicates()
     recorded = estimates[estimates["parameter"].isin(list(selection["criteria"]))]
     usable = np.isfinite(recorded["estimate"])
     if unconverged == "exclude":
         usable &= recorded["status"] != "unconverged"
     recorded = recorded.assign(estimate=recorded["estimate"].where(usable))
-    for (condition, criterion), own in recorded.groupby(["condition", "parameter"], sort=False):
-        silent = set(fitted.loc[fitted["condition"] == condition, "method"]) - set(own["method"])
-        rivals = [method for method in methods if method not in silent]
-        values = own.pivot(index="replication", columns="method", values="estimate")
-        values = values.reindex(columns=rivals).dropna()
-        sign = 1 if selection["criteria"][criterion] == "highest" else -1
-        labels = [classes.get(method, method) for method in rivals]
-        shares = _wins(sign * values, labels)
-        for method, label in zip(rivals, labels, strict=True):
-            share, note = shares[label], f"the rate of the class {label}" * (method in classes)
-            mcse = share.std(ddof=0) / np.sqrt(len(share)) if len(share) > 1 else np.nan
-            note = note if len(share) else "no replication has a value from every method"
-            rows.append(
-                (condition, method, criterion, MEASURE, share.mean(), mcse, len(share), 1, note)
-            )
+    groups = dict(iter(recorded.groupby(["condition", "parameter"])))
+    for condition, fitted in estimates.groupby("condition")["method"].unique().items():
+        for criterion, best in selection["criteria"].items():
+            own = groups.get((condition, criterion), recorded.head(0))
+            silent = set(fitted) - set(own["method"])
+            labels = {name: classes.get(name, name) for name in methods if name not in silent}
+            values = own.pivot(index="replication", columns="method", values="estimate")
+            values = values.reindex(columns=list(labels)).dropna()
+            contested = len(set(labels.values())) > 1 and len(values) > 0
+            shares = _wins(values if best == "highest" else -values, labels) if contested else {}
+            for method in methods:
+                numbers, note = (np.nan, np.nan, 0), "no replication has a value from two rivals"
+                if method in silent:
+                    note = SILENT
+                elif contested:
+                    share = shares[labels[method]]
+                    mcse = share.std(ddof=0) / np.sqrt(len(share)) if len(share) > 1 else np.nan
+                    numbers = share.mean(), mcse, len(share)
+                    note = f"the rate of the class {labels[method]}" * (method in classes)
+                rows.append((condition, method, criterion, MEASURE, *numbers, 1, note))
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _wins(values: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
+def _wins(values: pd.DataFrame, labels: Mapping[str, str]) -> pd.DataFrame:
     """By replication and class, 1 for the highest. Classes that tie share it equally."""
-    best = values.set_axis(labels, axis=1).T.groupby(level=0).max().T
+    best = values.set_axis(list(labels.values()), axis=1).T.groupby(level=0).max().T
     wins = best.eq(best.max(axis=1), axis=0).astype(float)
     return wins.div(wins.sum(axis=1), axis=0)
