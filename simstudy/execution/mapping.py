@@ -40,15 +40,25 @@ def map_replications(
             for pairs, outcome in pool.finished():
                 results = outcome if isinstance(outcome, list) else []
                 if not results and outcome is not None:
-                    suspect, cause = pairs[0], outcome
+                    suspects, cause = pairs, outcome
                     if isinstance(outcome, Crash):
                         marked, cause = (outcome.condition, outcome.replication), outcome.error
-                        suspect = marked if marked in pairs else suspect
-                    if suspect in crashed:
-                        raise RunError(f"Replication {suspect[1]} failed twice. {cause}")
-                    crashed.add(suspect)
+                        suspects = [marked] if marked in pairs else pairs
+                    if suspects[0] in crashed:
+                        raise RunError(f"{_name(suspects)} failed twice. {cause}")
+                    crashed.add(suspects[0])
                 waiting.extendleft(reversed(pairs[len(results) :]))
                 yield from zip(pairs, results, strict=False)
+
+
+def _name(suspects: list[Pair]) -> str:
+    """A worker that is lost takes with it the mark of which replication was under way."""
+    numbers = sorted({replication for _, replication in suspects})
+    if len(numbers) == 1:
+        return f"Replication {numbers[0]}"
+    if numbers[-1] - numbers[0] == len(numbers) - 1:
+        return f"The task of replications {numbers[0]} to {numbers[-1]}"
+    return f"The task of replications {', '.join(map(str, numbers))}"
 
 
 def _call_each(program: Program, marker: Any, function: Function, pairs: list[Pair]) -> list[Any]:
