@@ -21,7 +21,15 @@ from simstudy.design.schema import suggest
 from simstudy.design.sources import Sources
 
 BUILT_IN = {
-    "generator": {"cmggum": "simstudy.irt.plugins:cmggum", "ogive": "simstudy.irt.plugins:ogive"},
+    "generator": {
+        "cmggum": "simstudy.irt.plugins:cmggum",
+        "ogive": "simstudy.irt.plugins:ogive",
+        "ogive-unidimensional": "simstudy.irt.plugins:ogive_unidimensional",
+        "ogive-multi-unidimensional": "simstudy.irt.plugins:ogive_multi_unidimensional",
+        "ogive-additive": "simstudy.irt.plugins:ogive_additive",
+        "ogive-hierarchical-1": "simstudy.irt.plugins:ogive_hierarchical_1",
+        "ogive-hierarchical-2": "simstudy.irt.plugins:ogive_hierarchical_2",
+    },
     "estimator": {
         "gibbs": "simstudy.irt.plugins:gibbs",
         "nuts": "simstudy.irt.plugins:nuts",

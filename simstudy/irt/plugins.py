@@ -14,8 +14,9 @@ import numpy as np
 from simstudy.contracts import Dataset, Estimate, Estimation, InputError, Streams
 from simstudy.irt.assessment.outcomes import check_outcomes, compute_outcomes
 from simstudy.irt.estimators.options import GibbsOptions, MapOptions, NutsOptions, Options
+from simstudy.irt.models.build import MODELS
 from simstudy.irt.models.data import Responses, Structure
-from simstudy.irt.models.generator import draw_test, generate
+from simstudy.irt.models.generator import check_passed_over, draw_test, generate
 from simstudy.irt.models.naming import columns_of, pair_label
 from simstudy.irt.models.settings import Settings
 from simstudy.irt.models.truth import Detail
@@ -30,20 +31,43 @@ class AbilityTest(Structure):
 
 @dataclass(frozen=True)
 class ResponseGenerator:
-    """Simulates answers to a test. `Settings` lists what it takes, and ``model`` is a default."""
+    """Simulates answers to a test. `Settings` lists what it takes.
 
-    model: str
+    ``model`` is a default, without which the settings must name one. If it is the ``only`` model,
+    the other models' settings are refused.
+    """
+
+    model: str | None = None
+    only: bool = False
     version = "1"
     paths = ("items",)
 
     def validate(self, settings: Mapping[str, Any]) -> Structure:
-        checked = Settings.read({"model": self.model, **settings})
+        checked = self._read(settings)
         draw_test(checked, np.random.SeedSequence(0))
+        check_passed_over(checked)
         structure = checked.structure
         return AbilityTest(*astuple(structure)) if checked.family.binary else structure
 
     def __call__(self, streams: Streams, /, **settings: Any) -> Dataset:
-        return generate(streams, Settings.read({"model": self.model, **settings}))
+        return generate(streams, self._read(settings))
+
+    def _read(self, settings: Mapping[str, Any]) -> Settings:
+        checked = Settings.read({"model": self.model, **settings})
+        if checked.model is None:
+            models = ", ".join(name for name in MODELS if name.startswith("ogive"))
+            raise InputError(
+                f"Say which model generates the answers. Set `model` to one of: {models}.", "model"
+            )
+        if self.only:
+            if checked.model != self.model:
+                raise InputError(
+                    f"This generator is of `{self.model}` alone. Remove `model`, or use "
+                    'generator = "ogive".',
+                    "model",
+                )
+            checked.refuse_unused()
+        return checked
 
 
 @dataclass(frozen=True)
@@ -114,7 +138,12 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], recovery: bool) -
 
 
 cmggum = ResponseGenerator("cmggum")
-ogive = ResponseGenerator("ogive-unidimensional")
+ogive = ResponseGenerator()
+ogive_unidimensional = ResponseGenerator("ogive-unidimensional", only=True)
+ogive_multi_unidimensional = ResponseGenerator("ogive-multi-unidimensional", only=True)
+ogive_additive = ResponseGenerator("ogive-additive", only=True)
+ogive_hierarchical_1 = ResponseGenerator("ogive-hierarchical-1", only=True)
+ogive_hierarchical_2 = ResponseGenerator("ogive-hierarchical-2", only=True)
 gibbs = ModelEstimator(GibbsOptions, version="2")
 nuts = ModelEstimator(NutsOptions, version="2")
 marginal_map = ModelEstimator(MapOptions, version="2")

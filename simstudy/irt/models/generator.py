@@ -14,11 +14,12 @@ from simstudy.irt.models.build import read_distribution
 from simstudy.irt.models.data import MISSING, Responses, Structure
 from simstudy.irt.models.distributions import Distribution, Pooled, at_step, is_number
 from simstudy.irt.models.family import Family, Parameter, resolve
+from simstudy.irt.models.ogive import ADDITIVE
 from simstudy.irt.models.ogive_truth import OgiveTruth
-from simstudy.irt.models.settings import Settings
+from simstudy.irt.models.settings import LINKS, Settings
 from simstudy.irt.models.truth import Truth
 
-OF_OGIVES = {"intercepts", "general_slopes", "loadings", "weights", "general_correlations"}
+OF_OGIVES = {"intercepts", "general_slopes", *LINKS.values()}
 HEAVY_TAIL_DF = 5
 SKEW_SHAPE = 4.0  # of a gamma distribution, whose skewness is then 1
 MODE_DISTANCE = 0.85  # from the mean, in SDs
@@ -45,6 +46,17 @@ def generate(streams: Streams, settings: Settings) -> Dataset:
     if settings.is_ogive:
         truth = OgiveTruth(settings.form, structure, items, sigma, theta)
     return Dataset(Responses(values, structure), truth.named(), truth.align)
+
+
+def check_passed_over(settings: Settings) -> None:
+    """A mistake in another ability model's setting is a mistake all the same."""
+    structure = settings.structure
+    for key in LINKS.values():
+        if (given := getattr(settings, key)) is not None:
+            settings.read_links(key, given)
+    if settings.general_slopes is not None:
+        for item in range(len(structure.items)):
+            _source(settings.general_slopes, ADDITIVE.parameters[-1], structure, item, 0)
 
 
 def draw_test(settings: Settings, seed: np.random.SeedSequence) -> tuple[NDArray, NDArray]:

@@ -27,6 +27,8 @@ class ItemBank:
     structure: Structure
     values: NDArray  # (rows, items), constrained; 1 where an item lacks the parameter
     covariance: NDArray | None = None  # of the traits, where the source gives it
+    model: str | None = None  # of a saved fit
+    weights: Any = None  # of a saved hierarchical 2 fit, as its method stated them
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> ItemBank:
@@ -34,7 +36,13 @@ class ItemBank:
             name: tuple(values) for name, values in record["structure"].items()
         }
         fields["vectors"] = tuple(map(tuple, fields["vectors"]))
-        return cls(Structure(**fields), np.array(record["items"]), np.array(record["covariance"]))
+        return cls(
+            Structure(**fields),
+            np.array(record["items"]),
+            np.array(record["covariance"]),
+            record.get("model"),
+            record.get("options", {}).get("weights"),
+        )
 
     def record(self, family: Family) -> dict[str, Any]:
         """The part of a saved fit's `FIT_FILE` that `read_item_bank` reads."""

@@ -94,7 +94,9 @@ class OgiveTruth:
             found = found.on_scale(model.identification, model)
             return Restated(found.items, found.covariance, found.theta)
         if model.additive and self.form == "additive":
-            return self._as_additive(model) or truth
+            if not model.general_correlations:
+                return self._as_additive() or truth
+            truth.items[1] = self.items[1]  # free correlations trade off against both slopes
         # A general ability is one thing in all the models that do not define it by weights.
         by_weights = bool(model.weights) or model.marker or self.form == "hierarchical-2"
         if model.abilities[-1] == GENERAL and not by_weights and self.form != "correlated":
@@ -113,10 +115,8 @@ class OgiveTruth:
             _fill_factor_model(truth, model, found, shares)
         return truth
 
-    def _as_additive(self, model: Model) -> Restated | None:
+    def _as_additive(self) -> Restated | None:
         """Correlations that the fit leaves out are absorbed by the slopes."""
-        if model.general_correlations:
-            return Restated(self.items, self.covariance, self.theta)
         r = self.covariance[:-1, -1]
         items = independent_slopes(self.structure, self.items, r)
         theta = np.linalg.solve(factor_root(r, np.sqrt(1 - r**2)), self.theta.T).T

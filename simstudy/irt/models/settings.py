@@ -26,6 +26,13 @@ from simstudy.irt.models.family import Family
 from simstudy.irt.models.item_files import ItemBank, read_item_bank
 from simstudy.irt.models.ogive import ADDITIVE, OGIVE
 
+# The setting that ties the subtests to the general ability, in each model that has one.
+LINKS = {
+    "hierarchical-1": "loadings",
+    "hierarchical-2": "weights",
+    "additive": "general_correlations",
+}
+
 
 class Booklets(Checked):
     """Each trait's items are dealt into ``blocks``; a person gets ``answered`` consecutive ones."""
@@ -82,7 +89,9 @@ class Settings(Checked):
         self._refuse_beside("items", "items_per_trait", "categories", "design_vectors", "slopes")
         self._refuse_beside("items", "locations", "thresholds", "first_slope", "item_set")
         self._refuse_beside("items", "redraw_items", "intercepts", "general_slopes")
-        return read_item_bank(self.items, self.family)
+        bank = read_item_bank(self.items, self.family)
+        self._check_saved_model(bank)
+        return bank
 
     @cached_property
     def structure(self) -> Structure:
@@ -172,23 +181,71 @@ class Settings(Checked):
     @cached_property
     def links(self) -> NDArray[np.float64]:
         """What ties each subtest to the general ability: its loading, weight or correlation."""
-        structure, saved = self.structure, self.bank.covariance if self.bank else None
-        if self.form == "hierarchical-2":
-            return np.array(abilities.composite_weights(structure, self.weights))
-        key, default = ("general_correlations", 0) if self.form == "additive" else ("loadings", 1)
-        given = getattr(self, key)
-        if given is None and saved is not None:
-            if len(saved) > len(structure.traits) and saved[-1, -1] == 1:
-                return saved[:-1, -1]
-            raise InputError(
-                f"The saved fit is of another model, and has no `{key}`. Set them.", key
-            )
-        links = np.array(abilities.by_subtest(structure, default if given is None else given, key))
-        if self.form == "additive" and np.abs(links).max() >= 1:
+        key, bank = LINKS[self.form], self.bank
+        if getattr(self, key) is not None:
+            return self.read_links(key, getattr(self, key))
+        if key == "weights":
+            return self.read_links(key, bank.weights if bank else None)
+        if key == "loadings" and (self.correlation is not None or self.covariance is not None):
+            return self.read_links(key, self._loading_for_correlation())
+        if bank and bank.covariance is not None:
+            return bank.covariance[:-1, -1]
+        return self.read_links(key, 1 if key == "loadings" else 0)
+
+    def read_links(self, key: str, given: Any) -> NDArray[np.float64]:
+        if key == "weights":
+            return np.array(abilities.composite_weights(self.structure, given))
+        links = np.array(abilities.by_subtest(self.structure, given, key))
+        if key == "general_correlations" and np.abs(links).max() >= 1:
             raise InputError(f"{given} is out of range. Stay between −1 and 1.", key)
-        if self.form != "additive" and links.min() < 0:
+        if key == "loadings" and links.min() < 0:
             raise InputError(f"{given} is out of range. Give loadings of 0 or more.", key)
         return links
+
+    def _loading_for_correlation(self) -> float:
+        """Hierarchical 1's subtests, if all have the loading β, correlate at β² / (1 + β²)."""
+        if self.covariance is None and self.sigma is not None:
+            traits = len(self.structure.traits)
+            rho = _correlation_matrix(self.correlation, traits)[np.triu_indices(traits, 1)]
+            if rho.min() == rho.max() >= 0:
+                return float(np.sqrt(rho[0] / (1 - rho[0])))
+        key = "correlation" if self.covariance is None else "covariance"
+        raise InputError(
+            f"`{self.model}` cannot have this {key}. Give one `correlation` of 0 or more for all "
+            "subtests, or set `loadings`.",
+            key,
+        )
+
+    def refuse_unused(self) -> None:
+        """For an ability model that is no factor, and so has no reason to pass over a setting."""
+        used = {LINKS.get(self.form)}
+        if self.form == "additive":
+            used.add("general_slopes")
+        elif self.form == "hierarchical-1":
+            used.add("correlation")
+        elif self.form != "single":
+            used |= {"correlation", "covariance"}
+        elif len(self.structure.traits) == 1:
+            used.add("covariance")
+        for key in ("correlation", "covariance", "general_slopes", *LINKS.values()):
+            if key not in used and getattr(self, key) is not None:
+                raise InputError(
+                    f"`{self.model}` does not use `{key}`. Remove it, or choose another model.", key
+                )
+
+    def _check_saved_model(self, bank: ItemBank) -> None:
+        """A saved fit's slopes go with its abilities' covariance, which the model must keep.
+
+        Models of freely correlated subtests keep any.
+        """
+        merged = self.form == "single" and len(bank.structure.traits) > 1
+        rescaled = self.form == "hierarchical-1" and bank.model != self.model
+        if bank.covariance is not None and (merged or rescaled):
+            raise InputError(
+                f"The saved fit is of `{bank.model}`, and its items would mean something else in "
+                f"`{self.model}`. Choose the fit's model, or a fit of this one.",
+                "items",
+            )
 
     def _refuse_beside(self, key: str, *others: str) -> None:
         for other in self.model_fields_set.intersection(others):

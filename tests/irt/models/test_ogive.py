@@ -1,8 +1,10 @@
 """The five ability models: probabilities, simulated answers, truths and refusals."""
 
+import json
 import re
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -10,16 +12,40 @@ import pytest
 from ability_tests import OGIVES, simulate
 from scipy import special, stats
 
-from simstudy import Estimation, InputError
+from simstudy import Estimation, InputError, Study
 from simstudy.irt import Responses, plugins
 from simstudy.irt.models.build import build_model, options_for
 from simstudy.irt.models.family import Roles
+from simstudy.irt.models.item_files import ItemBank
 from simstudy.irt.models.naming import columns_of
 from simstudy.irt.models.ogive import ADDITIVE, OGIVE, log_odds
 from simstudy.irt.models.truth import Detail
 
 UNI, MULTI, ADD, FIRST, SECOND = OGIVES
 THREE = {"items_per_trait": [3, 4, 3]}
+
+
+def plan(folder, generator, settings=""):
+    (folder / "design.toml").write_text(
+        f'seed = 1\nreplications = 1\n[data]\ngenerator = "{generator}"\npersons = 50\n'
+        f'traits = 2\n{settings}\n[methods.only]\nmodel = "{MULTI}"\n'
+    )
+    return Study.from_file(folder / "design.toml").plan()
+
+
+def from_saved(folder, saved, model, **settings):
+    """Data from a saved fit whose two subtests correlate at 0.8."""
+    structure = simulate(0, MULTI, persons=10).data.structure
+    covariance = {
+        MULTI: [[1, 0.8], [0.8, 1]],
+        FIRST: [[5, 4, 2], [4, 5, 2], [2, 2, 1]],
+        SECOND: [[1, 0.8, 3.4], [0.8, 1, 3.8], [3.4, 3.8, 14.8]],
+    }[saved]
+    record = ItemBank(structure, np.ones((2, 41)), np.array(covariance, float)).record(OGIVE)
+    record |= {"model": saved, "options": {"weights": [1, 3] if saved == SECOND else None}}
+    (folder / "fit.json").write_text(json.dumps(record))
+    streams = SimpleNamespace(fixed=np.random.default_rng(0), fresh=np.random.default_rng(1))
+    return plugins.ogive(streams, model=model, persons=20, items=folder, **settings)
 
 
 def truth_for(dataset, model, **options):
@@ -145,6 +171,14 @@ def test_the_true_abilities_are_recovered_exactly_on_the_fitted_scale():
         ({"model": ADD, "items_per_trait": 9}, {}, "two or more subtests"),
         ({"model": FIRST, "loadings": [1, 2, 3]}, {}, "each of the 2 subtests"),
         ({"model": ADD, "general_correlations": 1}, {}, "between −1 and 1"),
+        ({"loadings": [1, 2, 3]}, {}, "each of the 2 subtests"),
+        ({"weights": [1, 2, 3]}, {}, "each of the 2 subtests"),
+        ({"general_correlations": [0.1]}, {}, "each of the 2 subtests"),
+        ({"general_slopes": [1, 2]}, {}, "2 entries are listed for 9 items"),
+        ({"model": FIRST, "correlation": -0.3}, {}, "cannot have this correlation"),
+        ({"model": FIRST, "correlation": "uniform"}, {}, "cannot have this correlation"),
+        ({"model": FIRST, "correlation": [0.3, 0.4, 0.5], **THREE}, {}, "or set `loadings`"),
+        ({"model": FIRST, "covariance": [[1, 0.3], [0.3, 1]]}, {}, "cannot have this covariance"),
         ({}, {"model": SECOND, "weights": [0, 0]}, "at least one above 0"),
         ({}, {"model": MULTI, "weights": [1, 2]}, "Only `ogive-hierarchical-2`"),
         ({}, {"model": FIRST, "identification": "marker"}, "Remove `identification`"),
@@ -153,8 +187,75 @@ def test_the_true_abilities_are_recovered_exactly_on_the_fitted_scale():
 )
 def test_mistakes_are_refused_before_any_work(settings, options, message):
     with pytest.raises(InputError, match=message):
-        outline = plugins.ogive.validate({"persons": 50, "items_per_trait": [4, 5], **settings})
-        plugins.gibbs.validate(options, outline)
+        usual = {"model": UNI, "persons": 50, "items_per_trait": [4, 5]}
+        plugins.gibbs.validate(options, plugins.ogive.validate(usual | settings))
+
+
+def test_the_generator_assumes_no_model(tmp_path):
+    with pytest.raises(InputError, match="which model generates"):
+        plan(tmp_path, "ogive", "correlation = 0.3")
+
+
+@pytest.mark.parametrize("model", OGIVES)
+def test_a_models_name_is_a_generator_that_refuses_other_models_settings(tmp_path, model):
+    plan(tmp_path, model)
+    users = {
+        "correlation": (MULTI, FIRST, SECOND),
+        "loadings": (FIRST,),
+        "weights": (SECOND,),
+        "general_slopes": (ADD,),
+        "general_correlations": (ADD,),
+    }
+    for key, models in users.items():
+        plan(tmp_path, "ogive", f'model = "{model}"\n{key} = 0.3')
+        if model in models:
+            plan(tmp_path, model, f"{key} = 0.3")
+        else:
+            with pytest.raises(InputError, match=f"`{model}` does not use `{key}`"):
+                plan(tmp_path, model, f"{key} = 0.3")
+    with pytest.raises(InputError, match="Remove `model`"):
+        plan(tmp_path, model, 'model = "cmggum"')
+
+
+@pytest.mark.parametrize(
+    ("settings", "rho"),
+    [
+        ({"correlation": 0.3}, 0.3),
+        ({"correlation": [0.6] * 3, **THREE}, 0.6),
+        ({"correlation": 0}, 0),
+        ({"correlation": None}, 0.5),
+        ({"correlation": 0.3, "loadings": 2}, 0.8),
+    ],
+)
+def test_hierarchical_1_has_the_stated_correlation_unless_loadings_are_given(settings, rho):
+    dataset = simulate(6, FIRST, persons=10_000, **settings)
+    assert dataset.truth["rho[1,2]"] == pytest.approx(rho)
+    found = np.corrcoef(dataset.align.__self__.theta.T)[0, 1]
+    assert abs(found - rho) < 4 * (1 - rho**2) / np.sqrt(10_000)
+
+
+@pytest.mark.parametrize("saved", [MULTI, FIRST, SECOND])
+@pytest.mark.parametrize("model", [UNI, MULTI, FIRST, SECOND])
+def test_a_saved_fit_keeps_its_meaning_or_is_refused(tmp_path, saved, model):
+    if model in (saved, MULTI, SECOND):
+        truth, _ = truth_for(from_saved(tmp_path, saved, model), MULTI)
+        assert truth["rho[1,2]"] == pytest.approx(0.8)
+        assert truth["alpha[1]"] == pytest.approx(np.sqrt(5) if saved == FIRST else 1)
+    else:
+        with pytest.raises(InputError, match=f"saved fit is of `{saved}`"):
+            from_saved(tmp_path, saved, model)
+
+
+@pytest.mark.parametrize(("stated", "weights"), [(None, [1, 3]), ([2, 1], [2, 1])])
+def test_a_saved_composite_keeps_its_weights_unless_others_are_given(tmp_path, stated, weights):
+    theta = from_saved(tmp_path, SECOND, SECOND, weights=stated).align.__self__.theta
+    assert theta[:, 2] == pytest.approx(theta[:, :2] @ weights)
+
+
+def test_free_general_correlations_leave_only_the_intercepts_a_truth():
+    dataset = simulate(7, ADD, persons=20, general_correlations=0.4)
+    truth, _ = truth_for(dataset, ADD, general_correlations=True)
+    assert truth == {name: v for name, v in dataset.truth.items() if name.startswith("gamma")}
 
 
 def test_map_refuses_a_general_ability_and_every_estimator_a_stray_answer():
