@@ -8,7 +8,7 @@ from simstudy.irt import plugins
 from simstudy.irt.models.build import MODELS
 
 OGIVES = [name for name in MODELS if name.startswith("ogive")]
-CBASE = {"persons": 1200, "items_per_trait": [16, 25], "correlation": 0.7}
+CBASE = {"persons": 1200, "items_per_trait": [16, 25], "correlation": 0.7, "loadings": 1}
 
 
 def simulate(seed, model, **settings):

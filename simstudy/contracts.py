@@ -123,6 +123,9 @@ class Estimator(Protocol):
     ``validate(options, outline)``
         Raises `InputError` for bad options, or for data that the generator's outline (None
         where it gives none) shows to be unsuitable. It loads no JAX.
+    ``check_criterion(method, options, criterion, best)``
+        Raises `InputError` if the method would not return a selection criterion, or if its best
+        value is not the "highest" or "lowest" that the design says.
     ``version``
         As for a `Generator`.
     ``prepare(device)``

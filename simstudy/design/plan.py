@@ -83,6 +83,7 @@ def make_plan(study: Study) -> Plan:
             for name, factor in factors.items()
         }
         methods = {name: _method(resolver, design, name) for name in design.methods}
+        _check_criteria(design, methods)
         common = {"the seed": str(design.seed), **generator.parts, **_parts(fixed)}
 
         conditions, calls = [], []
@@ -186,6 +187,15 @@ def _method(resolver: Resolver, design: Design, name: str) -> _Method:
     )
     parts = {**estimator.parts, **_parts(options), "the interval level": str(design.level)}
     return _Method(estimator.value, values, call, parts)
+
+
+def _check_criteria(design: Design, methods: Mapping[str, _Method]) -> None:
+    """Let the estimators refuse a selection criterion that they would not return."""
+    for criterion, best in design.selection.criteria.items() if design.selection else ():
+        for name, method in methods.items():
+            if hasattr(method.estimator, "check_criterion"):
+                with _at(f"selection.criteria.{criterion}"):
+                    method.estimator.check_criterion(name, method.options, criterion, best)
 
 
 def _validate(

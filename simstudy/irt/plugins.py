@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simstudy.contracts import Dataset, Estimate, Estimation, InputError, Streams
-from simstudy.irt.assessment.outcomes import check_outcomes, compute_outcomes
+from simstudy.irt.assessment.outcomes import check_criterion, check_outcomes, compute_outcomes
 from simstudy.irt.estimators.options import GibbsOptions, MapOptions, NutsOptions, Options
 from simstudy.irt.models.build import MODELS
 from simstudy.irt.models.data import Responses, Structure
@@ -87,6 +87,11 @@ class ModelEstimator:
             )
         if isinstance(outline, Structure):
             checked.build(outline)
+
+    def check_criterion(
+        self, method: str, options: Mapping[str, Any], criterion: str, best: str
+    ) -> None:
+        check_criterion(method, options.get("outcomes", ()), criterion, best)
 
     def prepare(self, device: str) -> None:
         from simstudy.irt.estimators.runtime import prepare

@@ -50,3 +50,22 @@ def test_ability_data_are_not_fitted_by_the_unfolding_model_unasked(tmp_path):
     )
     with pytest.raises(simstudy.InputError, match="which model"):
         simstudy.run(design, out=tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("criterion", "words"),
+    [
+        ('marginal_likelihood = "highest"', "Did you mean `log_marginal_likelihood`"),
+        ('elpd_loo = "highest"', 'Add "loo"'),
+        ('dic = "highest"', 'Write "lowest"'),
+    ],
+)
+def test_a_criterion_that_cannot_work_is_refused_before_any_fit(tmp_path, criterion, words):
+    design = tmp_path / "design.toml"
+    methods = (f'[methods.{m}]\nmodel = "{m}"\noutcomes = ["dic"]\n' for m in ("cmggum", "ggum"))
+    design.write_text(
+        'seed = 1\nreplications = 1\n[data]\ngenerator = "cmggum"\npersons = 50\n'
+        f"{''.join(methods)}[selection.criteria]\n{criterion}\n"
+    )
+    with pytest.raises(simstudy.InputError, match=words):
+        simstudy.run(design, out=tmp_path / "out")

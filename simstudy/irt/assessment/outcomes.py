@@ -29,6 +29,10 @@ CRITERIA = {
     "chi_square": ("chi_square_p",),
     "log_likelihood": ("log_likelihood",),
 }
+BEST = dict.fromkeys(("dic", "extreme_odds_ratios"), "lowest") | dict.fromkeys(
+    ("elpd_loo", "elpd_waic", "log_marginal_likelihood", "log_mean_likelihood", "log_cpo"),
+    "highest",
+)
 FROM_SCORES = ("persons", "reliability", "score_correlations")
 OUTCOMES = (*FROM_SCORES, *CRITERIA, "item_fit", "geweke")
 NEED_DRAWS = {*CRITERIA, "geweke"} - {"log_likelihood"}
@@ -50,6 +54,23 @@ def check_outcomes(
             )
     _check_structure(wanted, outline)
     return wanted
+
+
+def check_criterion(method: str, outcomes: Sequence[str] | str, criterion: str, best: str) -> None:
+    """Refuse a selection criterion that these outcomes do not record, or that is upside down."""
+    wanted = outcomes if isinstance(outcomes, list | tuple) else [outcomes]
+    source = {column: outcome for outcome, columns in CRITERIA.items() for column in columns}
+    if criterion not in source:
+        if not any(outcome not in tuple(CRITERIA) for outcome in wanted):  # those name others
+            raise unknown("criterion", criterion, list(source), None)
+    elif source[criterion] not in wanted:
+        raise InputError(
+            f'Method `{method}` does not record it. Add "{source[criterion]}" to its `outcomes`.'
+        )
+    elif BEST.get(criterion, best) != best:
+        raise InputError(
+            f'The best model has the {BEST[criterion]} value. Write "{BEST[criterion]}".'
+        )
 
 
 def _check_structure(wanted: Sequence[str], outline: Structure | None) -> None:

@@ -228,7 +228,7 @@ def test_a_models_name_is_a_generator_that_refuses_other_models_settings(tmp_pat
     ],
 )
 def test_hierarchical_1_has_the_stated_correlation_unless_loadings_are_given(settings, rho):
-    dataset = simulate(6, FIRST, persons=10_000, **settings)
+    dataset = simulate(6, FIRST, persons=10_000, **{"loadings": None} | settings)
     assert dataset.truth["rho[1,2]"] == pytest.approx(rho)
     found = np.corrcoef(dataset.align.__self__.theta.T)[0, 1]
     assert abs(found - rho) < 4 * (1 - rho**2) / np.sqrt(10_000)
