@@ -144,7 +144,7 @@ def test_a_model_that_contains_the_generating_one_gets_an_equivalent_truth(
         (MULTI, FIRST, {"correlation": [0.7, 0.7, 0.1], **THREE}, set()),
         (MULTI, ADD, {}, {"gamma"}),
         (UNI, FIRST, {}, {"gamma"}),
-        ("cmggum", SECOND, {"categories": 2}, {"rho"}),
+        ("cmggum", SECOND, {"categories": 2, "loadings": None}, {"rho"}),
     ],
 )
 def test_what_a_fitted_model_cannot_recover_has_no_truth(generating, fitted, settings, left):
