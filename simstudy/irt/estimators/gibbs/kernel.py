@@ -37,7 +37,7 @@ class Steps(NamedTuple):
 
 
 TARGET_RATES = Steps(items=0.75, shared=0.75, persons=0.65, correlations=0.75, scale=0.75)
-LARGEST_STEPS = Steps(items=0.67, shared=1.9, persons=1.4, correlations=1.0, scale=1.1)
+LARGEST_STEPS = Steps(items=0.72, shared=1.9, persons=1.4, correlations=1.0, scale=1.1)
 
 
 class Tuning(NamedTuple):
@@ -46,6 +46,7 @@ class Tuning(NamedTuple):
     steps: Steps
     sketch: persons.Sketch
     information: Array  # about the items
+    locations: Array  # the items' usual ones
     metric: items.Metric
     correlations: correlations.Metric
 
@@ -94,6 +95,7 @@ class LatticeGibbs(MCMCKernel):
             jax.tree.map(lambda step: jnp.array(step, float), steps),
             persons.Sketch(jnp.zeros_like(init_params.theta), jnp.zeros(traits)),
             jnp.zeros((traits, slots, rows, rows)),
+            jnp.zeros((traits, slots)),
             metric,
             correlations.Metric.blank(self.model),
         )
@@ -133,7 +135,7 @@ class LatticeGibbs(MCMCKernel):
         given = items.Conditional(model, grid, counts, invert(root))
         if model.family.unfolding:
             parameters = slides.slide(
-                given, parameters, i % 4 == 3, normal["slide"], uniform["slide"]
+                given, parameters, tuning.locations, i % 4 == 3, normal["slide"], uniform["slide"]
             )
         parameters, rates["items"] = items.move_items(
             given, parameters, tuning.metric, steps.items, normal["items"], uniform["items"]
@@ -231,7 +233,11 @@ class LatticeGibbs(MCMCKernel):
         if model.has_correlations:
             joint = correlations.retune(model, joint, root, parameters, tuning.sketch, weight)
         metric = items.build_metric(model, information, parameters)
-        return tuning._replace(information=information, metric=metric, correlations=joint)
+        here = parameters.items[model.roles.location.argmax()]
+        locations = tuning.locations + weight * (here - tuning.locations)
+        return tuning._replace(
+            information=information, locations=locations, metric=metric, correlations=joint
+        )
 
     def _noise(self, key: Array, people: int, tuning: Tuning) -> list[dict[str, Array]]:
         (rows, traits, slots), shared = self.model.free.shape, len(tuning.metric.shared)

@@ -1,8 +1,7 @@
 """Long moves along the ridge in an unfolding item's likelihood.
 
 Beyond most persons, moving an item further out while lowering its thresholds as much hardly
-changes the answers. Local moves wander along that ridge slowly. The shears here are symmetric and
-keep volume.
+changes the answers. Local moves wander along that ridge slowly. The shears here keep volume.
 """
 
 from __future__ import annotations
@@ -17,19 +16,30 @@ from simstudy.irt.estimators.position import Parameters, log_prior
 from simstudy.irt.models.family import by_row
 from simstudy.irt.models.model import Model
 
+AFRESH, SCALE = 0.7, 0.4  # the share of Cauchy proposals, and their scale
+
 
 def slide(
-    given: Conditional, now: Parameters, together: Array, normal: Array, uniform: Array
+    given: Conditional,
+    now: Parameters,
+    usual: Array,
+    together: Array,
+    normal: Array,
+    uniform: Array,
 ) -> Parameters:
     """Slide each item by itself, or each trait's items ``together`` with their pools.
 
-    The noise is by slot, and ``uniform`` has three such. A trait uses its first slot's.
+    Most items are offered a place from a Cauchy distribution around their ``usual`` location, which
+    brings one back from far out in a single move. The noise is by slot, and ``uniform`` has three such. A trait uses its first slot's.
     """
     model, row = given.model, given.model.roles.location.argmax()
     normal, uniform = (jnp.where(together, noise[..., :1], noise) for noise in (normal, uniform))
     old, length = now.items[row], normal * (0.05 + 0.25 * 4 ** uniform[0])
     side = jnp.where(uniform[1] < 0.1, -1, 1)  # now and then an item tries the other side of zero
     new = jnp.where(together, old + jnp.sign(old) * length / 2, side * (old + length))
+    afresh = ~together & (uniform[1] > 1 - AFRESH)
+    new = jnp.where(afresh, usual + SCALE * jnp.tan(np.pi * (uniform[0] - 0.5)), new)
+    hastings = afresh * jnp.log((SCALE**2 + (new - usual) ** 2) / (SCALE**2 + (old - usual) ** 2))
     location, distance = (
         by_row(model.roles.location, now.items),
         by_row(model.roles.distance, now.items),
@@ -48,7 +58,7 @@ def slide(
     by_item, by_trait = map(jnp.subtract, log_density(moved(change)), log_density(now))
     crossed = model.free[row] & (new * old <= 0)  # such a joint slide could not be undone
     joint = jnp.where(crossed, -jnp.inf, by_item).sum(1) + by_trait
-    accepted = uniform[2] < acceptance(jnp.where(together, joint[:, None], by_item))
+    accepted = uniform[2] < acceptance(jnp.where(together, joint[:, None], by_item + hastings))
     return moved(jnp.where(accepted, change, 0))
 
 
