@@ -30,7 +30,8 @@ def slide(
     """Slide each item by itself, or each trait's items ``together`` with their pools.
 
     Most items are offered a place from a Cauchy distribution around their ``usual`` location, which
-    brings one back from far out in a single move. The noise is by slot, and ``uniform`` has three such. A trait uses its first slot's.
+    brings one back from far out in a single move. The noise is by slot, and ``uniform`` has three
+    such. A trait uses its first slot's.
     """
     model, row = given.model, given.model.roles.location.argmax()
     normal, uniform = (jnp.where(together, noise[..., :1], noise) for noise in (normal, uniform))
