@@ -81,6 +81,7 @@ def _count_steep(kernel: LatticeGibbs, block: Block) -> int:
 
 
 def _too_steep(run: Run, steep: int) -> bool:
+    """Whether the ``steep`` draws are more than 1% of the run's."""
     return bool(steep > 0.01 * CHAINS * BLOCK * max(len(run.draws), FIRST_CHECK))
 
 
