@@ -21,13 +21,17 @@ from simstudy.analysis.moments import Array, Contributions, Term
 
 @dataclass(frozen=True)
 class Values:
-    """One measure in each cell of a batch. ``note`` holds strings as objects."""
+    """One measure in each cell of a batch. ``note`` holds strings as objects.
+
+    Of the ``n`` fits, ``partial`` ones give it for only some of their parameters.
+    """
 
     value: Array
     mcse: Array
     n: Array
     parameters: Array
     note: Array
+    partial: Array
 
 
 class Averages:
@@ -42,7 +46,7 @@ class Averages:
         fits = len(batch.cell_of_fit)
         self._sums: dict[Any, Array] = defaultdict(lambda: np.zeros(batch.cells))
         self._shifts: dict[Part, Array] = defaultdict(lambda: np.zeros(fits))
-        self._present: dict[Term, Array] = defaultdict(lambda: np.zeros(fits, bool))
+        self._rows_of_fit: dict[Term, Array] = defaultdict(lambda: np.zeros(fits, np.int32))
 
     def add(self, piece: Piece) -> None:
         rows, sample = piece.rows, {}
@@ -58,7 +62,7 @@ class Averages:
             moments = sample[term] = each.moments
             tally(("parameters", term), moments.n > 0)
             tally(("rows", term), moments.n)
-            self._present[term][piece.fit[each.present]] = True
+            np.add.at(self._rows_of_fit[term], piece.fit, each.present.astype(np.int32))
             for part in (part for part in self._parts if part.term is term):
                 statistic = part.statistic(moments)
                 tally(part, np.where(moments.n > 0, statistic, 0))
@@ -87,7 +91,7 @@ class Averages:
         return measure.combine(*averages)
 
     def _jackknife_se(self, left_out: Array, measure: Measure) -> Array:
-        present, by_cell = self._present[measure.term], self.batch.by_cell
+        present, by_cell = self._rows_of_fit[measure.term] > 0, self.batch.by_cell
         n = by_cell(present)
         centre = by_cell(np.where(present, left_out, 0)) / n
         deviations = np.where(present, left_out - centre[self.batch.cell_of_fit], 0)
@@ -122,7 +126,10 @@ class Averages:
     def _explained(self, measure: Measure, value: Array, mcse: Array) -> Values:
         """Say why a value or its SE is blank, or rests on fewer rows than the cell has."""
         needs, parameters = measure.term.needs, self._parameters(measure)
-        n = self.batch.by_cell(self._present[measure.term]).astype(int)
+        given = self._rows_of_fit[measure.term]
+        n = self.batch.by_cell(given > 0).astype(int)
+        owed = np.minimum(self._rows_of_fit[ESTIMATE], parameters[self.batch.cell_of_fit])
+        partial = self.batch.by_cell((given > 0) & (given < owed))
         mcse = np.where((n > 1) & np.isfinite(value) & np.isfinite(mcse), mcse, np.nan)
         rows = self._sums["rows", measure.term]
         few = rows < 3 * parameters
@@ -138,4 +145,4 @@ class Averages:
         ]
         first = np.select([applies for applies, _ in reasons], range(len(reasons)), -1)
         notes = np.array([*(reason for _, reason in reasons), ""], object)
-        return Values(value, mcse, n, parameters.astype(int), notes[first])
+        return Values(value, mcse, n, parameters.astype(int), notes[first], partial)

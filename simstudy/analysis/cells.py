@@ -24,7 +24,7 @@ MANY_FITS = 500_000
 
 _TYPES = {
     "row": int, "measure": "str", "value": float, "mcse": float, "n": int, "parameters": int,
-    "failed": int, "unconverged": int, "note": "str",
+    "failed": int, "unconverged": int, "note": "str", "partial": int,
 }  # fmt: skip
 
 
@@ -122,7 +122,7 @@ def _stack(batch: Batch, values: Mapping[str, Values], wanted: Array) -> dict[st
     cell, measure = np.nonzero(np.column_stack(kept) & wanted[:, None])
     stacked = {
         field: np.column_stack([getattr(each, field) for each in values.values()])[cell, measure]
-        for field in ("value", "mcse", "n", "parameters", "note")
+        for field in ("value", "mcse", "n", "parameters", "note", "partial")
     }
     return stacked | {
         "row": batch.examples[cell],

@@ -41,7 +41,7 @@ def own_measure(name: str, function: OwnMeasure, batch: Batch) -> Values:
         ["no estimates", "the function gave no finite value", "the jackknife is undefined"],
         "",
     )
-    return Values(value, mcse, n, batch.sizes, note.astype(object))
+    return Values(value, mcse, n, batch.sizes, note.astype(object), partial=np.zeros_like(n))
 
 
 def _jackknife(name: str, function: OwnMeasure, rows: pd.DataFrame, bundle: Array) -> float:

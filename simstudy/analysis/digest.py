@@ -193,17 +193,26 @@ class Digest:
         contrast: bool = False,
         by_parameter: bool = False,
     ) -> pd.DataFrame:
-        """Add blank rows where a method has no estimates at all, and the counts of fits."""
+        """Add blank rows where a method has no estimates at all, and the counts of fits.
+
+        ``lacking`` counts the fits that did not fail, but give no value for the row's measure.
+        """
         what = ["group", *(["parameter"] if by_parameter else []), "measure"]
         columns = ["condition", "method", *what, "value", "mcse", "n", "parameters", "note"]
+        columns.append("partial")
         counts = self.counts[self.counts["method"] != self.reference] if contrast else self.counts
-        found = pd.concat(parts)[columns] if parts else pd.DataFrame(columns=columns)
+        found = (
+            pd.concat(parts).reindex(columns=columns) if parts else pd.DataFrame(columns=columns)
+        )
         table = pd.concat([found, *_blanks(found, counts, what, measures)], ignore_index=True)
         types = {"condition": int, "value": float, "mcse": float, "n": int, "parameters": int}
         table = table.astype(types | {"method": counts["method"].dtype, "note": "str"})
         table = table.assign(**{name: _in_order(table[name]) for name in what})
         table = table.sort_values(["condition", "method"], kind="stable")
-        table = table.merge(counts[["condition", "method", *COUNTS]], how="left")
+        table = table.merge(counts[["condition", "method", "ok", *COUNTS]], how="left")
+        usable = table.pop("ok") + table["unconverged"] * (self.options.unconverged == "include")
+        partial = table.pop("partial").astype(float).fillna(0).astype(int)
+        table["lacking"] = (usable - table["n"] + partial).clip(lower=0)
         compares = contrast or table["measure"] == "precision_gain"
         note_scales(table, table["method"], compares, self.health.scales, self.reference)
         table["unconverged_policy"] = pd.Series(self.options.unconverged, table.index, "category")

@@ -23,7 +23,8 @@ class Health:
     sample : up to `SAMPLED_FITS` fits with their `DIAGNOSTICS`
     errors, warnings : the commonest messages, each with its count of ``fits`` and one example
     worst : the fits that converged least well, of those that report on their convergence
-    seconds : by method, the ``median`` and ``sum``
+    seconds : by method, the ``median`` and ``sum``, and the sum spent ``compiling``
+    warned, divergent : how many fits that did not fail raised a warning, or had a divergence
     scales : each method's reporting scale, where it names one
     """
 
@@ -33,19 +34,28 @@ class Health:
     worst: pd.DataFrame
     seconds: pd.DataFrame
     scales: dict[str, str]
+    warned: int
+    divergent: int
 
     @classmethod
     def of(cls, fits: pd.DataFrame) -> Health:
-        missing = [name for name in (*DIAGNOSTICS, "error", "warnings") if name not in fits]
-        fits = fits.assign(**dict.fromkeys(missing, np.nan))
+        optional = (*DIAGNOSTICS, "error", "warnings", "divergences", "compile_seconds")
+        fits = fits.assign(**{name: np.nan for name in optional if name not in fits})
+        by_method, has_estimates = (
+            fits.groupby("method", observed=False),
+            fits["status"] != "failed",
+        )
+        seconds = by_method["seconds"].agg(["median", "sum"])
         chosen = np.random.default_rng(0).choice(len(fits), min(len(fits), SAMPLED_FITS), False)
         return cls(
             fits.iloc[np.sort(chosen)][["condition", "method", "status", *DIAGNOSTICS]],
             _commonest(fits, "error"),
             _commonest(fits, "warnings"),
             _worst(fits),
-            fits.groupby("method", observed=False)["seconds"].agg(["median", "sum"]),
+            seconds.assign(compiling=by_method["compile_seconds"].sum()),
             scales_by_method(fits),
+            int((has_estimates & fits["warnings"].notna()).sum()),
+            int((has_estimates & (fits["divergences"] > 0)).sum()),
         )
 
 

@@ -45,7 +45,8 @@ def replications_needed(
 
     binomial = (cells["parameters"].to_numpy() == 1) | (mcse < 1e-12)
     if measure == "mean":  # an outcome that is only ever 0 or 1 is a proportion too
-        binary = estimates["estimate"].isin([0, 1]).groupby([estimates[name] for name in by])
+        is_binary = estimates["estimate"].isin([0, 1]) | estimates["estimate"].isna()
+        binary = is_binary.groupby([estimates[name] for name in by])
         binomial &= binary.transform("all").to_numpy()[cells["row"]]
     if definition.proportion or measure == "mean":
         mcse = np.where(binomial, np.fmax(mcse, _cautious_binomial_se(value, n)), mcse)

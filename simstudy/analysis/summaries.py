@@ -105,6 +105,7 @@ def _labelled(numbers: pd.DataFrame, layout: Layout, compares: Any) -> pd.DataFr
     table = layout.table
     labels = layout.labels(numbers.pop("row"))
     labels.attrs = {}
+    del numbers["partial"]
     if "scale" in table and "method" in labels:
         scales = scales_by_method(table)
         note_scales(numbers, labels["method"], compares, scales, layout.reference_name)

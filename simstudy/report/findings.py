@@ -40,6 +40,8 @@ def findings(study: Digest) -> dict[str, str]:
             *_bias(study, rows, several),
             *_coverage(study, _of(rows, "coverage")),
             *_methods(study, group, measure, name),
+            *_lacking(_of(rows, measure), f"The {name}"),
+            *_lacking(_of(rows, "coverage"), "Coverage"),
         ]
         if sentences:
             paragraphs[group] = " ".join(sentences)
@@ -79,6 +81,12 @@ def _range(study: Digest, rows: pd.DataFrame, name: str) -> Iterator[str]:
             yield f"The {name} is {with_error(low['value'], low['mcse'])} throughout."
         else:
             yield f"The {name} runs from {_cell(study, low)} to {_cell(study, high)}."
+
+
+def _lacking(rows: pd.DataFrame, subject: str) -> Iterator[str]:
+    if lacking := rows["lacking"].sum():
+        fits = "fit" if lacking == 1 else "fits"
+        yield f"{subject} lacks {lacking:,} {fits} that did not fail but gave no value for it."
 
 
 def _source(study: Digest, group: str, measure: str) -> Iterator[str]:

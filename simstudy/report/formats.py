@@ -17,8 +17,9 @@ import pyarrow.csv
 BLANK = "–"
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+|inf)(e[-+]?\d+)?"
-#: A number as this module writes it, perhaps with its SE. Spreadsheets evaluate no such cell.
-_FIGURE = rf"{_NUMBER}%?( \({_NUMBER}\))?"
+#: A number as this module writes it, perhaps with its SE and the fits that it lacks.
+#: Spreadsheets evaluate no such cell.
+_FIGURE = rf"{_NUMBER}%?( \({_NUMBER}\))?( \[lacks [\d,]+\])?"
 
 _LATEX = {
     **{character: rf"\{character}" for character in "&%$#_{}"},

@@ -8,17 +8,30 @@ from simstudy.analysis.digest import Digest
 from simstudy.analysis.summaries import beside
 from simstudy.report import selection
 from simstudy.report.formats import shortened
-from simstudy.report.tables import bias_measure, heading, rmse_measure, split, wide
+from simstudy.report.tables import (
+    about_lacking,
+    bias_measure,
+    heading,
+    policy,
+    rmse_measure,
+    split,
+    wide,
+)
 
 MOST_ROWS = 48
 WIDTH, GAP = 100, 2
 
 
 def headline(study: Digest) -> pd.DataFrame:
-    """Any selection rates. Else bias, RMSE and coverage, or the outcomes, with the fits lost."""
+    """Any selection rates. Else bias, RMSE and coverage, or the outcomes, with the fits lost.
+
+    Its ``attrs["caption"]`` says how the fits went.
+    """
     if len(selection.rates(study)):
-        table = selection.cells(study)
-        return _continued(table.head(MOST_ROWS), len(table))
+        cells = selection.cells(study)
+        table = _continued(cells.head(MOST_ROWS), len(cells))
+        table.attrs["caption"] = policy(study)
+        return table
     parameters, outcomes = split(study, study.summary)
     bias = bias_measure(study)
     floor = ["bias_noise_floor"] if bias == "mean_absolute_bias" else []
@@ -38,7 +51,17 @@ def headline(study: Digest) -> pd.DataFrame:
         numbers.insert(1, "Floor", values.str.replace(r" .*", "", regex=True))
     numbers["Fail/unc"] = full.iloc[:, -2] + "/" + full.iloc[:, -1]
     table = beside(_narrowed(labels, WIDTH - _width(numbers)), numbers)
-    return _continued(table, row.max() + 1)
+    table = _continued(table, row.max() + 1)
+    sentences = [policy(study), about_lacking(long), _missing_outcomes(outcomes)]
+    table.attrs["caption"] = " ".join(filter(None, sentences))
+    return table
+
+
+def _missing_outcomes(outcomes: pd.DataFrame) -> str:
+    means = outcomes[outcomes["measure"] == "mean"]
+    lacking = means.groupby("group")["lacking"].sum()
+    counts = [f"{group} in {fits:,}" for group, fits in lacking[lacking > 0].head(5).items()]
+    return f"Outcomes are missing from some fits: {', '.join(counts)}." if counts else ""
 
 
 def _continued(table: pd.DataFrame, rows: int) -> pd.DataFrame:

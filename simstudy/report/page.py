@@ -33,6 +33,7 @@ def report_page(
         title=study.title,
         totals=study.totals,
         policy=policy(study),
+        remarks=study.study.remarks(),
         findings=findings(study),
         leading=leading,
         pictures=pictures,
@@ -61,12 +62,12 @@ def report_page(
 
 
 def notebook_view(study: Digest) -> str:
-    return render(
-        "notebook.html", title=study.title, policy=policy(study), headline=headline(study)
-    )
+    table = headline(study)
+    caption = " ".join([table.attrs["caption"], *study.study.remarks()])
+    return render("notebook.html", title=study.title, policy=caption, headline=table)
 
 
-def _text(value: Any, nested: bool = False) -> str:
+def _text(value: Any, nested: bool = False, width: int = 600) -> str:
     """A setting as a reader would write it."""
     if isinstance(value, Mapping):
         text, brackets = ", ".join(f"{k} = {_text(v, True)}" for k, v in value.items()), "{}"
@@ -74,7 +75,7 @@ def _text(value: Any, nested: bool = False) -> str:
         text, brackets = ", ".join(_text(item, True) for item in value), "[]"
     else:
         return str(value)
-    return shortened(text.join(brackets) if nested else text, 600)
+    return shortened(text.join(brackets) if nested else text, width)
 
 
 def _default_aims(study: Digest) -> str:
@@ -127,6 +128,9 @@ def _methods(study: Digest) -> pd.DataFrame:
         "Scale": [health.scales.get(name, "") for name in study.grid.methods],
         "Median seconds": [rounded(float(x))[0] for x in health.seconds["median"]],
         "Total seconds": [rounded(float(x))[0] for x in health.seconds["sum"]],
+        "Seconds compiling": [
+            rounded(float(x))[0] if x else "" for x in health.seconds["compiling"]
+        ],
     }
     return pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)})
 
@@ -172,7 +176,12 @@ def _listed(
 
 
 def _run(run: Mapping[str, Any]) -> dict[str, str]:
-    facts = {name: _text(value) for name, value in run.items() if name not in ("id", "machines")}
+    facts = {
+        name: _text(value, width=4000)
+        for name, value in run.items()
+        if name not in ("id", "machines")
+    }
+    facts = {name.replace("_", " "): text for name, text in facts.items()}
     for number, machine in enumerate(run.get("machines", []), 1):
         differences = {k: v for k, v in machine.items() if v is not None and v != run.get(k)}
         facts[f"machine {number}"] = _text(differences)

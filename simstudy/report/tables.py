@@ -47,11 +47,26 @@ def policy(study: Digest) -> str:
         f"Of {done:,} fits, {totals['failed']:,} failed and {totals['unconverged']:,} did not "
         f"converge; unconverged fits are {verb}."
     )
+    if warned := study.health.warned:
+        text += f" Warnings came from {warned:,}."
+    if divergent := study.health.divergent:
+        text += f" Divergent transitions occurred in {divergent:,}."
     return (
         f"Partial results: {totals['pending']:,} fits are pending. {text}"
         if totals["pending"]
         else text
     )
+
+
+def lacks(value: float, fits: float) -> str:
+    """What follows a figure that some fits gave no value for."""
+    return f" [lacks {int(fits):,}]" if fits and not np.isnan(value) else ""
+
+
+def about_lacking(long: pd.DataFrame) -> str:
+    if not (long["value"].notna() & (long["lacking"] > 0)).any():
+        return ""
+    return "A figure lacks the fits that did not fail but gave no value for it, as with a NaN SE."
 
 
 def wide(
@@ -68,7 +83,8 @@ def wide(
         own = (long["measure"] == measure).to_numpy()
         column = np.full(len(cells), "", object)
         column[row[own]] = [
-            with_error(value, mcse, digits) for value, mcse in long[["value", "mcse"]][own].values
+            with_error(value, mcse, digits) + lacks(value, lacking)
+            for value, mcse, lacking in long[["value", "mcse", "lacking"]][own].values
         ]
         columns[heading(measure)] = column
     counts = {"Fits": cells["n"], "Failed": cells["failed"], "Unconverged": cells["unconverged"]}
@@ -105,7 +121,8 @@ def _table(
         study, long, [measure for measure in measures if (long["measure"] == measure).any()]
     )
     cut = f"Only the first {MOST_ROWS:,} rows are shown." if len(cells) == MOST_ROWS else ""
-    parts = [about, "Monte Carlo SEs are in parentheses.", policy(study), _notes(long), cut]
+    parts = [about, "Monte Carlo SEs are in parentheses.", policy(study)]
+    parts += [about_lacking(long), _notes(long), cut]
     yield Table(name, title, " ".join(filter(None, parts)), cells)
 
 

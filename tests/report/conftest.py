@@ -37,6 +37,9 @@ class MemoryStudy:
     def fits(self):
         return self.fit_rows
 
+    def remarks(self):
+        return []
+
     def estimate_chunks(self):
         rows = self.rows.merge(self.fit_rows[[*self.factors, "replication", "method", "status"]])
         rows = rows[rows["status"] != "failed"]

@@ -32,6 +32,8 @@ from simstudy.irt.models.data import MISSING, Responses
 from simstudy.irt.models.distributions import KINDS
 from simstudy.irt.models.model import Model
 
+STRAY_SHARE = 0.001  # of the draws, that may diverge in a fit that counts as converged
+
 
 def sample_items(model: Model) -> Array:
     """Unconstrained item parameters (rows, traits, slots), from their priors."""
@@ -212,13 +214,20 @@ def sample_from(
     states = sampler.begin(draw_keys(rng, len(starts.root)), starts, indicators)
     for _ in range(options.warmup // BLOCK):
         states = sampler.advance(states, indicators, reference)[0]
-    run, counts = Run(model, options), np.zeros(2)
+    run, counts, draws = Run(model, options), np.zeros(2), 0
     while run.result is None:
         states, block, own = sampler.advance(states, indicators, reference)
         run.add(jax.device_get(block))
         counts += np.asarray(own)
+        draws += BLOCK * len(starts.root)
     details = {**run.result.details, "divergences": counts[0], "gradients": counts[1]}
-    return replace(run.result, details=details)
+    converged = run.result.converged and are_stray(int(counts[0]), draws)
+    return replace(run.result, converged=converged, details=details)
+
+
+def are_stray(divergences: int, draws: int) -> bool:
+    """Whether divergent transitions are too few to show a region that the sampler cannot enter."""
+    return divergences <= max(1, STRAY_SHARE * draws)
 
 
 def _face_together(model: Model, data: Responses, mode: Mode) -> Mode:
