@@ -161,6 +161,9 @@ class StoredStudy(Protocol):
     def fits(self) -> pd.DataFrame:
         """One row per finished fit."""
 
+    def remarks(self) -> list[str]:
+        """What a reader must know before trusting the numbers, in sentences."""
+
     def estimate_chunks(self) -> Iterator[pd.DataFrame]:
         """One row per fit and parameter, in pieces that each hold whole conditions.
 

@@ -24,6 +24,7 @@ class Outputs:
     state: str
     files: list[str]
     headline: list[list[str]]
+    caption: str
 
 
 def write_outputs(path: Path, *, force: bool = False, **choices: Any) -> Outputs:
@@ -38,7 +39,8 @@ def write_outputs(path: Path, *, force: bool = False, **choices: Any) -> Outputs
         results = load(path)
         files = [str(file.relative_to(path)) for file in results.write(**choices)]
         table = results.headline()
-        outputs = Outputs(state, files, [list(map(str, table.columns)), *table.to_numpy().tolist()])
+        rows = [list(map(str, table.columns)), *table.to_numpy().tolist()]
+        outputs = Outputs(state, files, rows, table.attrs["caption"])
         write_json(path / "outputs.json", asdict(outputs))
         return outputs
 
@@ -51,5 +53,5 @@ def are_outdated(stored: Stored) -> bool:
 
 def _recorded(path: Path) -> Outputs | None:
     with suppress(OSError, ValueError, TypeError):
-        return Outputs(**json.loads((path / "outputs.json").read_bytes()))
+        return Outputs(**{"caption": ""} | json.loads((path / "outputs.json").read_bytes()))
     return None

@@ -29,6 +29,7 @@ def run(
     batch: int | None = None,
     shard: str | tuple[int, int] | None = None,
     redo: bool = False,
+    keep: bool = False,
     retry_failed: bool = False,
     keep_going: bool = False,
     report: bool = True,
@@ -48,6 +49,8 @@ def run(
     batch : replications that an estimator's batched form fits at once: 1, or 32 on a GPU.
     shard : "K/N" runs the Kth of N shares. The last share to end writes the report.
     redo : go on although an edit has displaced stored fits. They are hidden, not deleted.
+    keep : go on with the stored fits after a change that leaves the results the same. Some of
+        them are run again, and any difference is refused.
     retry_failed : run failed fits again.
     keep_going : do not stop when the first fits all fail alike.
     report : False leaves out the tables, figures and report.
@@ -65,13 +68,14 @@ def run(
         display,
         shard=parse_shard(shard),
         redo=redo,
+        keep=keep,
         retry_failed=retry_failed,
         keep_going=keep_going,
     )
     stored = open_study(folder)
     totals = stored.totals()
-    if warning := stored.repetition():
-        display.warn(warning)
+    for remark in stored.remarks():
+        display.warn(remark)
     if totals["failed"]:
         display.warn(f"{totals['failed']:,} fits failed. `results.fits` has their errors.")
     if report and not totals["pending"]:

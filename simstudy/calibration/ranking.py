@@ -83,7 +83,7 @@ def _ranked(
         group = getattr(estimation.estimates.get(name), "group", None)
         stand_ins[name] = Estimate(values.mean(axis=(0, 1)), group=group)
     recorder = Recorder(0.95)  # it names the elements of arrays and finds their truths, as in a run
-    recorder.add((0, 0, 0), 0.0, 0, (Estimation(stand_ins), truth), {})
+    recorder.add((0, 0, 0), (Estimation(stand_ins), truth))
     rows = recorder.rows()
     known = ~np.isnan(rows.numbers[:, 0])
     if not known.any():

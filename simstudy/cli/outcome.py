@@ -19,6 +19,7 @@ def show_outputs(folder: Path, outputs: Outputs) -> None:
     if rows:
         show()
         show_table(header, rows)
+        show(outputs.caption)
     places = dict.fromkeys(Path(file).parts[0] for file in outputs.files)
     show("\nWritten:" + "".join(f"\n  {folder / place}" for place in places))
 
@@ -41,8 +42,8 @@ def show_problems(stored: Stored, *, with_traceback: bool = False) -> None:
     if are_outdated(stored):
         command = f"simstudy report {shlex.quote(str(stored.path))}"
         show(f"The tables, figures and report show earlier results. `{command}` rebuilds them.")
-    if warning := stored.repetition():
-        complain(warning)
+    for remark in stored.remarks():
+        complain(remark)
     for file in stored.damaged:
         complain(f"{file} is damaged. Its fits count as pending, and the next run redoes them.")
     if not stored.totals()["failed"]:

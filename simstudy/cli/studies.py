@@ -88,6 +88,9 @@ def run(
     redo: Annotated[
         bool, typer.Option("--redo", help="Redo the fits that an edit has displaced.")
     ] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Go on after a change that leaves the results the same.")
+    ] = False,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Run failed fits again.")
     ] = False,
@@ -114,7 +117,7 @@ def run(
     start = partial(run_fits, checked, folder, resources, Display(), shard=share, **options)
     try:
         try:
-            start(redo=redo)
+            start(redo=redo, keep=keep)
         except StudyChanged as change:
             if not (sys.stdin.isatty() and sys.stdout.isatty()):
                 raise

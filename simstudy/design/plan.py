@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from simstudy.contracts import InputError
 from simstudy.design.checks import check_distinct, check_keywords, check_size
+from simstudy.design.dependencies import GENERATOR, Dependencies
 from simstudy.design.grid import make_grid
 from simstudy.design.identity import key_of, plain
 from simstudy.design.program import Call, Parcel, Program
@@ -25,8 +26,10 @@ class Plan:
     Attributes
     ----------
     layout : the factors, conditions and methods as the store records them. A condition's and a
-        method's ``key`` is the hash of its ``parts``: all that its results depend on.
-    inputs : the digest of each input file.
+        method's ``planned`` key is the hash of its ``parts``: all that its results are known to
+        depend on before they run. Its fits are stored under ``key``, which a folder may change.
+    inputs : the digest of each file that a setting names.
+    dependencies : what else the generator and each method may depend on.
     """
 
     study: Study
@@ -34,6 +37,17 @@ class Plan:
     program: Program
     parcel: Parcel
     inputs: dict[Path, str]
+    dependencies: dict[int, Dependencies]
+
+    def with_layout(self, layout: dict[str, Any]) -> Plan:
+        """The plan with the keys and streams under which a folder holds its fits."""
+        streams = {
+            position: condition["stream"]
+            for position, condition in enumerate(layout["conditions"])
+            if "stream" in condition
+        }
+        program, parcel = self.program.with_streams(streams), replace(self.parcel, streams=streams)
+        return replace(self, layout=layout, program=program, parcel=parcel)
 
     @property
     def first_round(self) -> int:
@@ -98,7 +112,7 @@ def make_plan(study: Study) -> Plan:
             _validate(generator.value, calls[-1], methods, place)
             conditions.append(
                 {
-                    "key": key_of(common | parts),
+                    **_keys(common | parts),
                     "identity": key_of(identities),
                     "levels": list(row),
                     "parts": parts,
@@ -112,19 +126,27 @@ def make_plan(study: Study) -> Plan:
             [method.estimator for method in methods.values()],
             [method.call for method in methods.values()],
         )
-        parcel = Parcel.pack(program, resolver.sources, resolver.local_modules)
+        parcel = Parcel.pack(program, resolver.sources, resolver.names, resolver.loaded_modules)
 
     layout = {
         "factors": [{"name": name, "levels": factor.labels} for name, factor in factors.items()],
         "parts": common,
+        "generator": _keys(generator.parts),
         "conditions": conditions,
         "methods": [
-            {"name": name, "key": key_of(method.parts), "parts": method.parts}
+            {"name": name, **_keys(method.parts), "parts": method.parts}
             for name, method in methods.items()
         ],
     }
     check_distinct(layout)
-    return Plan(study, layout, program, parcel, resolver.inputs)
+    of_data = [generator, *fixed.values(), *(level for each in levels.values() for level in each)]
+    dependencies = {GENERATOR: Dependencies.joined(part.dependencies for part in of_data)}
+    dependencies |= dict(enumerate(method.dependencies for method in methods.values()))
+    return Plan(study, layout, program, parcel, resolver.inputs, dependencies)
+
+
+def _keys(parts: Mapping[str, str]) -> dict[str, str]:
+    return dict.fromkeys(("key", "planned"), key_of(parts))
 
 
 @dataclass(frozen=True)
@@ -133,6 +155,7 @@ class _Method:
     options: dict[str, Any]
     call: Call
     parts: dict[str, str]
+    dependencies: Dependencies
 
 
 @contextmanager
@@ -186,7 +209,8 @@ def _method(resolver: Resolver, design: Design, name: str) -> _Method:
         key_of(identities | {"estimator": estimator.identity}),
     )
     parts = {**estimator.parts, **_parts(options), "the interval level": str(design.level)}
-    return _Method(estimator.value, values, call, parts)
+    dependencies = Dependencies.joined(part.dependencies for part in (estimator, *options.values()))
+    return _Method(estimator.value, values, call, parts, dependencies)
 
 
 def _check_criteria(design: Design, methods: Mapping[str, _Method]) -> None:

@@ -7,14 +7,16 @@ import os
 import pickle
 import pkgutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from simstudy.contracts import Estimator, Generator, InputError
+from simstudy.design.installed import is_local
 from simstudy.design.sources import Sources
 from simstudy.design.streams import global_name
 
@@ -38,18 +40,40 @@ class Program:
     estimators: list[Estimator]
     methods: list[Call]
 
+    def with_streams(self, streams: Mapping[int, str]) -> Program:
+        """A copy in which the conditions at some positions draw from other streams."""
+        calls = [replace(c, stream=streams.get(i, c.stream)) for i, c in enumerate(self.conditions)]
+        return replace(self, conditions=calls)
+
 
 class _Pickler(cloudpickle.Pickler):
-    """Sends the global random generators by name, so that a worker uses its own seeded ones.
+    """Sends by name what a worker must find for itself.
 
-    ``from scipy.stats import norm`` gives an object that holds NumPy's. A copy of it would start
-    in the same state on every worker, and they would all draw the same data.
+    - What a design names. The worker runs its file, so the text is all that there is to it.
+    - The global random generators. ``from scipy.stats import norm`` gives an object that holds
+      NumPy's. A copy would start in the same state on every worker, and all would draw alike.
+    - Compiled functions such as ``scipy.special.expit``. They know no module, and `pickle` would
+      take the first that has them, which may be the running script.
     """
 
+    def __init__(self, file: io.BytesIO, names: Mapping[int, str]) -> None:
+        super().__init__(file)
+        self._names = names
+
     def reducer_override(self, value: Any) -> Any:
-        if name := global_name(value):
-            return pkgutil.resolve_name, (name,)
-        return super().reducer_override(value)
+        name = self._names.get(id(value)) or global_name(value)
+        if name is None and isinstance(value, np.ufunc):
+            name = _installed_name(value)
+        return (pkgutil.resolve_name, (name,)) if name else super().reducer_override(value)
+
+
+def _installed_name(function: np.ufunc) -> str | None:
+    for name in sorted(sys.modules, key=len):
+        members = getattr(sys.modules[name], "__dict__", {})
+        file = members.get("__file__")
+        if members.get(function.__name__) is function and file and not is_local(file):
+            return f"{name}:{function.__name__}"
+    return None
 
 
 @dataclass(frozen=True)
@@ -60,18 +84,28 @@ class Parcel:
     pickled: bytes
     folder: str
     path: list[str]
+    streams: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
-    def pack(cls, program: Program, sources: Sources, local_modules: Iterable[str]) -> Parcel:
-        """Files that a design names travel as text, and other local code as loaded."""
-        by_value = set(local_modules) - set(sources.modules) - {"__main__"}
+    def pack(
+        cls,
+        program: Program,
+        sources: Sources,
+        names: Mapping[int, str],
+        loaded_modules: Iterable[str],
+    ) -> Parcel:
+        """Files that a design names travel as text, and ``loaded_modules`` as they are loaded.
+
+        ``names`` gives "module:name" by the id of each object that the design names.
+        """
+        by_value = set(loaded_modules) - set(sources.loaded()) - {"__main__"}
         by_value -= cloudpickle.list_registry_pickle_by_value()
         with ExitStack() as stack:
             for module in filter(None, map(sys.modules.get, by_value)):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
             try:
-                _Pickler(pickled := io.BytesIO()).dump(program)
+                _Pickler(pickled := io.BytesIO(), names).dump(program)
             except Exception as error:
                 raise InputError(
                     f"the study's functions cannot be sent to the workers: {error}. Create that "
@@ -79,10 +113,14 @@ class Parcel:
                 ) from None
         return cls(sources, pickled.getvalue(), os.getcwd(), list(sys.path))  # noqa: PTH109
 
-    def unpack(self) -> Program:
-        """Load the program for good, in a process that exists to run it."""
+    def install(self) -> None:
+        """Make this process, which exists to run the program, find what the driver found."""
         with suppress(OSError):
             os.chdir(self.folder)
         sys.path += [entry for entry in self.path if entry not in sys.path]
         sys.meta_path.insert(0, self.sources)
-        return pickle.loads(self.pickled)
+
+    def load(self) -> Program:
+        """The program, with the researcher's code and values as if they had never been used."""
+        self.sources.forget_loaded()
+        return pickle.loads(self.pickled).with_streams(self.streams)

@@ -6,17 +6,23 @@ import math
 import os
 import pkgutil
 import re
+import sys
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from simstudy.contracts import InputError
-from simstudy.design.fingerprint import DATA_SUFFIXES, CodeHasher, file_digest, is_local
+from simstudy.design.code import fingerprint
+from simstudy.design.code.values import Values
+from simstudy.design.dependencies import Dependencies
+from simstudy.design.files import MAX_INPUT_FILES, file_digest, files_in
 from simstudy.design.identity import canonical, key_of
+from simstudy.design.installed import is_local
 from simstudy.design.schema import suggest
 from simstudy.design.sources import Sources
 
@@ -37,7 +43,8 @@ BUILT_IN = {
     },
 }
 DEFAULT_ESTIMATOR = "gibbs"
-MAX_INPUT_FILES = 10_000
+DATA_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".json", ".rds", ".sav")
+_USES_MODELS = re.compile(r"simstudy\.(irt|questionnaires|fit|compare|score)\b")
 _FILE_AND_NAME = re.compile(r"(.+\.py):([\w.]+)")
 
 
@@ -46,12 +53,14 @@ class Resolved:
     """A value as its callee receives it.
 
     ``identity`` selects the random stream. ``parts`` describes everything that the results
-    depend on, each under a phrase that can report a change.
+    depend on, each under a phrase that can report a change. ``dependencies`` has what can only
+    be watched.
     """
 
     value: Any
     identity: str
     parts: dict[str, str] = field(default_factory=dict)
+    dependencies: Dependencies = field(default_factory=Dependencies)
 
 
 class Resolver:
@@ -60,7 +69,8 @@ class Resolver:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.sources = Sources(folder)
-        self.local_modules: set[str] = set()
+        self.names: dict[int, str] = {}
+        self.loaded_modules: set[str] = set()
         self.inputs: dict[Path, str] = {}
 
     def function(self, reference: Any, role: str) -> Resolved:
@@ -81,13 +91,19 @@ class Resolver:
         if not callable(found):
             raise InputError(f"{reference} is not a function. Name a function.")
         name = getattr(found, "__name__", type(found).__name__)
-        return Resolved(found, name, {f"the {role}": name, **self._code(found, role)})
+        dependencies = Dependencies()
+        parts = {f"the {role}": name, **self._code(found, role, dependencies)}
+        if any(map(_USES_MODELS.match, dependencies.installed)):
+            versions = {pkgutil.resolve_name(place).version for place in built_in.values()}
+            parts[f"the version of the built-in {role}s that it uses"] = " ".join(sorted(versions))
+        return Resolved(found, name, parts, dependencies)
 
     def setting(self, callee: Any, name: str, value: Any) -> Resolved:
         """A generator's setting or a method's option, with the code and files that it names."""
         is_path = name in getattr(callee, "paths", ())
         parts: dict[str, str] = {}
         unnamed: list[dict[str, str]] = []
+        dependencies = Dependencies()
 
         def resolve(item: Any) -> Any:
             if isinstance(item, Mapping):
@@ -95,15 +111,17 @@ class Resolver:
             if isinstance(item, list | tuple):
                 return (tuple if isinstance(item, tuple) else list)(map(resolve, item))
             if callable(item):
-                unnamed.append(self._code(item, f"setting `{name}`"))
+                unnamed.append(self._code(item, f"setting `{name}`", dependencies))
                 parts[f"the code of `{name}`"] = key_of({"code": unnamed})
             elif isinstance(item, str) and _FILE_AND_NAME.fullmatch(item):
                 found = self._load(item)
-                parts.update(self._code(found, item))
+                parts.update(self._code(found, item, dependencies))
                 return found
             elif isinstance(item, str | PurePath) and (path := self._input(item, is_path)):
-                parts[f"the file {item}"] = self._digest(path)
+                parts[f"the file {item}"] = self._digest(path, dependencies)
                 return str(path) if isinstance(item, str) else path
+            elif isinstance(item, str):
+                dependencies.texts.add(item)
             else:
                 _check_plain(item)
             return item
@@ -112,7 +130,7 @@ class Resolver:
         # A researcher's function may read a table in the order written. Built-in ones do not.
         parts[f"`{name}`"] = canonical(value, sort_keys=hasattr(callee, "version"))
         identity = canonical([value, unnamed] if unnamed else value)
-        return Resolved(resolved, identity, parts)
+        return Resolved(resolved, identity, parts, dependencies)
 
     def _load(self, reference: str) -> Any:
         filename, _, name = reference.rpartition(":")
@@ -131,21 +149,28 @@ class Resolver:
                 f"loading {filename} failed{where}: {type(error).__name__}: {error}. "
                 "Correct that, or the name."
             ) from None
+        module = found.__name__
         for attribute in name.split("."):
             if not hasattr(found, attribute):
                 names = [n for n in dir(found) if n[0] != "_" and callable(getattr(found, n))]
                 raise InputError(f"{filename} has no `{name}`. {suggest(attribute, names)}")
             found = getattr(found, attribute)
+        self.names[id(found)] = f"{module}:{name}"
         return found
 
-    def _code(self, root: Any, owner: str) -> dict[str, str]:
-        hasher = CodeHasher(root, self.folder)
-        self.local_modules |= hasher.modules
+    def _code(self, root: Any, owner: str, dependencies: Dependencies) -> dict[str, str]:
+        """The parts of some code. What else it shows is added to ``dependencies``."""
+        module, _, name = (self.names.get(id(root)) or _installed_name(root)).partition(":")
+        if module:
+            code = fingerprint.of_named(root, module, name, self.sources)
+        else:
+            code = fingerprint.of_loaded(root, self.sources)
+        self.loaded_modules |= code.loaded_modules
+        dependencies.add_code(code, has_version=hasattr(root, "version"))
         if hasattr(root, "version"):
-            state = CodeHasher(getattr(root, "__dict__", {}), self.folder).parts
+            state = Values("", getattr(root, "__dict__", {}), self.folder).parts
             return {f"the version of the {owner}": f"{root.version} {key_of(state)}"}
-        parts = {f"the code `{name}` ({owner})": digest for name, digest in hasher.parts.items()}
-        return parts | {f"the file {p.name}": self._digest(p) for p in sorted(hasher.files)}
+        return {f"the code {label} ({owner})": digest for label, digest in code.parts.items()}
 
     def _input(self, text: str | PurePath, is_path: bool) -> Path | None:
         """The file or folder that a text names. Unless it ``is_path``, a bare word names none."""
@@ -158,24 +183,31 @@ class Resolver:
             raise InputError(f"there is no file {path}. Paths start from the design's folder.")
         return None
 
-    def _digest(self, path: Path) -> str:
+    def _digest(self, path: Path, dependencies: Dependencies) -> str:
         if path.is_dir():
-            digests = {}
-            for inner in path.rglob("*"):
-                relative = inner.relative_to(path).as_posix()
-                if inner.is_file() and not re.search(r"(^|/)(\.|__pycache__)", relative):
-                    digests[relative] = self._digest(inner)
-                if len(digests) > MAX_INPUT_FILES:
-                    raise InputError(
-                        f"{path} holds over {MAX_INPUT_FILES:,} files. Name the ones needed."
-                    )
-            return key_of(digests)
+            files = files_in(path)
+            if len(files) > MAX_INPUT_FILES:
+                raise InputError(
+                    f"{path} holds over {MAX_INPUT_FILES:,} files. Name the ones needed."
+                )
+            names = {file.relative_to(path).as_posix(): file for file in files}
+            return key_of({name: self._digest(file, dependencies) for name, file in names.items()})
+        dependencies.setting_files.add(os.path.abspath(path))  # noqa: PTH100
         if path not in self.inputs:
             try:
                 self.inputs[path] = file_digest(path)
             except OSError as error:
                 raise InputError(f"{path} cannot be read: {error.strerror}.") from None
         return self.inputs[path]
+
+
+def _installed_name(value: Any) -> str:
+    """For a function of an installed package, the name by which a worker imports it."""
+    if not isinstance(value, FunctionType) or is_local(value.__code__.co_filename):
+        return ""
+    found = getattr(sys.modules.get(value.__module__), value.__name__, None)
+    is_plain = found is value and not hasattr(value, "__wrapped__")
+    return f"{value.__module__}:{value.__name__}" if is_plain else ""
 
 
 def _check_plain(item: Any) -> None:

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from simstudy.design.dependencies import GENERATOR
 from simstudy.execution import RunError
 from simstudy.execution.ledger import Costs, Ledger
 from simstudy.execution.recorder import Recorder
 from simstudy.execution.supervisor import Crash
-from simstudy.execution.task import GENERATOR, Piece, Task
+from simstudy.execution.task import Piece, Task
 from simstudy.store.rows import Rows
 
 MAX_IDLE_CRASHES = 10
@@ -131,7 +132,7 @@ class Backlog:
         note = {"error": place + crash.error, "traceback": crash.traceback or None}
         recorder = Recorder(level=0.5)
         for method in task.pieces[0].methods:
-            recorder.add((crash.condition, method, crash.replication), crash.seconds, 0, None, note)
+            recorder.add((crash.condition, method, crash.replication), None, note, crash.seconds)
         return recorder.rows()
 
 

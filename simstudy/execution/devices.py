@@ -22,7 +22,16 @@ _THREADS = (
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
-_PACKAGES = ("simstudy", "numpy", "scipy", "pandas", "jax", "jaxlib", "numpyro", "distributed")
+#: These choose other instructions than the processor's own would be.
+_INSTRUCTION_VARIABLES = (
+    "XLA_FLAGS",
+    "NPY_DISABLE_CPU_FEATURES",
+    "NPY_ENABLE_CPU_FEATURES",
+    "OPENBLAS_CORETYPE",
+    "MKL_CBWR",
+    "MKL_ENABLE_INSTRUCTIONS",
+    "GLIBC_TUNABLES",
+)
 
 
 def fit_environment(device: str) -> dict[str, str]:
@@ -49,16 +58,20 @@ def visible_gpus() -> list[str]:
 
 
 def describe_machine(device: str) -> dict[str, Any]:
-    """What bit-identical results depend on."""
+    """What bit-identical results depend on, beside the packages that the fits import."""
     info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    versions = {d: metadata.version(d) for d in _PACKAGES if any(metadata.distributions(name=d))}
+    text = info.read_text() if info.exists() else ""
+    model = re.search(r"model name\s*: (.+)", text)
+    features = re.search(r"(?m)^(?:flags|Features)\s*: (.+)", text)
+    vectors = re.findall(r"\b(?:avx|fma|sse|sve|amx|asimd)\w*", features[1] if features else "")
+    chosen = [f"{name}={os.environ[name]}" for name in _INSTRUCTION_VARIABLES if name in os.environ]
     return {
-        "system": f"{platform.system()} {platform.machine()}",
+        "system": " ".join([platform.system(), platform.machine(), *platform.libc_ver()]).strip(),
         "cpu": model[1] if model else platform.processor(),
+        "instructions": " ".join([*sorted(vectors), *chosen]),
         "gpu": ", ".join(sorted(set(_gpu_facts("name")))) if device == "gpu" else None,
         "threads": 1,
-        "versions": {"python": platform.python_version(), **versions},
+        "versions": {"python": platform.python_version(), "simstudy": metadata.version("simstudy")},
     }
 
 

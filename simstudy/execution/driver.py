@@ -3,31 +3,33 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simstudy.contracts import InputError
-from simstudy.design.fingerprint import file_digest
-from simstudy.design.plan import Plan
+from simstudy.design.dependencies import GENERATOR
+from simstudy.design.files import stamp
+from simstudy.execution import RunError
+from simstudy.execution.diagnosis import Examination, NotReproducible
 from simstudy.execution.failures import FailureWatch
+from simstudy.execution.inputs import InputChanged, InputWatch
 from simstudy.execution.ledger import Costs, Ledger
 from simstudy.execution.options import Resources
 from simstudy.execution.progress import Display
+from simstudy.execution.provenance import Provenance
 from simstudy.execution.task import TASK_SECONDS, Done, Piece, Task, run_task
 from simstudy.execution.text import count, duration
 from simstudy.store.folder import Folder
-from simstudy.store.manifest import read_manifest
 from simstudy.store.rows import FAILED, Rows
 from simstudy.store.writer import Writer
 
 if TYPE_CHECKING:
     from simstudy.execution.backlog import Backlog
     from simstudy.execution.pool import Pool
+    from simstudy.execution.spot_checks import RunCheck
 
 TASKS_PER_SECOND = 50  # on large clusters, cheap tasks grow so that the driver keeps up
 
@@ -37,7 +39,6 @@ class Driver(ExitStack):
 
     def __init__(
         self,
-        plan: Plan,
         folder: Folder,
         resources: Resources,
         display: Display,
@@ -46,31 +47,57 @@ class Driver(ExitStack):
         keep_going: bool = False,
     ) -> None:
         super().__init__()
-        self._plan, self._folder, self._resources, self._display = plan, folder, resources, display
-        self._methods = [method["name"] for method in plan.layout["methods"]]
-        self._ledger = Ledger(len(plan.layout["conditions"]), len(self._methods))
-        self._ledger.record(stored := folder.index.fits, failures_count=not retry_failed)
-        self._proven = set(np.unique(stored["method"][stored["status"] != FAILED]).tolist())
-        self._keep_going = keep_going
-        self._inputs = {path: _stamp(path) for path in plan.inputs}
+        self._folder, self._resources, self._display = folder, resources, display
+        self._retry_failed, self._keep_going = retry_failed, keep_going
         self._pool: Pool | None = None
-        self._facts: dict[str, Any] = {}
-        self.costs = Costs(len(plan.layout["conditions"]))
+        self._latest: dict[int, Piece] = {}  # by owner, a replication that it has run
+        self.provenance = Provenance(folder, resources, display)
+        self.check: RunCheck | None = None
+        self.costs = Costs(len(folder.plan.layout["conditions"]))
         self.fits = 0
+        self.take_stock()
+
+    def take_stock(self) -> None:
+        """Learn what the folder holds under its present keys."""
+        self._plan, stored = self._folder.plan, self._folder.index.fits
+        self._methods = [method["name"] for method in self._plan.layout["methods"]]
+        self._ledger = Ledger(len(self._plan.layout["conditions"]), len(self._methods))
+        self._ledger.record(stored, failures_count=not self._retry_failed)
+        self._proven = set(np.unique(stored["method"][stored["status"] != FAILED]).tolist())
 
     @cached_property
     def _writer(self) -> Writer:
         """Made while the workers start, since Arrow's first array takes a while to load pandas."""
-        return Writer(self._folder.path, self._plan.layout)
+        return Writer(self._folder.path, self._plan.layout, self._folder.run)
+
+    @cached_property
+    def _inputs(self) -> InputWatch:
+        return InputWatch(self._folder)
 
     @property
     def workers(self) -> int:
         return self._pool.slots if self._pool else 0
 
+    def pending(self, replications: Mapping[int, np.ndarray]) -> list[Piece]:
+        """Whatever is missing of these replications, which are given by condition."""
+        return [
+            piece for c, reps in replications.items() for piece in self._ledger.pending(c, reps)
+        ]
+
+    def open_pool(self, replications: int) -> Pool:
+        """Start the cluster, with no more workers than so many replications can occupy."""
+        from simstudy.execution.pool import open_pool
+
+        if self._pool is None:
+            most = max(1, math.ceil(replications / self._resources.batch))
+            if precision := self._plan.study.design.precision:
+                most *= precision.maximum
+            self._pool = self.enter_context(open_pool(self._plan, self._resources, most))
+        return self._pool
+
     def complete(self, replications: Mapping[int, np.ndarray]) -> None:
-        """Run whatever is missing of these replications, which are given by condition."""
-        pieces = [p for c, reps in replications.items() for p in self._ledger.pending(c, reps)]
-        if not pieces:
+        """Run whatever is missing of these replications."""
+        if not (pieces := self.pending(replications)):
             return
         from simstudy.execution.backlog import Backlog  # Dask loads only if there is work
 
@@ -84,30 +111,50 @@ class Driver(ExitStack):
         )
         levels = np.array([condition["levels"] for condition in self._plan.layout["conditions"]])
         backlog = Backlog(pieces, levels, self._ledger, self.costs, self._resources.batch)
-        pool = self._pool = self._pool or self._open(pieces)
+        self._inputs.changed()  # which takes note of them before any fit reads them
+        batch = self._resources.batch
+        pool = self.open_pool(sum(math.ceil(len(p.replications) / batch) * batch for p in pieces))
         self._display.say(f"Running {count(total, 'fit')} on {count(pool.slots, 'worker')}.")
-        try:
-            with self._display.bar(total) as show:
-                while backlog or pool.is_busy:
-                    self._watch.check()
-                    self._feed(pool, backlog)
-                    for task, outcome in pool.finished():
-                        self._absorb(task, outcome, backlog)
-                    if self._writer.is_due():
-                        self._save(pool)
-                    done = total - int(self._left.sum())
-                    show(done, self._remark(pool, probing=done < backlog.probing_fits))
-        finally:
-            self._save(pool)
+        with self._saving(pool), self._display.bar(total) as show:
+            while backlog or pool.is_busy:
+                self._watch.check()
+                if self.check and backlog:
+                    self.check.submit_if_due(pool, total)
+                self._feed(pool, backlog)
+                for task, outcome in pool.finished():
+                    self._absorb(task, outcome, backlog)
+                if self._writer.is_due():
+                    self._save(pool)
+                done = total - int(self._left.sum())
+                show(done, self._remark(pool, probing=done < backlog.probing_fits))
         self._folder.record_run(fits=self.fits)
 
-    def _open(self, pieces: list[Piece]) -> Pool:
-        from simstudy.execution.pool import open_pool
+    def finish(self) -> None:
+        """Check the last fits, if that is still owed."""
+        if self.check and self._pool and self.fits:
+            with self._saving(self._pool):
+                self.check.finish(self._pool, self.fits)
 
-        most = sum(math.ceil(len(p.replications) / self._resources.batch) for p in pieces)
-        if precision := self._plan.study.design.precision:
-            most *= precision.maximum
-        return self.enter_context(open_pool(self._plan, self._resources, most))
+    @contextmanager
+    def _saving(self, pool: Pool) -> Iterator[None]:
+        """However the work ends, keep the fits that can be trusted and no others."""
+        try:
+            yield
+        except InputChanged:
+            raise
+        except NotReproducible as error:
+            self._save(pool)  # unless an edit to an input is the cause
+            every_method = range(len(self._methods))
+            self._writer.set_aside(every_method if GENERATOR in error.owners else error.owners)
+            self.provenance.note_stop(error)
+            raise RunError(
+                f"{error}\nThis run's fits that it touches were moved to "
+                f"{self._folder.path / 'set-aside'}, and do not count."
+            ) from None
+        except BaseException:
+            self._save(pool, may_wait=False)
+            raise
+        self._save(pool)
 
     def _feed(self, pool: Pool, backlog: Backlog) -> None:
         # Until something has succeeded, tasks stay small so that a mistake stops the run soon.
@@ -116,7 +163,11 @@ class Driver(ExitStack):
             task = backlog.next_task(seconds)
             pool.submit(task, run_task, task, fits=task.batch)
 
-    def _absorb(self, task: Task, outcome: Any, backlog: Backlog) -> None:
+    def _absorb(self, task: Task | Examination, outcome: Any, backlog: Backlog) -> None:
+        if isinstance(task, Examination):
+            if self.check:
+                self.check.receive(task, outcome)
+            return
         rows: Rows | None = None
         if isinstance(outcome, Done):
             self.costs.record(outcome.costs)
@@ -126,45 +177,51 @@ class Driver(ExitStack):
         elif outcome is not None:
             rows = backlog.after_crash(task, outcome)
         if rows is not None:
-            self._check_inputs()
             self._writer.add(rows)
             self._ledger.record(rows.fits)
             self._watch.record(rows)
+            self.provenance.note_unmatched(rows)
+            if self.check:
+                self.check.note(rows)
+            self._latest |= dict.fromkeys((GENERATOR, *task.pieces[0].methods), task.pieces[0][:1])
             self._left -= np.bincount(rows.fits["condition"], minlength=len(self._left))
             self.fits += len(rows.fits)
         wanted = sum(piece.fits for piece in task.pieces)
         if outcome is None or (isinstance(outcome, Done) and len(outcome.rows.fits) < wanted):
             backlog.take_back(task.pieces)
 
-    def _save(self, pool: Pool) -> None:
-        """Save the fits, after the record of what made them."""
-        resources = self._resources
-        facts = {"device": resources.device, "batch": resources.batch, "machines": [*pool.machines]}
-        if pool.machines and facts != self._facts:
-            self._facts, versions = facts, pool.machines[0]["versions"]
-            self._note_upgrades(versions)
-            self._folder.record_run(workers=pool.slots, versions=versions, **facts)
+    def _save(self, pool: Pool, *, may_wait: bool = True) -> None:
+        """Save the fits, after the record of what made them, unless an input has changed."""
+        if self._changed_inputs(pool):
+            if not may_wait:
+                return
+            self._rule_out_edits(pool)
+        self._inputs.save()
+        self.provenance.save(pool)
         self._writer.save()
+        if self.check and may_wait:
+            self.check.heed_other_shards()
 
-    def _note_upgrades(self, versions: Mapping[str, str]) -> None:
-        runs = [run for run in read_manifest(self._folder.path)["runs"] if "versions" in run]
-        for name, old in runs[-1]["versions"].items() if runs else ():
-            if versions.get(name, old) != old:
-                self._display.warn(
-                    f"The last run had {name} {old}, and this one has {versions[name]}. "
-                    "New fits may differ from what that would have given."
-                )
+    def _changed_inputs(self, pool: Pool) -> dict[str, list[int]]:
+        self._inputs.observe(pool.observations)
+        pool.observations.clear()
+        return self._inputs.changed()
 
-    def _check_inputs(self) -> None:
-        """Fits read their input files as they go, so an edit must end the run."""
-        for path, stamp in self._inputs.items():
-            if (now := _stamp(path)) != stamp:
-                if now is None or file_digest(path) != self._plan.inputs[path]:
-                    raise InputError(
-                        f"{path} changed during the run, and fits since then were not stored. "
-                        "Restore it, or run again to hear which fits the change touches."
-                    )
-                self._inputs[path] = now
+    def _rule_out_edits(self, pool: Pool) -> None:
+        """Raise, unless the files that have changed are ones that the fits write themselves.
+
+        Compiled code and other programs write unobserved. So one more fit is run, to see whether
+        the file changes again.
+        """
+        pool.catch_up()
+        changed = self._changed_inputs(pool)
+        stamps = {path: stamp(path) for path in changed}
+        owners = {owner for each in changed.values() for owner in each if owner in self._latest}
+        pool.call(run_task, *((Task([self._latest[owner]], math.inf),) for owner in owners))
+        for path in changed:
+            if stamp(path) == stamps[path]:
+                raise InputChanged(path)
+            self._inputs.mark_as_scratch(path)
 
     def _remark(self, pool: Pool, *, probing: bool) -> str:
         failed = f"{self._watch.failed:,} failed, " if self._watch.failed else ""
@@ -173,7 +230,3 @@ class Driver(ExitStack):
         if probing or not self.costs.is_warm:
             return f"{failed}warming up"
         return f"{failed}about {duration(self._left @ self.costs.seconds / pool.threads)} left"
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_size, path.stat().st_mtime_ns) if path.exists() else None

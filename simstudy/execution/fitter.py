@@ -19,7 +19,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from simstudy.contracts import InputError
-from simstudy.execution import RunError
+from simstudy.execution import RunError, children
+from simstudy.execution.compiling import start_timing
 from simstudy.execution.devices import describe_machine, visible_gpus
 
 MARKER_BYTES = 24  # the condition, replication and method under way
@@ -37,19 +38,34 @@ def exit_with_parent() -> None:
 
     def wait() -> None:
         os.read(pipe, 1)
-        os.killpg(0, signal.SIGKILL)  # it leads a session, which holds whatever it started
+        _end_all()
 
     threading.Thread(target=wait, daemon=True).start()
 
 
-def serve(channel: int, marker_file: int, stack_file: int) -> None:
-    """Load a program, and then answer each pickled (function, arguments) with (error, result)."""
+def _end_all() -> None:
+    """End this process, which leads a session, and whatever it has started."""
+    if name := os.environ.get(children.FAMILY_VARIABLE):
+        children.kill_family(name)
+    os.killpg(0, signal.SIGKILL)
+
+
+def serve(channel: int, marker_file: int, stack_file: int, journal: int) -> None:
+    """Load a program, and then answer each pickled (function, arguments).
+
+    An answer has an error or a result, and the versions of the packages newly imported.
+    """
+    from simstudy.design.installed import package_versions
+    from simstudy.execution.observer import Observer
+
     exit_with_parent()
     faulthandler.enable(stack_file, all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack_file, all_threads=False, chain=True)
-    signal.signal(signal.SIGTERM, lambda *_: None)  # a job's end is no fault of the fit
+    children.outlast_termination()
+    start_timing()
     connection, marker = Connection(channel), open_marker(marker_file)
-    program = None
+    program = observer = None
+    modules: set[str] = set()
     while True:
         try:
             if not connection.poll(IDLE_SECONDS):
@@ -58,16 +74,24 @@ def serve(channel: int, marker_file: int, stack_file: int) -> None:
         except (EOFError, ConnectionError):
             return
         try:
-            if program is None:
-                program, result = _load(*pickle.loads(request))
+            if program is None or observer is None:
+                parcel, device, driver = pickle.loads(request)
+                observer = Observer(journal, marker, [str(parcel.sources.folder), parcel.folder])
+                program, result = _load(parcel, device, driver)
             else:
+                observer.start_task()
                 function, arguments = pickle.loads(request)
                 result = function(program, marker, *arguments)
-            reply = pickle.dumps((None, result), protocol=5)
+            marker[1] = 0
+            with observer.paused():
+                new = sys.modules.keys() - modules
+                modules |= new
+                packages = package_versions(name for name in new if "." not in name)
+            reply = pickle.dumps((None, result, packages), protocol=5)
         except InputError as error:
-            reply = pickle.dumps((InputError(str(error)), None))
+            reply = pickle.dumps((InputError(str(error)), None, {}))
         except Exception:
-            reply = pickle.dumps((RunError(f"On a worker:\n{traceback.format_exc()}"), None))
+            reply = pickle.dumps((RunError(f"On a worker:\n{traceback.format_exc()}"), None, {}))
         marker[1] = 0
         sys.stdout.flush()
         connection.send_bytes(reply)
@@ -85,7 +109,9 @@ def _load(parcel: Any, device: str, driver: dict[str, str]) -> tuple[Any, dict[s
             )
     if device == "gpu":
         visible_gpus()
-    program = parcel.unpack()
+    parcel.install()
+    children.share_code(parcel.sources)
+    program = parcel.load()
     prepare(program, device)
     return program, machine
 
@@ -95,3 +121,4 @@ if __name__ == "__main__":
 
     with seeding_globals():
         serve(*map(int, sys.argv[1:]))
+    _end_all()

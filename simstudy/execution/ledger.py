@@ -12,11 +12,11 @@ from simstudy.store.rows import FAILED
 
 
 class Ledger:
-    """By condition: whether each (replication, method) is done, and each data set's hash."""
+    """By condition: whether each (replication, method) is done, and each data set's checksum."""
 
     def __init__(self, conditions: int, methods: int) -> None:
         self._done = [np.zeros((0, methods), bool)] * conditions
-        self._hashes = [np.zeros(0, np.int64)] * conditions
+        self._checksums = [np.zeros(0)] * conditions
 
     def record(self, fits: np.ndarray, *, failures_count: bool = True) -> None:
         """Enter `FIT` records, in which each condition's stand together."""
@@ -28,8 +28,8 @@ class Ledger:
             self._done[condition][rows, part["method"]] = failures_count | (
                 part["status"] != FAILED
             )
-            hashed = part["data_hash"] != 0
-            self._hashes[condition][rows[hashed]] = part["data_hash"][hashed]
+            known = part["data_checksum"] > 0
+            self._checksums[condition][rows[known]] = part["data_checksum"][known]
 
     def pending(self, condition: int, replications: np.ndarray) -> Iterator[Piece]:
         self._extend(condition, int(replications.max(initial=0)))
@@ -46,15 +46,15 @@ class Ledger:
         while left.any():
             methods = missing[left.argmax()]
             alike = left & (missing == methods).all(axis=1)
-            hashes = self._hashes[condition][reps[alike] - 1]
-            yield Piece(condition, tuple(np.flatnonzero(methods).tolist()), reps[alike], hashes)
+            checksums = self._checksums[condition][reps[alike] - 1]
+            yield Piece(condition, tuple(np.flatnonzero(methods).tolist()), reps[alike], checksums)
             left &= ~alike
 
     def _extend(self, condition: int, replications: int) -> None:
-        done, hashes = self._done[condition], self._hashes[condition]
-        if (more := replications - len(hashes)) > 0:
+        done, checksums = self._done[condition], self._checksums[condition]
+        if (more := replications - len(checksums)) > 0:
             self._done[condition] = np.vstack([done, np.zeros((more, done.shape[1]), bool)])
-            self._hashes[condition] = np.concatenate([hashes, np.zeros(more, np.int64)])
+            self._checksums[condition] = np.concatenate([checksums, np.zeros(more)])
 
 
 class Costs:

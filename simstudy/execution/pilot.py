@@ -88,10 +88,8 @@ def forecast(
     methods = len(plan.layout["methods"])
     sample = np.random.default_rng(0).permutation(count)[:MAX_CONDITIONS].tolist()
     with tempfile.TemporaryDirectory() as scratch:
-        with (
-            claim(Path(scratch), plan, shard=None, redo=False, new_rounds=False) as folder,
-            Driver(plan, folder, resources, display) as driver,
-        ):
+        with claim(Path(scratch), plan) as folder, Driver(folder, resources, display) as driver:
+            folder.adopt()
             costs = driver.costs = PilotCosts(count)
             done = dict.fromkeys(sample, 0)
             more = dict.fromkeys(sample, resources.batch)

@@ -8,11 +8,11 @@ import pickle
 import platform
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import cloudpickle
 from distributed import Client, KilledWorker
@@ -21,10 +21,14 @@ from simstudy.contracts import InputError
 from simstudy.design.plan import Plan
 from simstudy.execution import RunError
 from simstudy.execution.local import Cluster, default_workers, local_cluster
+from simstudy.execution.observer import Observation
 from simstudy.execution.options import Resources
-from simstudy.execution.supervisor import Limits, Supervisor, supervised
+from simstudy.execution.supervisor import Crash, Limits, Reply, Supervisor, supervised
 
 TICK_SECONDS = 0.25
+ATTEMPTS = 3
+
+Fetch: TypeAlias = "concurrent.futures.Future[Reply]"
 
 
 class Pool:
@@ -32,15 +36,23 @@ class Pool:
 
     An outcome is the function's result, a `Crash`, a `KilledWorker` if Dask gave the task up, or
     None if its worker closed under it.
+
+    Attributes
+    ----------
+    machines : a description of each kind of machine that has answered.
+    versions : of Python and of each package that a fitter has imported.
+    observations : the files that fitters have used, until the caller clears the list.
     """
 
     def __init__(self, cluster: Cluster, plugin: str, plan: Plan) -> None:
         self._cluster, self._plugin, design = cluster, plugin, plan.study.design
-        self._running: dict[concurrent.futures.Future[Any], Any] = {}
+        self._running: dict[Fetch, Any] = {}
         self._time_limit, self._counted = design.time_limit, 0.0
         self._memory = _least(design.memory_limit, cluster.limits.memory)
         self.threads = 0
         self.machines: list[dict[str, Any]] = []
+        self.versions: dict[str, str] = {}
+        self.observations: list[Observation] = []
 
     @property
     def slots(self) -> int:
@@ -56,41 +68,93 @@ class Pool:
         return bool(self._running)
 
     def submit(
-        self, tag: Any, function: Callable[..., Any], *arguments: Any, fits: int = 1
+        self,
+        tag: Any,
+        function: Callable[..., Any],
+        *arguments: Any,
+        fits: int = 1,
+        fresh_processes: int = 0,
     ) -> None:
-        """``fits`` is the number that run at once, and so share a time limit."""
-        client, outer = self._cluster.client, self._cluster.limits
-        seconds = _least(self._time_limit and self._time_limit * fits, outer.seconds)
-        request = cloudpickle.dumps((function, arguments))
-        limits = Limits(seconds, self._memory, outer.share)
-        future = client.submit(supervised, self._plugin, request, limits, pure=False)
-        # Fetched on Dask's own loop: a result that is lost with its worker must not block us.
-        fetch = asyncio.run_coroutine_threadsafe(_fetch(future), client.loop.asyncio_loop)  # type: ignore[union-attr]
-        self._running[fetch] = tag
+        """``fits`` is the number that run at once, and so share a time limit.
+
+        With ``fresh_processes``, one worker makes the call in so many new fitters in turn.
+        """
+        self._running[self._start(function, arguments, fits, fresh_processes)] = tag
+
+    def call(
+        self, function: Callable[..., Any], *calls: tuple[Any, ...], fresh_processes: int = 0
+    ) -> list[Any]:
+        """Wait for the outcome of each of some calls. One that gives no result is tried again."""
+        outcomes: list[Any] = [None] * len(calls)
+        for _ in range(ATTEMPTS):
+            fetches = {
+                self._start(function, arguments, 1, fresh_processes): position
+                for position, arguments in enumerate(calls)
+                if not is_result(outcomes[position])
+            }
+            self._wait_for_all(fetches)
+            for fetch, position in fetches.items():
+                outcomes[position] = self._outcome(fetch)
+        return outcomes
+
+    def catch_up(self) -> None:
+        """Wait for the calls under way and take their observations, but not yet their outcomes."""
+        self._wait_for_all(self._running)
+        for fetch in self._running:
+            self._outcome(fetch)
 
     def finished(self) -> Iterator[tuple[Any, Any]]:
         """Wait a moment, and yield the tag and outcome of each call that has ended."""
-        self._cluster.maintain()
-        if time.monotonic() - self._counted > 1:
-            self.threads = sum(self._cluster.client.nthreads().values())
-            self._counted = time.monotonic()
+        self._maintain()
         done, _ = concurrent.futures.wait(self._running, TICK_SECONDS, "FIRST_COMPLETED")
         for fetch in done:
-            tag, (outcome, machine) = self._running.pop(fetch), fetch.result()
-            if machine and machine not in self.machines:
-                self.machines.append(machine)
-            yield tag, outcome
+            yield self._running.pop(fetch), self._outcome(fetch)
 
     def cancel(self) -> None:
         for fetch in self._running:
             fetch.cancel()
 
+    def _start(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], fits: int, fresh: int
+    ) -> Fetch:
+        client, outer = self._cluster.client, self._cluster.limits
+        seconds = _least(self._time_limit and self._time_limit * fits, outer.seconds)
+        request = cloudpickle.dumps((function, arguments))
+        limits = Limits(seconds, self._memory, outer.share)
+        future = client.submit(supervised, self._plugin, request, limits, fresh, pure=False)
+        # Fetched on Dask's own loop: a result that is lost with its worker must not block us.
+        return asyncio.run_coroutine_threadsafe(_fetch(future), client.loop.asyncio_loop)  # type: ignore[union-attr]
 
-async def _fetch(future: Any) -> tuple[Any, Any]:
+    def _maintain(self) -> None:
+        self._cluster.maintain()
+        if time.monotonic() - self._counted > 1:
+            self.threads = sum(self._cluster.client.nthreads().values())
+            self._counted = time.monotonic()
+
+    def _wait_for_all(self, fetches: Collection[Fetch]) -> None:
+        while concurrent.futures.wait(fetches, TICK_SECONDS).not_done:
+            self._maintain()
+
+    def _outcome(self, fetch: Fetch) -> Any:
+        reply = fetch.result()
+        if reply.machine and reply.machine not in self.machines:
+            self.machines.append(reply.machine)
+            self.versions |= reply.machine["versions"]
+        self.versions |= reply.packages
+        self.observations += reply.observations
+        reply.observations = []
+        return reply.outcome
+
+
+def is_result(outcome: Any) -> bool:
+    return not (outcome is None or isinstance(outcome, Crash | KilledWorker))
+
+
+async def _fetch(future: Any) -> Reply:
     try:
         return await future
     except KilledWorker as error:
-        return error, None
+        return Reply(error)
     except concurrent.futures.CancelledError as error:
         raise RunError(f"The Dask scheduler dropped a task: {error}") from None
     finally:

@@ -31,6 +31,7 @@ class Recorder:
         self._labels: list[int] = []
         self._names: dict[tuple[str, str | None], int] = {}
         self._notes: dict[int, dict[str, Any]] = {}
+        self._with_outcomes: set[tuple[int, tuple[Any, ...], tuple[str, ...]]] = set()
 
     def __len__(self) -> int:
         return len(self._fits)
@@ -42,10 +43,11 @@ class Recorder:
     def add(
         self,
         fit: tuple[int, int, int],
-        seconds: float,
-        data_hash: int,
         outcome: tuple[Estimation, Truth] | None,
-        note: dict[str, Any],
+        note: dict[str, Any] | None = None,
+        seconds: float = 0.0,
+        compile_seconds: float = 0.0,
+        data_checksum: float = 0.0,
     ) -> None:
         """Record a (condition, method, replication), which has failed if it has no outcome.
 
@@ -54,36 +56,50 @@ class Recorder:
         status, count = FAILED, 0
         if outcome is not None:
             estimation, truth = outcome
-            labels, numbers = self._pair(estimation, truth)
+            labels, numbers = self._pair(estimation, truth, method=fit[1])
             if estimation.diagnostics:
                 pairs = [(str(k), float(v)) for k, v in estimation.diagnostics.items()]
-                note = note | {"diagnostics": pairs}
+                note = (note or {}) | {"diagnostics": pairs}
             if estimation.scale is not None:
-                note = note | {"scale": str(estimation.scale)}
+                note = (note or {}) | {"scale": str(estimation.scale)}
             status, count = OK if estimation.converged else UNCONVERGED, len(labels)
             self._labels += labels
             self._numbers += numbers
         if note:
             self._notes[len(self._fits)] = note
-        self._fits.append((*fit, status, seconds, data_hash, count))
+        self._fits.append((*fit, status, seconds, compile_seconds, data_checksum, count))
 
     def rows(self) -> Rows:
+        unmatched: dict[int, tuple[set[str], set[str]]] = {}
+        for method, truths, estimates in self._with_outcomes:
+            if (left_over := _unmatched(truths, estimates))[0]:
+                for names, more in zip(
+                    unmatched.setdefault(method, (set(), set())), left_over, strict=True
+                ):
+                    names.update(more)
         return Rows(
             np.array(self._fits, FIT),
             np.array(self._numbers, float).reshape(-1, len(NUMBERS)),
             np.array(self._labels, np.int32),
             [(name, str(group or name.partition("[")[0])) for name, group in self._names],
             self._notes,
+            unmatched,
         )
 
-    def _pair(self, estimation: Estimation, truth: Truth) -> tuple[list[int], list[float]]:
+    def _pair(
+        self, estimation: Estimation, truth: Truth, method: int
+    ) -> tuple[list[int], list[float]]:
         numbers: list[float] = []
-        labels, seen, matched = [], set(), not truth
+        labels, seen, outcomes = [], set(), 0
         for name, group, true, value, sd, lower, upper in _elements(estimation, truth):
-            if not math.isfinite(value):
-                raise InvalidEstimate(
-                    f"the estimate of {name} is {'NaN' if value != value else value}"
-                )
+            if true is None:
+                true = _NAN
+                outcomes += 1
+                if not math.isfinite(value):  # missing, and the fit's other numbers stand
+                    value = sd = lower = upper = _NAN
+            elif not math.isfinite(value):
+                what = "NaN or masked" if math.isnan(value) else value
+                raise InvalidEstimate(f"the estimate of {name} is {what}")
             if lower is None:
                 lower = value - self._z * sd
             if upper is None:
@@ -93,16 +109,40 @@ class Recorder:
             if name in seen:
                 raise ContractError(f"{name} is estimated twice. Return it once.")
             seen.add(name)
-            matched = matched or true is not None
             labels.append(self._names.setdefault((name, group), len(self._names)))
-            numbers += (_NAN if true is None else true, value, sd, lower, upper)
-        if not matched or not labels:
-            raise ContractError(
-                f"no estimate has the name of a truth. The estimator gave "
-                f"{list(estimation.estimates)[:10]} and the generator {list(truth)[:10]}. "
-                "Use the same names, or truth={} for a study of outcomes alone."
-            )
+            numbers += (true, value, sd, lower, upper)
+        if outcomes == len(labels):
+            _check_outcomes_alone(estimation, truth, numbers)
+        elif outcomes:
+            self._with_outcomes.add((method, tuple(truth), tuple(estimation.estimates)))
         return labels, numbers
+
+
+def _check_outcomes_alone(estimation: Estimation, truth: Truth, numbers: list[float]) -> None:
+    if truth or not numbers:
+        raise ContractError(
+            f"no estimate has the name of a truth. The estimator gave "
+            f"{list(estimation.estimates)[:10]} and the generator {list(truth)[:10]}. "
+            "Use the same names, or truth={} for a study of outcomes alone."
+        )
+    if all(map(math.isnan, numbers[1 :: len(NUMBERS)])):
+        names = ", ".join(list(estimation.estimates)[:10])
+        raise InvalidEstimate(f"the estimate of {names} is NaN, masked or infinite")
+
+
+def _unmatched(truths: tuple[Any, ...], estimates: tuple[str, ...]) -> tuple[set[str], set[str]]:
+    """The names on each side that the other has neither in full, nor as an array or an element."""
+
+    def without_partner(names: Any, others: Any) -> set[str]:
+        partners = {*others, *(_array_name(other) for other in others)}
+        return {str(n) for n in names if n not in partners and _array_name(n) not in others}
+
+    return without_partner(truths, estimates), without_partner(estimates, truths)
+
+
+def _array_name(name: Any) -> Any:
+    match = _INDEXED.fullmatch(str(name).replace(", ", ","))
+    return match[1] if match else name
 
 
 def _elements(estimation: Estimation, truth: Truth) -> Iterator[tuple[Any, ...]]:
@@ -125,7 +165,7 @@ def _elements(estimation: Estimation, truth: Truth) -> Iterator[tuple[Any, ...]]
         values = _as_floats(name, value)
         names = _flat_names(name, values.shape)
         if name in truth:
-            trues = _like(values, truth[name], name, "truth")
+            trues = _like(values, truth[name], name, "truth", one_for_all=False)
         else:
             trues = [_true_value(truth, element) for element in names]
         sds, lowers, uppers = (
@@ -151,18 +191,28 @@ def _check_order(name: str, *parts: Any) -> None:
 
 
 def _as_floats(name: str, value: Any) -> np.ndarray:
+    """A masked or missing number becomes NaN."""
+    if isinstance(value, list) and any(isinstance(item, list | np.ndarray) for item in value):
+        return np.array([_as_floats(name, item) for item in value])
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise ContractError(f"{name} must be made of real numbers, not {value!r:.80}.")
+    if isinstance(value, np.ndarray) and hasattr(value, "mask"):
+        return np.ma.filled(value.astype(float), _NAN)
     return array.astype(float, copy=False)
 
 
-def _like(values: np.ndarray, other: Any, name: str, what: str) -> list[Any]:
-    """Flatten what goes with an array of estimates: one number for all, or one for each."""
+def _like(
+    values: np.ndarray, other: Any, name: str, what: str, *, one_for_all: bool = True
+) -> list[Any]:
+    """Flatten what goes with an array of estimates: a number for each, or perhaps one for all."""
     array = _as_floats(f"the {what} of {name}", other)
-    if array.shape != values.shape and array.ndim and (array.size, values.size) != (1, 1):
+    is_single = array.size == values.size == 1
+    if array.shape != values.shape and not is_single and (array.ndim or not one_for_all):
+        remedy = "" if array.ndim else ", and give a standard error as Estimate(value, sd=se)"
         raise ContractError(
-            f"{name} has the shape {values.shape}, and its {what} {array.shape}. Make them alike."
+            f"{name} has the shape {values.shape}, and its {what} {array.shape}. "
+            f"Make them alike{remedy}."
         )
     return array.ravel().tolist() * (1 if array.ndim else values.size)
 

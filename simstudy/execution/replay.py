@@ -9,13 +9,14 @@ from typing import Any
 import pandas as pd
 
 from simstudy.contracts import NUMBERS, Estimation, InputError, Truth
-from simstudy.design.identity import data_hash
+from simstudy.design.checksum import is_other_data
 from simstudy.design.streams import seeding_globals
 from simstudy.design.study import Study
 from simstudy.execution.recorder import Recorder
-from simstudy.execution.replication import estimate, generate, prepare
+from simstudy.execution.replication import checksum_of, estimate, generate, prepare
 from simstudy.store import open_study
 from simstudy.store.changes import label_of, levels_of
+from simstudy.store.records import Record
 
 
 @dataclass
@@ -49,10 +50,8 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
     stored = open_study(path)
     condition, method, replication = stored.find(fit_id)
     was, name = stored.layout["conditions"][condition], stored.methods[method]
-    stored_hash, method_key = (
-        stored.data_hash(condition, replication),
-        stored.layout["methods"][method]["key"],
-    )
+    stored_checksum = stored.data_checksum(condition, replication)
+    method_was = stored.layout["methods"][method]
     plan = (study or _recorded_study(path, stored.manifest)).plan()
 
     levels, layout = levels_of(stored.layout, was), plan.layout
@@ -62,23 +61,25 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
         raise InputError("The study lacks this fit's condition or method. Pass the one that ran.")
     condition, method = matches[0], names.index(name)
     result = Replay(f"{name}, replication {replication}; {label_of(stored.layout, was)}", [])
-    if (layout["conditions"][condition]["key"], layout["methods"][method]["key"]) != (
-        was["key"],
-        method_key,
+    pairs = (was, layout["conditions"][condition]), (method_was, layout["methods"][method])
+    owners = filter(None, (stored.layout.get("generator"), method_was))
+    if any(old.get("planned", old["key"]) != new["planned"] for old, new in pairs) or any(
+        Record.read(path, owner["key"]).changed_inputs(plan.study.folder) for owner in owners
     ):
         result.notes.append("The code or its inputs have changed since this fit was stored.")
+    program = plan.program.with_streams({condition: was["stream"]} if "stream" in was else {})
 
     with plan.parcel.sources.active(), seeding_globals():
-        prepare(plan.program, "cpu")
+        prepare(program, "cpu")
         try:
-            dataset = generate(plan.program, condition, replication)
+            dataset = generate(program, condition, replication)
             result.data, result.truth = dataset.data, dataset.truth
-            if stored_hash not in (0, data_hash(dataset.data)):
+            if is_other_data(stored_checksum, checksum_of(dataset)):
                 result.notes.append("These data differ from those that the stored fit saw.")
-            outcome = estimate(plan.program, dataset, condition, replication, method)
+            outcome = estimate(program, dataset, condition, replication, method)
             result.estimation, result.truth = outcome
             recorder = Recorder(plan.program.level)
-            recorder.add((condition, method, replication), 0.0, 0, outcome, {})
+            recorder.add((condition, method, replication), outcome)
         except (Exception, SystemExit) as error:
             result.error = error
             return result

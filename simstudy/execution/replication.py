@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.contracts import Dataset, Estimation, Truth
+from simstudy.design.checksum import data_checksum
 from simstudy.design.program import Program
 from simstudy.design.streams import ReplicationStreams, estimator_stream
 
@@ -37,6 +38,10 @@ def generate(program: Program, condition: int, replication: int) -> Dataset:
     if type(dataset.truth) is dict:
         return dataset
     return replace(dataset, truth=_by_name(dataset.truth, "the truth", '{"mu": 0.5}'))
+
+
+def checksum_of(dataset: Dataset) -> float:
+    return data_checksum(dataset.data, dataset.truth)
 
 
 def estimate(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fcntl
 import os
 import pickle
 import signal
@@ -10,18 +11,22 @@ import sys
 import tempfile
 import threading
 import time
+import uuid
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from typing import Any
 
 import psutil
 from distributed import Worker, WorkerPlugin, get_worker
 
+from simstudy.execution import children
 from simstudy.execution.devices import fit_environment
 from simstudy.execution.fitter import MARKER_BYTES, open_marker
+from simstudy.execution.observer import Observation, take_observations
 
 POLL_SECONDS = 0.1
+MEASURING_SHARE = 0.02  # of the time, at most, goes on finding the memory of a fit's children
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,19 @@ class Crash:
     certain: bool
 
 
+@dataclass
+class Reply:
+    """What a worker sends back, with all that has been observed since its last reply.
+
+    ``outcome`` is a function's result, a `Crash`, or None if the worker was closing.
+    """
+
+    outcome: Any = None
+    machine: dict[str, Any] | None = None
+    packages: dict[str, str] = field(default_factory=dict)
+    observations: list[Observation] = field(default_factory=list)
+
+
 class Fitter:
     """A running `simstudy.execution.fitter` process."""
 
@@ -57,37 +75,47 @@ class Fitter:
         self._start: bytes | None = start
         self._connection, theirs = Pipe()
         self._stack = tempfile.TemporaryFile()  # noqa: SIM115
+        self._journal = tempfile.TemporaryFile()  # noqa: SIM115
+        fcntl.fcntl(self._journal, fcntl.F_SETFL, os.O_APPEND)
+        self._family, self._measure_after = uuid.uuid4().hex, 0.0
+        self._machine: dict[str, Any] | None = None
+        self._packages: dict[str, str] = {}
+        self.is_used = False
         with theirs, tempfile.TemporaryFile() as marker:
             marker.truncate(MARKER_BYTES)
             self._marker = open_marker(marker.fileno())
-            descriptors = (theirs.fileno(), marker.fileno(), self._stack.fileno())
+            descriptors = [file.fileno() for file in (theirs, marker, self._stack, self._journal)]
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "simstudy.execution.fitter", *map(str, descriptors)],
                 stdin=subprocess.PIPE,
-                env=os.environ | fit_environment(device),
+                env=os.environ | fit_environment(device) | {children.FAMILY_VARIABLE: self._family},
                 pass_fds=descriptors,
                 start_new_session=True,
             )
         self._watched = psutil.Process(self._process.pid)
 
-    def call(self, request: bytes, limits: Limits) -> tuple[Any, dict[str, Any] | None]:
-        """The result or a `Crash`, and on the first call a description of the machine."""
-        machine = None
+    def call(self, request: bytes, limits: Limits) -> Reply:
+        self.is_used, outcome = True, None
         if self._start is not None:
-            machine = self._exchange(self._start, Limits())
-            if isinstance(machine, Crash):
-                return machine, None
-            self._start = None
-        return self._exchange(request, limits), machine
+            outcome = self._exchange(self._start, Limits())
+        if not isinstance(outcome, Crash):
+            self._start, self._machine = None, self._machine or outcome
+            outcome = self._exchange(request, limits)
+        packages, self._packages = self._packages, {}
+        return Reply(outcome, self._machine, packages, take_observations(self._journal.fileno()))
 
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
     def close(self) -> None:
-        if self._process.returncode is None:
-            with suppress(ProcessLookupError, PermissionError):
+        """End the process and all that it has started, even if it has died already."""
+        with suppress(ProcessLookupError, PermissionError):
+            if self._process.stdin and not self._process.stdin.closed:
                 os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.communicate()
+        children.kill_family(self._family)
+        self._process.wait()
+        if self._process.stdin:
+            self._process.stdin.close()
 
     def _exchange(self, request: bytes, limits: Limits) -> Any:
         fit, since, passed = None, time.monotonic(), None
@@ -100,7 +128,8 @@ class Fitter:
                 if not self.is_alive():  # a child of its own holds the pipe open
                     raise EOFError
             if not passed:
-                error, result = pickle.loads(self._connection.recv_bytes())
+                error, result, packages = pickle.loads(self._connection.recv_bytes())
+                self._packages |= packages
                 if error is not None:
                     raise error
                 return result
@@ -123,14 +152,25 @@ class Fitter:
         if limits.seconds and seconds > limits.seconds:
             return f"Timeout: the fit passed its time limit of {limits.seconds:g} s"
         with suppress(psutil.Error):
-            used = self._watched.memory_info().rss
+            is_full = limits.share and psutil.virtual_memory().percent > 95
+            used = self._memory() if limits.memory or is_full else 0
             if limits.memory and used > limits.memory:
                 return (
                     f"MemoryError: the fit passed its memory limit of {limits.memory / 1e9:.3g} GB"
                 )
-            if limits.share and used > limits.share and psutil.virtual_memory().percent > 95:
+            if is_full and used > (limits.share or 0):
                 return "MemoryError: the fit exhausted the machine's memory; try fewer workers"
         return None
+
+    def _memory(self) -> int:
+        """The bytes that the fitter holds, and every so often with those of its children."""
+        own, began = self._watched.memory_info().rss, time.monotonic()
+        if began < self._measure_after:
+            return own
+        family = children.family(self._family)
+        together = children.memory_of(family) if len(family) > 1 else 0
+        self._measure_after = began + (time.monotonic() - began) / MEASURING_SHARE
+        return max(own, together)
 
 
 def _describe_exit(code: int) -> str:
@@ -157,23 +197,40 @@ class Supervisor(WorkerPlugin):
             for fitter in self._all:
                 fitter.close()
 
-    def call(self, request: bytes, limits: Limits) -> tuple[Any, dict[str, Any] | None]:
+    def call(self, request: bytes, limits: Limits, *, is_fresh: bool) -> Reply:
+        """A fresh fitter takes the place of a used one, since two might not fit on a GPU."""
         with self._lock:
             if self._closed:
-                return None, None
-            self._idle = [fitter for fitter in self._idle if fitter.is_alive()]
-            fitter = self._idle.pop() if self._idle else Fitter(self._start, self._device)
+                return Reply()
+            fitter = self._idle.pop() if self._idle else None
+            if fitter and (not fitter.is_alive() or (is_fresh and fitter.is_used)):
+                fitter.close()
+                self._all.discard(fitter)
+                fitter = None
+            fitter = fitter or Fitter(self._start, self._device)
             self._all.add(fitter)
-        result, machine = fitter.call(request, limits)
+        reply = fitter.call(request, limits)
         with self._lock:
-            if isinstance(result, Crash):
+            if isinstance(reply.outcome, Crash):
                 self._all.discard(fitter)
             else:
                 self._idle.append(fitter)
-            return (None, None) if self._closed else (result, machine)
+            return Reply() if self._closed else reply
 
 
-def supervised(plugin: str, request: bytes, limits: Limits) -> tuple[Any, dict[str, Any] | None]:
-    """The Dask task. Its result is None if the worker was closing."""
+def supervised(plugin: str, request: bytes, limits: Limits, fresh_processes: int) -> Reply:
+    """The Dask task. With ``fresh_processes``, its outcome is a list with one result from each."""
     supervisor = get_worker().plugins.get(plugin)
-    return supervisor.call(request, limits) if isinstance(supervisor, Supervisor) else (None, None)
+    if not isinstance(supervisor, Supervisor):
+        return Reply()
+    if not fresh_processes:
+        return supervisor.call(request, limits, is_fresh=False)
+    whole = Reply([])
+    for _ in range(fresh_processes):
+        reply = supervisor.call(request, limits, is_fresh=True)
+        if reply.outcome is None or isinstance(reply.outcome, Crash):
+            return reply
+        whole.outcome.append(reply.outcome)
+        whole.machine, whole.packages = reply.machine, whole.packages | reply.packages
+        whole.observations += reply.observations
+    return whole

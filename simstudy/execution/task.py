@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 import traceback
 import warnings
@@ -12,18 +13,24 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.contracts import Dataset
-from simstudy.design.identity import data_hash
+from simstudy.contracts import Dataset, Estimation, Truth
+from simstudy.design.checksum import is_other_data
+from simstudy.design.dependencies import GENERATOR
 from simstudy.design.program import Program
+from simstudy.execution import compiling
 from simstudy.execution.recorder import Recorder
-from simstudy.execution.replication import estimate, estimate_batch, generate
+from simstudy.execution.replication import checksum_of, estimate, estimate_batch, generate
 from simstudy.store.rows import Rows
 
-GENERATOR = -1
 TASK_SECONDS = 0.5  # cheap fits share a task, since each task costs some milliseconds
 MAX_ESTIMATES = 200_000  # in one reply
+MAX_WARNINGS = 20  # kept of one fit
 MAX_UNSAVED_SECONDS = 5.0  # then a replication's finished fits go home without its other methods
 _ABOUT_CODE = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
+#: In a warning's class or text: the ConvergenceWarning of statsmodels and scikit-learn, and so on.
+NOT_CONVERGED = re.compile(
+    r"(?i)^\w*(Convergence|IterationLimit)\w*:|(not|n't|failed to|fails to) converge|nonconverg"
+)
 _warm: set[tuple[int, int]] = set()
 
 
@@ -31,20 +38,20 @@ _warm: set[tuple[int, int]] = set()
 class Piece:
     """Replications of one condition that await the same methods.
 
-    ``hashes`` holds the hash of the data that each replication's stored fits saw, or 0.
+    ``checksums`` holds the checksum of the data that each replication's stored fits saw, or 0.
     """
 
     condition: int
     methods: tuple[int, ...]
     replications: np.ndarray
-    hashes: np.ndarray
+    checksums: np.ndarray
 
     @property
     def fits(self) -> int:
         return len(self.methods) * len(self.replications)
 
     def __getitem__(self, part: slice) -> Piece:
-        return replace(self, replications=self.replications[part], hashes=self.hashes[part])
+        return replace(self, replications=self.replications[part], checksums=self.checksums[part])
 
 
 @dataclass(frozen=True)
@@ -118,14 +125,18 @@ class _Run:
         self.program, self.marker = program, marker
         self.recorder = Recorder(program.level)
         self.warnings: dict[str, None] = {}
+        self.warned_of_convergence = False
 
     def keep_warning(self, message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
-        if len(self.warnings) < 20:
-            self.warnings[_storable(f"{category.__name__}: {message}", 1000)] = None
+        text = f"{category.__name__}: {message}"
+        is_first = not self.warned_of_convergence and NOT_CONVERGED.search(text) is not None
+        self.warned_of_convergence |= is_first
+        if len(self.warnings) < MAX_WARNINGS or is_first:
+            self.warnings[_storable(text, 1000)] = None
 
     def piece(self, piece: Piece, batch: int, deadline: float) -> bool:
         """Run a piece, and say whether there is time for more."""
-        pairs = list(zip(piece.replications.tolist(), piece.hashes.tolist(), strict=True))
+        pairs = list(zip(piece.replications.tolist(), piece.checksums.tolist(), strict=True))
         marker, self.condition = self.marker, piece.condition
         marker[0] = piece.condition
         for start in range(0, len(pairs), batch):
@@ -143,40 +154,44 @@ class _Run:
                 return False
         return True
 
-    def _generate(self, pairs: list[tuple[int, int]], methods: tuple[int, ...]) -> dict[int, Any]:
-        """By replication: the data set, its hash, and the generator's warnings."""
+    def _generate(self, pairs: list[tuple[int, float]], methods: tuple[int, ...]) -> dict[int, Any]:
+        """By replication: the data set, its checksum, and the generator's warnings."""
         datasets = {}
         for replication, expected in pairs:
             self.marker[2], self.marker[1], self.warnings = GENERATOR, replication, {}
             try:
                 dataset = generate(self.program, self.condition, replication)
-                found = data_hash(dataset.data)
-                if expected and found != expected:
+                found = checksum_of(dataset)
+                if is_other_data(expected, found):
                     raise DataChanged
             except (Exception, SystemExit) as error:
                 note = self._failure(error, "in the generator: ")
                 for method in methods:
-                    self.recorder.add((self.condition, method, replication), 0.0, 0, None, note)
+                    self.recorder.add((self.condition, method, replication), None, note)
             else:
                 datasets[replication] = dataset, found, self.warnings
         return datasets
 
     def _fit(
-        self, replication: int, method: int, dataset: Dataset, found: int, warned: dict[str, None]
+        self, replication: int, method: int, dataset: Dataset, found: float, warned: dict[str, None]
     ) -> None:
-        self.marker[1], self.warnings = replication, dict(warned)
+        self.marker[1], self.warnings, self.warned_of_convergence = replication, dict(warned), False
+        compiling.spans.clear()
         fit, began = (self.condition, method, replication), time.perf_counter()
         try:
             outcome = estimate(self.program, dataset, self.condition, replication, method)
-            self.recorder.add(fit, time.perf_counter() - began, found, outcome, self._note())
         except (Exception, SystemExit) as error:
-            self.recorder.add(fit, time.perf_counter() - began, found, None, self._failure(error))
+            times = _times_since(began)
+            self.recorder.add(fit, None, self._failure(error), *times, found)
+        else:
+            self._record(fit, outcome, _times_since(began), found)
 
     def _fit_together(self, datasets: dict[int, Any], method: int) -> bool:
         """Try the estimator's batched form. If it raises, single fits find the one at fault."""
         if not hasattr(self.program.estimators[method], "batch"):
             return False
-        self.warnings, began = {}, time.perf_counter()
+        compiling.spans.clear()
+        self.warnings, self.warned_of_convergence, began = {}, False, time.perf_counter()
         try:
             data = {replication: made[0] for replication, made in datasets.items()}
             outcomes = estimate_batch(self.program, data, self.condition, method)
@@ -185,16 +200,30 @@ class _Run:
             for replication, (dataset, found, warned) in datasets.items():
                 self._fit(replication, method, dataset, found, warned | {warning: None})
             return True
-        seconds, shared = (time.perf_counter() - began) / len(datasets), self.warnings
+        if self.warned_of_convergence:  # and single fits find which
+            return False
+        seconds, compile_seconds = _times_since(began)
+        times, shared = (seconds / len(datasets), compile_seconds / len(datasets)), self.warnings
         for (replication, (_, found, warned)), outcome in zip(
             datasets.items(), outcomes, strict=True
         ):
-            fit, self.warnings = (self.condition, method, replication), warned | shared
-            try:
-                self.recorder.add(fit, seconds, found, outcome, self._note())
-            except Exception as error:
-                self.recorder.add(fit, seconds, found, None, self._failure(error))
+            self.warnings = warned | shared
+            self._record((self.condition, method, replication), outcome, times, found)
         return True
+
+    def _record(
+        self,
+        fit: tuple[int, int, int],
+        outcome: tuple[Estimation, Truth],
+        times: tuple[float, float],
+        checksum: float,
+    ) -> None:
+        try:
+            if self.warned_of_convergence:
+                outcome = replace(outcome[0], converged=False), outcome[1]
+            self.recorder.add(fit, outcome, self._note(), *times, checksum)
+        except Exception as error:
+            self.recorder.add(fit, None, self._failure(error), *times, checksum)
 
     def _note(self) -> dict[str, Any]:
         return {"warnings": "\n".join(self.warnings)} if self.warnings else {}
@@ -207,6 +236,15 @@ class _Run:
             "error": _storable(f"{place}{type(error).__name__}: {report}", 1000),
             "traceback": _storable("".join(report.format()), 20_000),
         }
+
+
+def _times_since(began: float) -> tuple[float, float]:
+    """The seconds of fitting, and those of compiling."""
+    elapsed = time.perf_counter() - began
+    if not compiling.spans:
+        return elapsed, 0.0
+    compile_seconds = min(elapsed, compiling.compile_seconds())
+    return elapsed - compile_seconds, compile_seconds
 
 
 def _storable(text: str, limit: int) -> str:

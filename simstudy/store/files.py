@@ -55,7 +55,8 @@ def write_table(path: Path, table: pa.Table) -> None:
     write_atomically(path, content)
 
 
-def read_table(path: Path, columns: list[str], as_categories: list[str]) -> pa.Table:
+def read_table(path: Path, columns: list[str] | None, as_categories: list[str]) -> pa.Table:
+    """Those of the columns that the file has."""
     content = path.read_bytes()
     start = content.rfind(_SEAL) + len(_SEAL)
     if content[start : start + len(_BLANK)] != _checksum(content, start):

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from simstudy.contracts import STATUSES
+from simstudy.contracts import NUMBERS, STATUSES
 from simstudy.store.files import DamagedFile, read_table
-from simstudy.store.rows import FAILED, FIT
+from simstudy.store.rows import FAILED, FIT, Rows
 
 ENTRY = np.dtype([*FIT.descr, ("file", np.int32), ("row", np.int32)])
 
@@ -47,7 +47,7 @@ def scan(folder: Path, layout: Mapping[str, Any]) -> Index:
     for path in sorted((folder / "fits").glob("[!.]*.parquet")):
         with suppress(FileNotFoundError):  # a damaged file that a driver has just set aside
             try:
-                table = read_table(path, list(FIT.names or ()), list(positions))
+                table = read_table(path, [*(FIT.names or ()), "data_hash"], list(positions))
             except DamagedFile:
                 damaged.append(path)
                 continue
@@ -66,6 +66,8 @@ def scan(folder: Path, layout: Mapping[str, Any]) -> Index:
 def _entries(table: pa.Table, positions: Mapping[str, Mapping[str, int]]) -> np.ndarray:
     entries = np.empty(len(table), ENTRY)
     entries["row"] = np.arange(len(table))
+    if "data_hash" in table.column_names:
+        table = _from_format_1(table)
     for name in table.column_names:
         column = table[name].combine_chunks()
         if name in positions:
@@ -74,6 +76,27 @@ def _entries(table: pa.Table, positions: Mapping[str, Mapping[str, int]]) -> np.
         else:
             entries[name] = column.to_numpy()
     return entries
+
+
+def _from_format_1(table: pa.Table) -> pa.Table:
+    """Its times include any compilation, and its hashes can be compared only with each other."""
+    checksums = -np.abs(table["data_hash"].to_numpy().astype(float))
+    table = table.drop_columns("data_hash").append_column("data_checksum", [checksums])
+    return table.append_column("compile_seconds", [np.full(len(table), np.nan)])
+
+
+def read_rows(index: Index, entries: np.ndarray) -> Rows:
+    """Some of an index's fits with their estimates and diagnostics, as a worker would send them."""
+    stored: dict[int, dict[str, Any]] = {}
+    for file in np.unique(entries["file"]):
+        table = read_table(index.files[file], ["parameter", "diagnostics", *NUMBERS], [])
+        chosen = np.flatnonzero(entries["file"] == file)
+        stored |= dict(zip(chosen, table.take(entries["row"][chosen]).to_pylist(), strict=True))
+    fits = [stored[position] for position in range(len(entries))]
+    names = [(name, "") for fit in fits for name in fit["parameter"]]
+    numbers = np.array([[x for fit in fits for x in fit[column]] for column in NUMBERS], float).T
+    notes = {i: {"diagnostics": fit["diagnostics"] or []} for i, fit in enumerate(fits)}
+    return Rows(entries, numbers, np.arange(len(names)), names, notes)
 
 
 def _latest(entries: np.ndarray, methods: int) -> np.ndarray:

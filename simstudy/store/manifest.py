@@ -12,7 +12,7 @@ import numpy as np
 
 from simstudy.contracts import InputError
 
-FORMAT = 1
+FORMAT = 2
 
 
 class DamagedManifest(InputError):
@@ -45,9 +45,10 @@ def read_layout(folder: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
     return _read(layout_path(folder, manifest["layout"]))
 
 
-def earlier_layouts(folder: Path) -> Iterator[dict[str, Any]]:
-    """Every layout that the folder has had, the newest first."""
-    for path in sorted(folder.glob("layouts/*.json"), key=lambda p: -p.stat().st_mtime):
+def earlier_layouts(folder: Path, current: str | None) -> Iterator[dict[str, Any]]:
+    """Every layout that the folder has had: the current one, and then the newest first."""
+    paths = folder.glob("layouts/*.json")
+    for path in sorted(paths, key=lambda p: (p.stem != current, -p.stat().st_mtime)):
         with suppress(DamagedManifest):
             yield _read(path)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,8 @@ FIT = np.dtype(
         ("replication", np.int32),
         ("status", np.int8),
         ("seconds", np.float64),
-        ("data_hash", np.int64),
+        ("compile_seconds", np.float64),
+        ("data_checksum", np.float64),
         ("estimates", np.int32),
     ]
 )
@@ -33,6 +34,7 @@ class Rows:
     names : pairs of parameter and group.
     notes : by position in ``fits``, the scale, diagnostics, error, warnings and traceback of the
         fits that have any.
+    unmatched : by method, the truths and the estimates that found no partner in one fit.
     """
 
     fits: np.ndarray
@@ -40,3 +42,4 @@ class Rows:
     labels: np.ndarray
     names: list[tuple[str, str]]
     notes: dict[int, dict[str, Any]]
+    unmatched: dict[int, tuple[set[str], set[str]]] = field(default_factory=dict)

@@ -18,13 +18,23 @@ from simstudy.store.changes import label_of
 from simstudy.store.files import read_table
 from simstudy.store.index import scan
 from simstudy.store.manifest import planned_replications, read_layout, read_manifest
+from simstudy.store.records import Record
 from simstudy.store.writer import NOTES
 
 CHUNK_ROWS = 1_000_000
 _REPEATS = 10  # fewer equal replications may be chance
 _DIAGNOSTICS = ("rhat_max", "ess_bulk_min", "ess_tail_min")
 _COLUMNS = {
-    *("fit_id", "replication", "method", "group", "parameter", "status", "seconds"),
+    *(
+        "fit_id",
+        "replication",
+        "method",
+        "group",
+        "parameter",
+        "status",
+        "seconds",
+        "compile_seconds",
+    ),
     *("planned", "pending", *STATUSES, *NUMBERS, *NOTES, *_DIAGNOSTICS),
 }
 
@@ -90,7 +100,7 @@ class Stored:
             fits = fits[fits["status"] == STATUSES.index(status)]
         notes = self._read(fits, list(NOTES), []) if len(fits) else pa.schema(NOTES).empty_table()
         columns = {"fit_id": self._fit_ids(fits).to_pandas(), **self._labels(fits)}
-        columns["seconds"] = fits["seconds"]
+        columns |= {name: fits[name] for name in ("seconds", "compile_seconds")}
         texts = {name: notes[name].to_pandas() for name in NOTES if name != "diagnostics"}
         for name, values in _spread(notes["diagnostics"].combine_chunks()).items():
             columns[name + "_" * (name in columns or name in texts)] = values
@@ -119,21 +129,28 @@ class Stored:
             "or `results.fits`."
         )
 
-    def data_hash(self, condition: int, replication: int) -> int:
-        """The hash of the data that the stored fits saw, or 0."""
+    def data_checksum(self, condition: int, replication: int) -> float:
+        """The checksum of the data that the stored fits saw, or 0."""
         same = (self._fits["condition"] == condition) & (self._fits["replication"] == replication)
-        return next(filter(None, self._fits["data_hash"][same].tolist()), 0)
+        return next(filter(None, self._fits["data_checksum"][same].tolist()), 0)
 
-    def repetition(self) -> str | None:
+    def remarks(self) -> list[str]:
+        found = [self._repetition()]
+        owners = {f"The method {method['name']}": method for method in self.layout["methods"]}
+        for subject, owner in ({"The generator": self.layout.get("generator")} | owners).items():
+            found += Record.read(self.path, owner["key"]).remarks(subject) if owner else []
+        return [remark for remark in found if remark]
+
+    def _repetition(self) -> str | None:
         """A warning if a condition's replications are all one and the same.
 
-        The hash cannot see into every kind of data, so the estimates must be alike too.
+        The checksum cannot see into every kind of data, so the estimates must be alike too.
         """
         fits = self._fits[self._fits["estimates"] > 0]
         condition, inside = fits["condition"][1:], np.diff(fits["condition"]) == 0
         later, other = (
             np.bincount(condition[inside & (np.diff(fits[k]) != 0)], minlength=len(self.planned))
-            for k in ("replication", "data_hash")
+            for k in ("replication", "data_checksum")
         )
         suspects = np.flatnonzero((later + 1 >= _REPEATS) & (other == 0))[:1].tolist()
         for rows in self.estimates_of(suspects):

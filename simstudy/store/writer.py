@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import time
-import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from simstudy.contracts import NUMBERS, STATUSES
-from simstudy.store.files import write_table
+from simstudy.store.files import read_table, write_table
 from simstudy.store.rows import Rows
 
 NOTES = {
@@ -31,11 +31,11 @@ class Writer:
     """Saves every second, by replacing its newest file with a longer one.
 
     That keeps files few without ever deleting one, and a row keeps its position for readers.
-    File names are unique to the writer, so drivers never touch each other's.
+    File names carry the run's id, so drivers never touch each other's.
     """
 
-    def __init__(self, folder: Path, layout: Mapping[str, Any]) -> None:
-        self._folder = folder / "fits"
+    def __init__(self, folder: Path, layout: Mapping[str, Any], run: str) -> None:
+        self._folder, self._run = folder / "fits", run
         self._keys = {
             "condition": pa.array([condition["key"] for condition in layout["conditions"]]),
             "method": pa.array([method["key"] for method in layout["methods"]]),
@@ -45,7 +45,7 @@ class Writer:
         self._start_file()
 
     def _start_file(self) -> None:
-        self._path = self._folder / f"{time.time_ns() // 1000}-{uuid.uuid4().hex[:8]}.parquet"
+        self._path = self._folder / f"{time.time_ns() // 1000}-{self._run}.parquet"
         self._tables: list[pa.Table] = []
         self._rows, self._unsaved, self._started = 0, False, time.monotonic()
 
@@ -67,6 +67,20 @@ class Writer:
         self._saved, self._unsaved = time.monotonic(), False
         if self._rows >= FILE_ROWS or self._saved - self._started >= FILE_SECONDS:
             self._start_file()
+
+    def set_aside(self, methods: Collection[int]) -> None:
+        """Take this run's fits of some methods out of the study. `set-aside/` keeps its files."""
+        self.save()
+        keys = self._keys["method"].take(list(methods))
+        aside = self._folder.with_name("set-aside")
+        aside.mkdir(exist_ok=True)
+        for path in sorted(self._folder.glob(f"*-{self._run}.parquet")):
+            table = read_table(path, None, [])
+            path.replace(aside / path.name)
+            self._start_file()
+            if len(others := table.filter(pc.invert(pc.is_in(table["method"], keys)))):
+                write_table(self._path, others)
+        self._start_file()
 
     def _table(self, rows: Rows) -> pa.Table:
         columns = {name: pa.array(rows.fits[name]) for name in rows.fits.dtype.names or ()}

@@ -115,12 +115,6 @@ def test_comments_layout_and_unrelated_code_change_nothing(keys, old, new):
     assert keys(old, new) == keys()
 
 
-def test_a_data_file_that_the_code_names_is_part_of_it(keys, tmp_path):
-    before = keys()
-    (tmp_path / "weights.csv").write_text("2")
-    assert keys()[1] != before[1]
-
-
 def test_another_folder_and_process_change_nothing(keys, tmp_path, tmp_path_factory):
     before = keys()
     moved = shutil.copytree(tmp_path, tmp_path_factory.mktemp("elsewhere") / "study")
@@ -142,3 +136,8 @@ def test_a_version_stands_in_for_the_code(planned):
 def test_a_module_level_random_generator_is_refused(keys):
     with pytest.raises(InputError, match="module-level random generator `TABLE`"):
         keys("np.array([1.0, 2.0])", "np.random.default_rng(1)")
+
+
+def test_every_version_of_python_gives_the_same_keys(keys):
+    """A change to these keys makes every stored study ask for --keep, so it needs a reason."""
+    assert keys() == 

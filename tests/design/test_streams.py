@@ -1,16 +1,14 @@
 import pickle
 import random
-from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
 from simstudy import InputError, Study
-from simstudy.design.identity import canonical, data_hash
+from simstudy.design.identity import canonical
 from simstudy.design.streams import ReplicationStreams, estimator_stream, seeding_globals
 
 
@@ -49,20 +47,6 @@ def test_canonical_text_ignores_order_and_the_type_of_numbers(table):
     other = {key: np.array(values, float) for key, values in reversed(table.items())}
     assert canonical(other) == canonical(table)
     assert canonical(table | {"four": True}) != canonical(table | {"four": 1})
-
-
-def test_the_data_hash_sees_contents_but_not_the_last_bit():
-    @dataclass
-    class Data:
-        frame: pd.DataFrame
-        extra: dict
-
-    def made(x, name="a"):
-        return Data(pd.DataFrame({"x": x, "name": name}), {"sum": x.sum(), "each": list(x)})
-
-    x = np.array([1.0, 0.3, -2.7])
-    assert data_hash(made(x)) == data_hash(made(np.nextafter(x, 0)))
-    assert len({data_hash(d) for d in (made(x), made(x + 1e-5), made(x[::-1]), made(x, "b"))}) == 4
 
 
 def test_imported_ways_to_the_global_generators_are_still_seeded_on_a_worker():

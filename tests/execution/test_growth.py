@@ -115,14 +115,21 @@ def test_a_new_version_of_a_built_in_is_named(project, monkeypatch):
         project.run()
 
 
-def test_a_method_added_later_must_see_the_same_data(project):
-    code = "def generate(streams, n): return Dataset(np.random.default_rng().random(n), {'mu': 0})"
-    project.write(code, replications=2)
-    project.run()
-    project.write(code, replications=2, methods=["mean", "resampled"])
-    fits = project.run().fits.set_index("method")
-    assert fits.loc["resampled", "error"].str.contains("other data").all()
-    assert (fits.loc["mean", "status"] == "ok").all()
+def test_a_method_added_later_must_see_the_same_data(project, monkeypatch):
+    """Even in a replication that no spot check happens to repeat."""
+    code = """
+    def generate(streams, n):
+        data = streams.fresh.normal(size=n)
+        is_third = np.isclose(data[0], float(os.environ.get("THIRD", "inf")))
+        return Dataset(data + is_third, {"mu": 0})
+    """
+    project.write(code, replications=200, factors={"n": [5]})
+    third = simstudy.replay(project.out, project.run().fits["fit_id"][2]).data[0]
+    monkeypatch.setenv("THIRD", str(third))
+    project.write(code, replications=200, factors={"n": [5]}, methods=["mean", "resampled"])
+    failed = project.run().fits.query("status == 'failed'")
+    assert failed[["replication", "method"]].to_numpy().tolist() == [[3, "resampled"]]
+    assert "other data" in failed["error"].item()
 
 
 def test_shards_together_equal_one_run(project):

@@ -10,7 +10,7 @@ from simstudy.execution.replication import ContractError
 
 def recorded(estimates, truth, level=0.95):
     recorder = Recorder(level)
-    recorder.add((0, 0, 1), 0.0, 1, (Estimation(estimates), truth), {})
+    recorder.add((0, 0, 1), (Estimation(estimates), truth))
     rows = recorder.rows()
     return {rows.names[label]: row for label, row in zip(rows.labels, rows.numbers, strict=True)}
 
@@ -53,6 +53,10 @@ def test_the_interval_is_the_given_one_or_else_the_normal_one_at_the_level():
         ({"b[0]": 1.0}, ContractError, "Count from 1"),
         ({"b": [1, 2], "b[1]": 1}, ContractError, "twice"),
         ({"mu": (1.0, 0.2)}, ContractError, "Estimate"),
+        ({"mu": np.array([1.0, 0.2])}, ContractError, r"shape \(2,\), and its truth \(\).*sd=se"),
+        ({"mu": np.ma.masked_all(3).mean()}, InvalidEstimate, "mu is NaN or masked"),
+        ({"b": np.ma.array([1, 2], mask=[0, 1])}, InvalidEstimate, r"b\[2\] is NaN or masked"),
+        ({"b": [1.0, np.ma.masked]}, InvalidEstimate, r"b\[2\] is NaN or masked"),
         ({"mu": "1"}, ContractError, "real numbers"),
         ({"mu": None}, ContractError, "real numbers"),
         ({"b": [1, np.inf]}, InvalidEstimate, r"b\[2\] is inf"),
@@ -70,3 +74,27 @@ def test_labelled_estimates_never_pair_with_another_label_of_the_truth():
     assert recorded({"b": pd.Series({"x": 1.1, "z": 2.1})}, truth)["b[2]", "b"][0] == 2
     with pytest.raises(ContractError, match="different orders"):
         recorded({"b": pd.Series({"z": 2.1, "x": 1.1})}, truth)
+
+
+def test_a_missing_outcome_or_se_leaves_the_other_numbers_standing():
+    estimates = {"mu": Estimate(1.0, sd=np.ma.masked), "fdp": np.nan, "odds": [np.inf, 2]}
+    rows = recorded(estimates, {"mu": 0.0})
+    np.testing.assert_equal(
+        [row[1:3] for row in rows.values()], [[1, np.nan], *[[np.nan] * 2] * 2, [2, np.nan]]
+    )
+    with pytest.raises(InvalidEstimate, match="fdp is NaN"):
+        recorded({"fdp": np.nan}, {})
+
+
+@pytest.mark.parametrize(
+    ("estimates", "unmatched"),
+    [
+        ({"a[1]": 1, "C(t)[T.1]": 1, "b": [1]}, {0: ({"t"}, {"C(t)[T.1]"})}),
+        ({"a": [1, 2], "t": 1, "b[1]": 1, "aic": 1}, {}),
+        ({"a": [1, 2]}, {}),
+    ],
+)
+def test_names_that_are_left_over_on_both_sides_are_collected(estimates, unmatched):
+    recorder = Recorder(0.95)
+    recorder.add((0, 0, 1), (Estimation(estimates), {"a": [1, 2], "b[1]": 0, "t": 0}))
+    assert recorder.rows().unmatched == unmatched

@@ -172,7 +172,7 @@ def test_fits_get_one_thread_on_anyones_cluster_and_the_manifest_says_where(proj
     results = project.run()
     assert results.estimates["estimate"].tolist() == [1] * 12
     manifest = results.study.manifest
-    assert (manifest["format"], manifest["design"]["factors"]) == (1, {"n": [5, 9]})
+    assert (manifest["format"], manifest["design"]["factors"]) == (2, {"n": [5, 9]})
     (run,) = manifest["runs"]
     assert (run["device"], run["versions"]["numpy"]) == ("cpu", np.__version__)
     assert run["machines"][0]["system"]

@@ -1,6 +1,7 @@
 import json
 import shutil
-from contextlib import ExitStack
+import uuid
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from simstudy.execution.recorder import Recorder
 from simstudy.store import files, open_study, writer
 from simstudy.store import study as reader
 from simstudy.store.folder import claim
+from simstudy.store.manifest import FORMAT
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 EVERY_FIT = [(c, m, r) for c in range(3) for r in range(1, 5) for m in range(2)]
@@ -26,8 +28,12 @@ def planned(replications=4):
     return Study(lambda streams, sd: None, methods=methods, seed=1, **keys).plan()
 
 
-def claimed(folder, plan=None, shard=None):
-    return claim(folder, plan or planned(), shard=shard, redo=False, new_rounds=False)
+@contextmanager
+def claimed(path, plan=None, shard=None):
+    with claim(path, plan or planned(), shard) as folder:
+        folder.adopt()
+        folder.starting.release()
+        yield folder
 
 
 def store(folder, *groups, fail=False):
@@ -35,12 +41,12 @@ def store(folder, *groups, fail=False):
     plan = planned()
     with claimed(folder, plan):
         for group in groups:
-            out = writer.Writer(folder, plan.layout)
+            out = writer.Writer(folder, plan.layout, uuid.uuid4().hex)
             for c, m, r in group:
                 recorder = Recorder(0.95)
                 outcome = Estimation({f"p{c}": [c] * (1 + m) + [r]}), {}
                 note = {"error": "no"} if fail else {}
-                recorder.add((c, m, r), 0.5, 1, None if fail else outcome, note)
+                recorder.add((c, m, r), None if fail else outcome, note, seconds=0.5)
                 out.add(recorder.rows())
             out.save()
 
@@ -81,10 +87,10 @@ def test_progress_counts_and_a_success_outranks_a_failure(tmp_path):
 def test_a_reader_is_not_disturbed_by_a_file_that_grows(tmp_path):
     plan = planned()
     with claimed(tmp_path, plan):
-        out, opened = writer.Writer(tmp_path, plan.layout), []
+        out, opened = writer.Writer(tmp_path, plan.layout, "run"), []
         for replication in (2, 1):
             recorder = Recorder(0.95)
-            recorder.add((0, 0, replication), 0, 1, (Estimation({"x": replication}), {}), {})
+            recorder.add((0, 0, replication), (Estimation({"x": replication}), {}))
             out.add(recorder.rows())
             out.save()
             opened.append(open_study(tmp_path))
@@ -123,7 +129,7 @@ def test_a_damaged_manifest_is_rebuilt_and_a_newer_format_is_refused(tmp_path):
         open_study(tmp_path)
     store(tmp_path)
     assert open_study(tmp_path).totals()["ok"] == 24
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format": FORMAT + 1}))
     for use in (open_study, store):
         with pytest.raises(InputError, match="Upgrade simstudy"):
             use(tmp_path)

@@ -1,0 +1,107 @@
+"""Whether two runs of a fit agree: in their bits, within rounding, or within Monte Carlo error."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from simstudy.contracts import NUMBERS
+from simstudy.design.checksum import is_other_data
+from simstudy.design.dependencies import GENERATOR
+from simstudy.execution.repeats import Fit, Result, Results
+
+DATA = "its data"  # the names of what differs, where that is no single estimate
+WHOLE = "which estimates it gives"
+TRUTH, ESTIMATE, SD = (NUMBERS.index(name) for name in ("truth", "estimate", "sd"))
+
+#: The chance that one fit of a sampler seems to differ. A difference takes two such fits.
+FALSE_ALARM = 1e-3
+#: A 2.5% quantile's Monte Carlo SE is 2.7 times the mean's, and tails mix more slowly than that.
+_QUANTILE_ERROR = 4.0
+
+Differences: TypeAlias = dict[Fit, set[str]]
+
+
+class Tolerance(NamedTuple):
+    """As shares of a number itself, and of its estimate's SD."""
+
+    relative: float
+    of_sd: float
+
+
+SAME_BITS = Tolerance(1e-12, 1e-12)  # but for the order of a sum
+ROUNDING = Tolerance(1e-6, 1e-3)  # which moves the point where an optimiser stops
+SINGLE_PRECISION = Tolerance(1e-3, 0.05)
+
+
+def differences(first: Results, second: Results, tolerance: Tolerance) -> Differences:
+    """The names that differ, in each fit that both have."""
+    found = {
+        fit: differing_names(fit, first[fit], second[fit], tolerance)
+        for fit in first
+        if fit in second
+    }
+    return {fit: names for fit, names in found.items() if names}
+
+
+def differing_names(fit: Fit, old: Result, new: Result, tolerance: Tolerance) -> set[str]:
+    if old.error or new.error:
+        return set() if old.error and new.error else {DATA if fit.owner == GENERATOR else WHOLE}
+    if fit.owner == GENERATOR:
+        return {DATA} if is_other_data(old.checksum, new.checksum) else set()
+    return _beyond(old, new, _margin(old, tolerance))
+
+
+def is_single_precision(result: Result) -> bool:
+    estimates = result.numbers[:, ESTIMATE]
+    is_long = estimates * 1024 % 1 != 0  # a count, or a half, is exact in any precision
+    with np.errstate(over="ignore"):
+        return bool((is_long & (estimates == estimates.astype(np.float32))).any())
+
+
+def beyond_sampling_error(old: Result, new: Result) -> set[str]:
+    """For a sampler that reports its effective number of draws. Outcomes have no SD to go by."""
+    from scipy.special import ndtri
+
+    critical = -ndtri(FALSE_ALARM / 2 / max(old.numbers.size, 1))
+    error = old.numbers[:, [SD]] * np.sqrt(1 / old.effective_draws + 1 / new.effective_draws)
+    margin = (
+        critical * np.nan_to_num(error, nan=np.inf) * [0, 1, 2, _QUANTILE_ERROR, _QUANTILE_ERROR]
+    )
+    margin[:, TRUTH] = np.inf  # aligning may turn it, and the data's checksum covers it
+    return _beyond(old, new, margin + _margin(old, SINGLE_PRECISION))
+
+
+def beyond_spread(old: Result, new: Sequence[Result], tolerance: Tolerance) -> set[str]:
+    """Whether a fit lies outside the prediction interval from fits with other random numbers."""
+    from scipy.special import stdtrit
+
+    alike = [result for result in new if result.names == new[0].names and not result.error]
+    if len(alike) < 3 or old.names != new[0].names:
+        return {WHOLE}
+    numbers, count = np.array([result.numbers for result in alike]), len(alike)
+    critical = -stdtrit(count - 1, FALSE_ALARM / 2 / old.numbers.size)
+    with np.errstate(invalid="ignore"):
+        error = np.nan_to_num(numbers.std(axis=0, ddof=1) * np.sqrt(1 + 1 / count))
+    centre = Result(old.names, numbers.mean(axis=0))
+    return _beyond(old, centre, critical * error + _margin(old, tolerance))
+
+
+def _margin(result: Result, tolerance: Tolerance) -> np.ndarray:
+    sizes = np.abs(np.nan_to_num(result.numbers, posinf=0, neginf=0))
+    # A number that is zero but for rounding errors is judged by the rest of its row.
+    floor = 1e-14 * np.maximum(sizes.max(axis=1, keepdims=True, initial=0), tolerance != SAME_BITS)
+    return tolerance.relative * sizes + tolerance.of_sd * sizes[:, [SD]] + floor
+
+
+def _beyond(old: Result, new: Result, margin: np.ndarray) -> set[str]:
+    if sorted(old.names) != sorted(new.names):
+        return {WHOLE}
+    position = {name: i for i, name in enumerate(new.names)}
+    before, after = old.numbers, new.numbers[[position[name] for name in old.names]]
+    with np.errstate(invalid="ignore"):
+        same = (before == after) | (abs(before - after) <= margin)
+    same |= np.isnan(before) & np.isnan(after)
+    return {old.names[row] for row in np.flatnonzero(~same.all(axis=1))}

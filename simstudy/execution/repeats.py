@@ -1,0 +1,164 @@
+"""Running fits again in a fitter, from code that has never been used, to see what they give."""
+
+from __future__ import annotations
+
+import math
+import time
+import warnings
+from collections.abc import Iterable, MutableSequence, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from simstudy.design.code.values import State
+from simstudy.design.dependencies import GENERATOR
+from simstudy.design.program import Parcel, Program
+from simstudy.execution.recorder import Recorder
+from simstudy.execution.replication import checksum_of, estimate, generate, prepare
+from simstudy.store.rows import FAILED, Rows
+
+OPTIONAL_SECONDS = 0.5  # then only the cases that are required are run
+
+
+class Fit(NamedTuple):
+    """With the `GENERATOR` as its ``owner``, it stands for the data set."""
+
+    condition: int
+    replication: int
+    owner: int
+
+
+@dataclass(frozen=True)
+class Result:
+    """A fit's `NUMBERS` by name, or a data set's checksum, or an error."""
+
+    names: list[str] = field(default_factory=list)
+    numbers: np.ndarray = field(default_factory=lambda: np.empty((0, 5)))
+    checksum: float = 0.0
+    error: str | None = None
+    seconds: float = 0.0
+    effective_draws: float = math.nan
+
+
+Results: TypeAlias = dict[Fit, Result]
+
+
+class Case(NamedTuple):
+    """A replication to make again, and the methods to fit to it."""
+
+    condition: int
+    replication: int
+    methods: tuple[int, ...]
+    is_required: bool
+
+
+@dataclass
+class Repeats:
+    """What one new process found.
+
+    Attributes
+    ----------
+    fresh : the results when each replication starts from the code as it was loaded.
+    again : those of two more passes, in which nothing is loaded anew.
+    loaded : a digest of each of the researcher's globals as it was loaded.
+    altered : the globals that a replication changed.
+    """
+
+    fresh: Results = field(default_factory=dict)
+    again: list[Results] = field(default_factory=list)
+    loaded: dict[str, str] = field(default_factory=dict)
+    altered: set[str] = field(default_factory=set)
+
+
+def results_of(rows: Rows, positions: Iterable[int]) -> Results:
+    """Those of some fits that have not failed, and of their data sets."""
+    ends, results = rows.fits["estimates"].cumsum(), {}
+    for position in positions:
+        fit = rows.fits[position]
+        if fit["status"] != FAILED:
+            own = slice(ends[position] - fit["estimates"], ends[position])
+            place = int(fit["condition"]), int(fit["replication"])
+            diagnostics = dict(rows.notes.get(position, {}).get("diagnostics", ()))
+            results[Fit(*place, GENERATOR)] = Result(checksum=float(fit["data_checksum"]))
+            results[Fit(*place, int(fit["method"]))] = Result(
+                [rows.names[label][0] for label in rows.labels[own]],
+                rows.numbers[own].copy(),
+                seconds=float(fit["seconds"]),
+                effective_draws=diagnostics.get("ess_bulk_min", math.nan),
+            )
+    return results
+
+
+def repeat(
+    program: Program,
+    marker: MutableSequence[int],
+    parcel: Parcel,
+    device: str,
+    cases: Sequence[Case],
+    always_again: bool,
+) -> Repeats:
+    """Run the cases, and twice more if they alter the researcher's globals or ``always_again``."""
+    found, done = Repeats(), []
+    state = found.loaded = _state(program, parcel)
+    deadline = time.monotonic() + OPTIONAL_SECONDS
+    is_altered = False
+    for case in cases:
+        if not case.is_required and time.monotonic() > deadline:
+            break
+        if is_altered:
+            prepare(program := parcel.load(), device)
+            state = _state(program, parcel)
+        found.fresh |= _run(program, marker, case)
+        done.append(case)
+        after = _state(program, parcel)
+        found.altered |= {name for name in after if state.get(name) != after[name]}
+        is_altered = after != state
+    for _ in range(2 if found.altered or always_again else 0):
+        found.again.append({})
+        for case in done:
+            found.again[-1] |= _run(program, marker, case)
+    return found
+
+
+def on_other_stream(program: Program, marker: MutableSequence[int], fit: Fit, k: int) -> Result:
+    """The same data set, fitted with other random numbers."""
+    methods = [replace(call, stream=f"{call.stream} {k}") for call in program.methods]
+    case = Case(fit.condition, fit.replication, (fit.owner,), is_required=True)
+    return _run(replace(program, methods=methods), marker, case).get(fit, Result(error="no data"))
+
+
+def _run(program: Program, marker: MutableSequence[int], case: Case) -> Results:
+    condition, replication = marker[0], marker[1] = case.condition, case.replication
+    results, dataset = {}, None
+    for owner in (GENERATOR, *case.methods):
+        marker[2], fit = owner, Fit(condition, replication, owner)
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                if dataset is None:
+                    dataset = generate(program, condition, replication)
+                    results[fit] = Result(checksum=checksum_of(dataset))
+                    continue
+                outcome = estimate(program, dataset, condition, replication, owner)
+            recorder = Recorder(program.level)
+            recorder.add((condition, owner, replication), outcome)
+            results[fit] = results_of(recorder.rows(), [0])[fit]
+        except (Exception, SystemExit) as error:
+            results[fit] = Result(error=f"{type(error).__name__}: {error}"[:300])
+            if dataset is None:
+                break
+    marker[1] = 0
+    return results
+
+
+def _state(program: Program, parcel: Parcel) -> dict[str, str]:
+    """Of all that the functions reach, and of the modules that they import as they run."""
+    keywords = [call.keywords for call in (*program.conditions[:100], *program.methods)]
+    roots = [program.generator, *program.estimators]
+    modules = list(parcel.sources.loaded().values())
+    state = State("a setting", [keywords, modules], parcel.sources.folder).parts
+    for root in roots:
+        name = getattr(root, "__name__", type(root).__name__)
+        for reached, digest in State(name, root, parcel.sources.folder).parts.items():
+            state[reached] = state.get(reached, "") + digest
+    return state
