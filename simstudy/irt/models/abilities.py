@@ -14,9 +14,9 @@ import numpy as np
 
 from simstudy.contracts import InputError
 from simstudy.irt.models.checking import unknown
-from simstudy.irt.models.data import Structure
 from simstudy.irt.models.distributions import is_number
 from simstudy.irt.models.family import Array
+from simstudy.irt.models.structure import Structure
 
 GENERAL = "general"
 Form = Literal["correlated", "separate", "single", "hierarchical-1", "hierarchical-2", "additive"]

@@ -12,12 +12,12 @@ from simstudy.contracts import InputError
 from simstudy.irt.models import abilities
 from simstudy.irt.models.abilities import WITH_GENERAL, Form
 from simstudy.irt.models.checking import unknown
-from simstudy.irt.models.data import Structure
 from simstudy.irt.models.distributions import Distribution, Flat, Pooled, Prior, at_step, is_number
 from simstudy.irt.models.family import Family, Parameter, resolve
 from simstudy.irt.models.ggum import GGUM
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.ogive import ADDITIVE, LOADING, OGIVE
+from simstudy.irt.models.structure import Structure
 
 # Each built-in model's family, and how its traits relate.
 MODELS: dict[str, tuple[Family, Form]] = {

@@ -1,15 +1,14 @@
-"""Response data, and the structure of the test that they come from."""
+"""Response data, and the limits on their size."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
+from simstudy.irt.models.structure import Structure
 
 MISSING = -1
 MAX_PERSONS = 1_000_000
@@ -18,62 +17,6 @@ MAX_TRAITS = 12
 MAX_CATEGORIES = 11
 # Persons × items × categories. The estimators hold two float32 arrays of this size.
 MAX_CELLS = 500_000_000
-
-
-@dataclass(frozen=True)
-class Structure:
-    """Which item measures which trait, and with how many categories.
-
-    ``vectors`` has one design vector per item: the weight of each trait in what the item
-    measures. In a between-item test each vector is a single 1 among zeros.
-
-    Estimators hold items as a (traits, slots) block, each item under the first trait that it
-    measures. Shorter subscales leave slots empty.
-    """
-
-    items: tuple[str, ...]
-    traits: tuple[str, ...]
-    categories: tuple[int, ...]
-    vectors: tuple[tuple[float, ...], ...]
-
-    @classmethod
-    def between_items(
-        cls, subscales: dict[str, list[str]], categories: dict[str, int]
-    ) -> Structure:
-        """A test in which each item measures one trait. Items follow the subscales' order."""
-        items = tuple(item for members in subscales.values() for item in members)
-        vectors = tuple(
-            tuple(float(trait == own) for trait in subscales)
-            for own, members in subscales.items()
-            for _ in members
-        )
-        return cls(items, tuple(subscales), tuple(categories[item] for item in items), vectors)
-
-    @cached_property
-    def home(self) -> NDArray[np.intp]:
-        """The first trait that each item measures: (items,)."""
-        return (np.array(self.vectors) != 0).argmax(1)
-
-    @cached_property
-    def is_between(self) -> bool:
-        return np.array_equal(self.vectors, np.eye(len(self.traits))[self.home])
-
-    @cached_property
-    def slot(self) -> NDArray[np.intp]:
-        """Each item's position within its trait: (items,)."""
-        earlier = np.cumsum(np.eye(len(self.traits), dtype=np.intp)[self.home], 0) - 1
-        return earlier[np.arange(len(self.items)), self.home]
-
-    def to_slots(self, values: NDArray, fill: object = 0) -> NDArray:
-        """Rearrange (..., items) as (..., traits, slots)."""
-        shape = (*values.shape[:-1], len(self.traits), self.slot.max() + 1)
-        block = np.full(shape, fill, values.dtype)
-        block[..., self.home, self.slot] = values
-        return block
-
-    def from_slots(self, block: Any) -> Any:
-        """Rearrange (..., traits, slots) as (..., items)."""
-        return block[..., self.home, self.slot]
 
 
 @dataclass(frozen=True)

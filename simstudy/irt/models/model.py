@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.irt.models.abilities import GENERAL, WITH_GENERAL, Form
-from simstudy.irt.models.data import Structure
 from simstudy.irt.models.distributions import Distribution, Flat, Pooled, Prior
 from simstudy.irt.models.family import Family, Roles, Row
 from simstudy.irt.models.ogive import OGIVE
+from simstudy.irt.models.structure import Structure
 
 Identification = Literal["unit-variance", "marker"]
 

@@ -23,10 +23,10 @@ from simstudy.irt.models.abilities import (
     independent_slopes,
     with_composite,
 )
-from simstudy.irt.models.data import Structure
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.naming import columns_of, pair_label
 from simstudy.irt.models.ogive import ADDITIVE, LOADING, OGIVE
+from simstudy.irt.models.structure import Structure
 from simstudy.irt.models.truth import Detail, Truth, recovery
 
 

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
 from simstudy.irt.models.checking import unknown
-from simstudy.irt.models.data import Structure
 from simstudy.irt.models.family import Array
+from simstudy.irt.models.structure import Structure
 
 
 def linked_traits(structure: Structure) -> NDArray[np.float32]:

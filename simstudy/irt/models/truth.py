@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import Estimate, Estimation
-from simstudy.irt.models.data import Structure
 from simstudy.irt.models.family import Family, Roles
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.naming import pair_label
 from simstudy.irt.models.orientation import linked_traits, signs_towards
+from simstudy.irt.models.structure import Structure
 
 
 class Detail(NamedTuple):
