@@ -15,6 +15,7 @@ from simstudy.irt.models.checking import unknown
 from simstudy.irt.models.distributions import Distribution, Flat, Pooled, Prior, at_step, is_number
 from simstudy.irt.models.family import Family, Parameter, resolve
 from simstudy.irt.models.ggum import GGUM
+from simstudy.irt.models.invariance import check_roles
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.ogive import ADDITIVE, LOADING, OGIVE
 from simstudy.irt.models.structure import Structure
@@ -85,6 +86,8 @@ def build_model(
     """
     family, form = find_family(model)
     check_binary(family, structure)
+    if isinstance(model, Family):
+        check_roles(family, frozenset(structure.categories))
     abilities.check_subtests(structure, form, str(model))
     if form == "single":
         structure = abilities.as_one_trait(structure)

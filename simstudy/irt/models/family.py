@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.contracts import InputError
 from simstudy.irt.models.distributions import Distribution, Prior
 
 Array = Any  # a NumPy or a JAX array
 Role = Literal["slope", "location", "distance", "gap", "intercept", "general_slope", "constant"]
+ROLES: tuple[Role, ...] = get_args(Role)
 POSITIVE_ROLES = ("slope", "gap", "general_slope")
 # A function of (step, steps) lets each threshold have its own distribution.
 Stated = Prior | Callable[[int, int], Prior]
@@ -43,6 +45,12 @@ class Parameter:
     count: Callable[[int], int] | None = None
     truth: Distribution | Callable[[int, int], Distribution] | None = None
     presets: Mapping[str, Stated] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.role not in ROLES:
+            raise InputError(
+                f"`{self.name}` has the unknown role {self.role!r}. Use one of: {', '.join(ROLES)}."
+            )
 
     @property
     def positive(self) -> bool:
@@ -87,6 +95,10 @@ class Family:
         roles = [parameter.role for parameter in self.parameters]
         if roles[0] != "slope" or self.parameters[0].count is not None:
             raise ValueError(f"List the slope first among the parameters of {self.name!r}.")
+
+    @property
+    def names(self) -> set[str]:
+        return {parameter.name for parameter in self.parameters}
 
     @property
     def has_general_slope(self) -> bool:
