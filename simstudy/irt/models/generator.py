@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from simstudy.irt.models.build import read_distribution
 from simstudy.irt.models.data import MISSING, Responses, Structure
 from simstudy.irt.models.distributions import Distribution, Pooled, at_step, is_number
 from simstudy.irt.models.family import Family, Parameter, resolve
+from simstudy.irt.models.ggum import GGUM
+from simstudy.irt.models.item_rules import is_rule, read_rule, with_threshold_trend
 from simstudy.irt.models.ogive import ADDITIVE
 from simstudy.irt.models.ogive_truth import OgiveTruth
 from simstudy.irt.models.settings import LINKS, Settings
@@ -26,11 +28,22 @@ MODE_DISTANCE = 0.85  # from the mean, in SDs
 
 
 def generate(streams: Streams, settings: Settings) -> Dataset:
+    responses, truth = draw_responses(streams, settings)
+    return Dataset(responses, truth.named(), truth.align)
+
+
+def draw_responses(
+    streams: Streams, settings: Settings, theta: NDArray | None = None
+) -> tuple[Responses, Truth | OgiveTruth]:
+    """One test's answers and their truth. Abilities (persons, abilities) are drawn unless given."""
     source = streams.fresh if settings.redraw_items else streams.fixed
     entropy = [*source.integers(2**63, size=2), settings.item_set]
     items, sigma = draw_test(settings, np.random.SeedSequence(entropy))
     structure, rng = settings.structure, streams.fresh
-    theta, sigma = draw_abilities(rng, settings, sigma)
+    if settings.form == "single":  # one ability stands for every trait
+        sigma = np.full_like(sigma, sigma.item() if len(sigma) == 1 else 1)
+    if theta is None:
+        theta = draw_abilities(rng, settings, sigma)
     values = draw_answers(rng, settings.family, structure, items, theta)
 
     # Both are drawn at any share, so common random numbers give nested sets of affected cells.
@@ -45,7 +58,7 @@ def generate(streams: Streams, settings: Settings) -> Dataset:
     truth: Truth | OgiveTruth = Truth(settings.family, structure, items, sigma, theta)
     if settings.is_ogive:
         truth = OgiveTruth(settings.form, structure, items, sigma, theta)
-    return Dataset(Responses(values, structure), truth.named(), truth.align)
+    return Responses(values, structure), truth
 
 
 def check_passed_over(settings: Settings) -> None:
@@ -54,7 +67,9 @@ def check_passed_over(settings: Settings) -> None:
     for key in LINKS.values():
         if (given := getattr(settings, key)) is not None:
             settings.read_links(key, given)
-    if settings.general_slopes is not None:
+    if is_rule(settings.general_slopes):
+        read_rule(settings.general_slopes, ADDITIVE, ADDITIVE.parameters[-1])
+    elif settings.general_slopes is not None:
         for item in range(len(structure.items)):
             _source(settings.general_slopes, ADDITIVE.parameters[-1], structure, item, 0)
 
@@ -86,23 +101,48 @@ def draw_test(settings: Settings, seed: np.random.SeedSequence) -> tuple[NDArray
         sigma = root @ root.T
     if settings.bank:
         return settings.bank.values, sigma
+    return _draw_items(settings, rngs), sigma
 
-    items = np.ones((len(rows), len(structure.items)))
-    for row, item in np.argwhere(family.present(structure.categories)):
-        parameter, step = rows[row]
-        stated = getattr(settings, f"{parameter.group}s", None)
-        value = _source(stated, parameter, structure, item, step)
-        items[row, item] = value.draw(rngs[row], 1)[0] if isinstance(value, Distribution) else value
 
-    first = settings.first_slope
+def _draw_items(settings: Settings, rngs: Sequence[np.random.Generator]) -> NDArray:
+    """Item parameters (rows, items), from one stream for each row."""
+    structure, family = settings.structure, settings.family
+    rows, present = family.rows(max(structure.categories)), family.present(structure.categories)
+    items = np.ones(present.shape)
+    for parameter in family.parameters:
+        stated: Any = getattr(settings, f"{parameter.group}s", None)
+        places = [place for place, row in enumerate(rows) if row.parameter is parameter]
+        if is_rule(stated):
+            rule = read_rule(stated, family, parameter)
+            items[places] = rule.values(structure, [rngs[place] for place in places])
+            continue
+        for step, item in np.argwhere(present[places]):
+            value = _source(stated, parameter, structure, item, step)
+            if isinstance(value, Distribution):
+                value = value.draw(rngs[places[step]], 1)[0]
+            items[places[step], item] = value
+    items[~present] = 1
+
+    first = _first_slope(settings)
+    if first is not None:
+        items[0, structure.slot == 0] = first
+    if settings.threshold_trend is not None:
+        items = with_threshold_trend(items, family, structure, settings.threshold_trend)
+    return items
+
+
+def _first_slope(settings: Settings) -> float | None:
+    """What replaces each trait's first drawn slope, if anything.
+
+    Wang and Wu's 1 is the default only where nobody has said what slopes are drawn from.
+    """
+    first, family = settings.first_slope, settings.family
     if first is None:
-        first = "drawn" if settings.is_ogive else 1.0
+        stated_by_family = family is not GGUM and family.parameters[0].truth is not None
+        return None if settings.slopes is not None or stated_by_family else 1.0
     if first != "drawn" and not (is_number(first) and first > 0):
         raise InputError(f'Give a positive number or "drawn", not {first!r}.', "first_slope")
-    drawn = settings.slopes is None or isinstance(settings.slopes, Mapping)
-    if drawn and first != "drawn":
-        items[0, structure.slot == 0] = first
-    return items, sigma
+    return first if settings.draws_slopes and first != "drawn" else None
 
 
 def _source(
@@ -137,22 +177,19 @@ def _source(
     return float(value)
 
 
-def draw_abilities(
-    rng: np.random.Generator, settings: Settings, sigma: NDArray
-) -> tuple[NDArray, NDArray]:
-    """Abilities (persons, abilities) and their covariance. A single one stands for every trait."""
+def draw_abilities(rng: np.random.Generator, settings: Settings, sigma: NDArray) -> NDArray:
+    """Abilities (persons, abilities) with the covariance ``sigma``."""
 
     def draw(covariance: NDArray) -> NDArray:
         return draw_persons(rng, settings.persons, covariance, settings.population)
 
     if settings.form == "single":
-        variance = sigma[:1, :1] if len(sigma) == 1 else np.eye(1)
-        return draw(variance).repeat(len(sigma), 1), np.full_like(sigma, variance.item())
+        return draw(sigma[:1, :1]).repeat(len(sigma), 1)
     if settings.form == "hierarchical-2":
-        return with_composite(tuple(settings.links), draw(sigma[:-1, :-1]).T).T, sigma
+        return with_composite(tuple(settings.links), draw(sigma[:-1, :-1]).T).T
     if settings.form in WITH_GENERAL:  # drawn first, it has the population's own shape
-        return draw(sigma[::-1, ::-1])[:, ::-1], sigma
-    return draw(sigma), sigma
+        return draw(sigma[::-1, ::-1])[:, ::-1]
+    return draw(sigma)
 
 
 def draw_persons(rng: np.random.Generator, persons: int, sigma: NDArray, shape: str) -> NDArray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
@@ -19,12 +20,13 @@ from simstudy.irt.models.data import (
     MAX_ITEMS,
     MAX_PERSONS,
     MAX_TRAITS,
-    Structure,
 )
 from simstudy.irt.models.distributions import is_number
 from simstudy.irt.models.family import Family
 from simstudy.irt.models.item_files import ItemBank, read_item_bank
+from simstudy.irt.models.item_rules import is_rule
 from simstudy.irt.models.ogive import ADDITIVE, OGIVE
+from simstudy.irt.models.structure import Structure, numbered
 
 # The setting that ties the subtests to the general ability, in each model that has one.
 LINKS = {
@@ -56,6 +58,7 @@ class Settings(Checked):
     slopes: Any = None
     locations: Any = None
     thresholds: Any = None
+    threshold_trend: Annotated[float, Field(strict=True)] | None = None
     intercepts: Any = None
     general_slopes: Any = None
     loadings: Any = None
@@ -89,6 +92,7 @@ class Settings(Checked):
         self._refuse_beside("items", "items_per_trait", "categories", "design_vectors", "slopes")
         self._refuse_beside("items", "locations", "thresholds", "first_slope", "item_set")
         self._refuse_beside("items", "redraw_items", "intercepts", "general_slopes")
+        self._refuse_beside("items", "threshold_trend")
         bank = read_item_bank(self.items, self.family)
         self._check_saved_model(bank)
         return bank
@@ -144,7 +148,7 @@ class Settings(Checked):
                 "for each, or a pattern that repeats a whole number of times.",
                 "categories",
             )
-        items, traits = (tuple(str(i + 1) for i in range(n)) for n in vectors.shape)
+        items, traits = map(numbered, vectors.shape)
         unstated = self.family.binary and "categories" not in self.model_fields_set
         categories = np.resize(2 if unstated else self.categories, len(items)).tolist()
         return Structure(items, traits, tuple(categories), tuple(map(tuple, vectors.tolist())))
@@ -216,8 +220,9 @@ class Settings(Checked):
             key,
         )
 
-    def refuse_unused(self) -> None:
-        """For an ability model that is no factor, and so has no reason to pass over a setting."""
+    @property
+    def passed_over(self) -> list[str]:
+        """The settings for relating traits that this model has no use for."""
         used = {LINKS.get(self.form)}
         if self.form == "additive":
             used.add("general_slopes")
@@ -227,8 +232,18 @@ class Settings(Checked):
             used |= {"correlation", "covariance"}
         elif len(self.structure.traits) == 1:
             used.add("covariance")
-        for key in ("correlation", "covariance", "general_slopes", *LINKS.values()):
-            if key not in used and getattr(self, key) is not None:
+        keys = ("correlation", "covariance", "general_slopes", *LINKS.values())
+        return [key for key in keys if key not in used]
+
+    @property
+    def draws_slopes(self) -> bool:
+        stated = self.slopes
+        return stated is None or (isinstance(stated, Mapping) and not is_rule(stated))
+
+    def refuse_unused(self) -> None:
+        """For an ability model that is no factor, and so has no reason to pass over a setting."""
+        for key in self.passed_over:
+            if getattr(self, key) is not None:
                 raise InputError(
                     f"`{self.model}` does not use `{key}`. Remove it, or choose another model.", key
                 )

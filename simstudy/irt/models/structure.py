@@ -9,6 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.contracts import InputError
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """The names of items or traits that have no others: their positions, from 1."""
+    return tuple(str(position + 1) for position in range(count))
+
 
 @dataclass(frozen=True)
 class Structure:
@@ -25,6 +32,21 @@ class Structure:
     traits: tuple[str, ...]
     categories: tuple[int, ...]
     vectors: tuple[tuple[float, ...], ...]
+
+    def __post_init__(self) -> None:
+        """Lists and arrays serve as tuples, and numbers as names."""
+        items, traits = tuple(map(str, self.items)), tuple(map(str, self.traits))
+        vectors = tuple(tuple(map(float, vector)) for vector in self.vectors)
+        categories = tuple(map(int, self.categories))
+        widths = {len(vector) for vector in vectors}
+        if not len(items) == len(categories) == len(vectors) or widths - {len(traits)}:
+            raise InputError(
+                f"A test of {len(items)} items and {len(traits)} traits needs {len(items)} counts "
+                f"of categories, and {len(items)} design vectors of {len(traits)} weights each."
+            )
+        parts = {"items": items, "traits": traits, "categories": categories, "vectors": vectors}
+        for name, value in parts.items():
+            object.__setattr__(self, name, value)
 
     @classmethod
     def between_items(
