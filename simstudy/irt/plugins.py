@@ -6,7 +6,7 @@ JAX loads at the first fit, so checking a design stays quick.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,16 +17,14 @@ from simstudy.irt.estimators.options import GibbsOptions, MapOptions, NutsOption
 from simstudy.irt.models.build import MODELS
 from simstudy.irt.models.data import Responses, Structure
 from simstudy.irt.models.generator import check_passed_over, draw_test, generate
+from simstudy.irt.models.idle_factors import check_factors
 from simstudy.irt.models.naming import columns_of, pair_label
+from simstudy.irt.models.outline import Outline, why_not_default
 from simstudy.irt.models.settings import Settings
 from simstudy.irt.models.truth import Detail
 
 if TYPE_CHECKING:
     from simstudy.irt.estimators.results import Fitted
-
-
-class AbilityTest(Structure):
-    """The outline of right and wrong answers, to which the default model does not apply."""
 
 
 @dataclass(frozen=True)
@@ -39,15 +37,19 @@ class ResponseGenerator:
 
     model: str | None = None
     only: bool = False
-    version = "1"
+    version: str = "1"
     paths = ("items",)
 
-    def validate(self, settings: Mapping[str, Any]) -> Structure:
+    def validate(self, settings: Mapping[str, Any]) -> Outline:
         checked = self._read(settings)
         draw_test(checked, np.random.SeedSequence(0))
         check_passed_over(checked)
-        structure = checked.structure
-        return AbilityTest(*astuple(structure)) if checked.family.binary else structure
+        return Outline.of(checked.structure, why_not_default(checked.family))
+
+    def check_factors(
+        self, conditions: Sequence[Mapping[str, Any]], factors: Sequence[str]
+    ) -> None:
+        check_factors([self._read(settings) for settings in conditions], factors)
 
     def __call__(self, streams: Streams, /, **settings: Any) -> Dataset:
         return generate(streams, self._read(settings))
@@ -76,22 +78,32 @@ class ModelEstimator:
 
     kind: type[Options]
     version: str
+    needs_outline = True  # so a generator that gives none is tried once before the study starts
 
     def validate(self, options: Mapping[str, Any], outline: Structure | None) -> None:
-        checked = self.kind.read({k: v for k, v in options.items() if k != "outcomes"})
-        check_outcomes(options.get("outcomes", ()), checked, outline)
-        if isinstance(outline, AbilityTest) and "model" not in options:
-            raise InputError(
-                'Say which model to fit to these answers, as in model = "ogive-unidimensional".',
-                "model",
-            )
+        checked = self._read(options)
+        wanted = check_outcomes(options.get("outcomes", ()), checked, outline)
+        if isinstance(outline, Outline):
+            outline.check_method(model_named="model" in options, recovery="persons" in wanted)
         if isinstance(outline, Structure):
             checked.build(outline)
 
     def check_criterion(
-        self, method: str, options: Mapping[str, Any], criterion: str, best: str
+        self,
+        method: str,
+        options: Mapping[str, Any],
+        criterion: str,
+        best: str,
+        outlines: Sequence[Any] = (),
     ) -> None:
-        check_criterion(method, options.get("outcomes", ()), criterion, best)
+        """``outlines`` are those of the design's conditions, which show the traits' names."""
+        checked = self._read(options)
+        known = all(isinstance(outline, Structure) for outline in outlines)
+        models = [checked.build(outline) for outline in set(outlines)] if known else []
+        check_criterion(method, options.get("outcomes", ()), criterion, best, models)
+
+    def _read(self, options: Mapping[str, Any]) -> Options:
+        return self.kind.read({key: value for key, value in options.items() if key != "outcomes"})
 
     def prepare(self, device: str) -> None:
         from simstudy.irt.estimators.runtime import prepare
@@ -113,17 +125,29 @@ class ModelEstimator:
         if not isinstance(datasets[0], Responses):
             raise InputError(
                 f"`{self.kind.name}` fits simstudy.irt.Responses, but the generator made "
-                f"{type(datasets[0]).__name__}. Name your own estimator in the method."
+                f"{type(datasets[0]).__name__}. Build them with Responses.from_array, or name your "
+                "own estimator in the method."
             )
         checked = self.kind.read(options)
         wanted = check_outcomes(outcomes, checked)
-        return [
-            _estimation(fit, compute_outcomes(wanted, fit, data, rng), "persons" in wanted)
-            for fit, data, rng in zip(checked.fit(datasets, rngs), datasets, rngs, strict=True)
-        ]
+        datasets = [data.checked() for data in datasets]
+        if len({(data.structure, len(data.values)) for data in datasets}) > 1:
+            raise InputError("These data sets differ in their test or size. Fit them one by one.")
+        estimations = []
+        for fit, data, rng in zip(checked.fit(datasets, rngs), datasets, rngs, strict=True):
+            detail = Detail(
+                fit.model,
+                fit.scores,
+                sd=np.sqrt(fit.covariance.diagonal()),
+                recovery="persons" in wanted,
+                model_named="model" in options,
+                anchored=bool(checked.anchors),
+            )
+            estimations.append(_estimation(fit, compute_outcomes(wanted, fit, data, rng), detail))
+        return estimations
 
 
-def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], recovery: bool) -> Estimation:
+def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], detail: Detail) -> Estimation:
     model, columns = fit.model, columns_of(fit.model)
     rows = zip(columns.names, fit.estimate, fit.sd, fit.lower, fit.upper, strict=True)
     estimates = {name: Estimate(*values, group=columns.group_of[name]) for name, *values in rows}  # type: ignore[misc]
@@ -138,17 +162,17 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], recovery: bool) -
         fit.details,
         model.identification,
         dict(zip(columns.names, fit.draws.columns(model), strict=True)) if fit.draws else None,
-        Detail(model, fit.scores, np.sqrt(fit.covariance.diagonal()), recovery),
+        detail,
     )
 
 
-cmggum = ResponseGenerator("cmggum")
-ogive = ResponseGenerator()
+cmggum = ResponseGenerator("cmggum", version="2")
+ogive = ResponseGenerator(version="2")
 ogive_unidimensional = ResponseGenerator("ogive-unidimensional", only=True)
 ogive_multi_unidimensional = ResponseGenerator("ogive-multi-unidimensional", only=True)
 ogive_additive = ResponseGenerator("ogive-additive", only=True)
 ogive_hierarchical_1 = ResponseGenerator("ogive-hierarchical-1", only=True)
 ogive_hierarchical_2 = ResponseGenerator("ogive-hierarchical-2", only=True)
-gibbs = ModelEstimator(GibbsOptions, version="2")
-nuts = ModelEstimator(NutsOptions, version="2")
-marginal_map = ModelEstimator(MapOptions, version="2")
+gibbs = ModelEstimator(GibbsOptions, version="3")
+nuts = ModelEstimator(NutsOptions, version="3")
+marginal_map = ModelEstimator(MapOptions, version="3")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
+from itertools import chain, combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +14,9 @@ from simstudy.irt.assessment.predictive import MOST_PAIRED
 from simstudy.irt.estimators.options import Options, SamplerOptions
 from simstudy.irt.models.checking import unknown
 from simstudy.irt.models.data import Responses, Structure
+from simstudy.irt.models.estimate_arrays import stem
+from simstudy.irt.models.model import Model
+from simstudy.irt.models.truth import RECOVERY
 
 if TYPE_CHECKING:
     from simstudy.irt.assessment.tables import Assessment
@@ -29,10 +34,23 @@ CRITERIA = {
     "chi_square": ("chi_square_p",),
     "log_likelihood": ("log_likelihood",),
 }
-BEST = dict.fromkeys(("dic", "extreme_odds_ratios"), "lowest") | dict.fromkeys(
-    ("elpd_loo", "elpd_waic", "log_marginal_likelihood", "log_mean_likelihood", "log_cpo"),
-    "highest",
+ITEM_SETS = ("singles", "pairs", "triples")
+# All that each outcome records. `PER_TRAIT` and `PER_PAIR` say which of these take an index.
+RECORDS = CRITERIA | {
+    "chi_square": (*CRITERIA["chi_square"], "chi_square_rejects"),
+    "reliability": ("reliability",),
+    "persons": ("reliability", *RECOVERY),
+    "score_correlations": ("score_correlation",),
+    "item_fit": tuple(f"{of}_{s}" for of in ("adjusted_ratio", "misfit_share") for s in ITEM_SETS),
+    "geweke": ("geweke_share",),
+}
+PER_TRAIT, PER_PAIR = RECORDS["persons"], RECORDS["score_correlations"]
+LOWEST_IS_BEST = ("dic", "extreme_odds_ratios", "person_rmse", *RECORDS["item_fit"])
+HIGHEST_IS_BEST = (
+    *("elpd_loo", "elpd_waic", "log_marginal_likelihood", "log_mean_likelihood", "log_cpo"),
+    *("log_likelihood", "person_correlation", "true_reliability"),
 )
+BEST = dict.fromkeys(LOWEST_IS_BEST, "lowest") | dict.fromkeys(HIGHEST_IS_BEST, "highest")
 FROM_SCORES = ("persons", "reliability", "score_correlations")
 OUTCOMES = (*FROM_SCORES, *CRITERIA, "item_fit", "geweke")
 NEED_DRAWS = {*CRITERIA, "geweke"} - {"log_likelihood"}
@@ -56,21 +74,52 @@ def check_outcomes(
     return wanted
 
 
-def check_criterion(method: str, outcomes: Sequence[str] | str, criterion: str, best: str) -> None:
-    """Refuse a selection criterion that these outcomes do not record, or that is upside down."""
+def check_criterion(
+    method: str,
+    outcomes: Sequence[str] | str,
+    criterion: str,
+    best: str,
+    models: Sequence[Model] = (),
+) -> None:
+    """Refuse a selection criterion that these outcomes do not record, or that is upside down.
+
+    ``models`` are what the method fits in the design's conditions, where that is known.
+    """
     wanted = outcomes if isinstance(outcomes, list | tuple) else [outcomes]
-    source = {column: outcome for outcome, columns in CRITERIA.items() for column in columns}
-    if criterion not in source:
-        if not any(outcome not in tuple(CRITERIA) for outcome in wanted):  # those name others
-            raise unknown("criterion", criterion, list(source), None)
-    elif source[criterion] not in wanted:
+    name = stem(criterion) if stem(criterion) in (*PER_TRAIT, *PER_PAIR) else criterion
+    sources = [outcome for outcome, names in RECORDS.items() if name in names]
+    if not sources:
+        known = list(dict.fromkeys(chain.from_iterable(RECORDS.values())))
+        raise unknown("criterion", criterion, known, None)
+    if not any(source in wanted for source in sources):
         raise InputError(
-            f'Method `{method}` does not record it. Add "{source[criterion]}" to its `outcomes`.'
+            f'Method `{method}` does not record it. Add "{sources[0]}" to its `outcomes`.'
         )
-    elif BEST.get(criterion, best) != best:
-        raise InputError(
-            f'The best model has the {BEST[criterion]} value. Write "{BEST[criterion]}".'
-        )
+    if name in (*PER_TRAIT, *PER_PAIR):
+        _check_index(method, criterion, models)
+    if BEST.get(name, best) != best:
+        raise InputError(f'The best model has the {BEST[name]} value. Write "{BEST[name]}".')
+
+
+def _check_index(method: str, criterion: str, models: Sequence[Model]) -> None:
+    """A criterion of a trait, or of a pair, must name one that some condition has."""
+    name = stem(criterion)
+    if not models:
+        if not re.fullmatch(r"\w+\[.+,.+\]" if name in PER_PAIR else r"\w+\[.+\]", criterion):
+            example = f"{name}[1,2]" if name in PER_PAIR else f"{name}[1]"
+            raise InputError(f'Say of which trait, as in "{example}".')
+        return
+    recorded = set()
+    for model in models:
+        if name in PER_TRAIT:
+            recorded |= {f"{name}[{ability}]" for ability in model.abilities}
+        elif not model.additive:
+            recorded |= {f"{name}[{a},{b}]" for a, b in combinations(model.structure.traits, 2)}
+    if not recorded:
+        raise InputError(f"Method `{method}` has no traits to correlate. Choose another criterion.")
+    if criterion not in recorded:
+        listed = ", ".join(f'"{label}"' for label in sorted(recorded))
+        raise InputError(f"Method `{method}` does not record it. Use one of: {listed}.")
 
 
 def _check_structure(wanted: Sequence[str], outline: Structure | None) -> None:

@@ -49,7 +49,7 @@ class OgiveTruth:
     theta: NDArray  # (persons, abilities)
 
     def named(self) -> dict[str, float]:
-        truth, traits = self._subtests().named(), self.structure.traits
+        truth, traits = self.subtests().named(), self.structure.traits
         for trait, link in zip(traits, self.covariance[:-1, -1].tolist(), strict=False):
             if self.form == "hierarchical-1":
                 truth[LOADING.label(trait, 0)] = link
@@ -62,11 +62,11 @@ class OgiveTruth:
         if not isinstance(detail, Detail):  # a researcher's own estimator
             if self.form in WITH_GENERAL:
                 return estimation, self.named()
-            return self._subtests().align(estimation)
+            return self.subtests().align(estimation)
         model = detail.model
         if model.family not in (OGIVE, ADDITIVE):
             return (
-                (estimation, {}) if self.form == "additive" else self._subtests().align(estimation)
+                (estimation, {}) if self.form == "additive" else self.subtests().align(estimation)
             )
 
         truth, columns = self._restated(model), columns_of(model)
@@ -78,7 +78,7 @@ class OgiveTruth:
         named = {n: v for n, v in zip(columns.names, values, strict=True) if np.isfinite(v)}
         return replace(estimation, estimates=estimates), named
 
-    def _subtests(self) -> Truth:
+    def subtests(self) -> Truth:
         traits, family = len(self.structure.traits), ADDITIVE if self.form == "additive" else OGIVE
         covariance, theta = self.covariance[:traits, :traits], self.theta[:, :traits]
         return Truth(family, self.structure, self.items, covariance, theta)
@@ -104,7 +104,7 @@ class OgiveTruth:
         if size == 1 or self.form == "additive":
             return truth
 
-        found = self._subtests().on_scale(model.identification, model)
+        found = self.subtests().on_scale(model.identification, model)
         if model.weights:
             covariance = with_composite(model.weights, found.covariance)
             theta = with_composite(model.weights, found.theta.T).T

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import Estimate, Estimation
+from simstudy.irt.models.estimate_arrays import by_element, negated, stem, turned_draws
 from simstudy.irt.models.family import Family, Roles
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.naming import pair_label
 from simstudy.irt.models.orientation import linked_traits, signs_towards
 from simstudy.irt.models.structure import Structure
+
+# What the outcome "persons" records for each trait, beside its estimated reliability.
+RECOVERY = ("person_rmse", "person_correlation", "true_reliability")
 
 
 class Detail(NamedTuple):
@@ -24,10 +28,14 @@ class Detail(NamedTuple):
     scores: NDArray | None  # (persons, abilities)
     sd: NDArray | float = 1.0  # of the abilities, on the scores' scale
     recovery: bool = True  # whether person recovery is an outcome
+    model_named: bool = True  # False if the method left its model to the default
+    anchored: bool = False  # whether the method's `anchors` chose the traits' directions
 
 
 @dataclass(frozen=True)
 class Truth:
+    """NaN marks what a researcher's own generator has left unsaid."""
+
     family: Family
     structure: Structure
     items: NDArray  # (rows, items), constrained
@@ -52,29 +60,64 @@ class Truth:
         """Put the truth on the method's scale, and turn the estimated traits towards it."""
         detail = estimation.detail if isinstance(estimation.detail, Detail) else None
         model = detail.model if detail else None
+        family = model.family if model else self.family
         truth = self.on_scale(estimation.scale, model)
-        named, estimates = truth.named(), dict(_scalars(estimation.estimates))
-        family, scores = (detail.model.family, detail.scores) if detail else (self.family, None)
-        if detail and family.name != self.family.name:  # its items mean something else
+        named = truth.named()
+        if family.name != self.family.name:  # its items mean something else
             named = {k: v for k, v in named.items() if k.startswith("rho[")}
-            same = detail.model.structure == self.structure and not detail.model.additive
-            if scores is not None:
-                scores = (scores / detail.sd)[:, : detail.model.traits] if same else None
-            signs = truth._signs_of_scores(scores, family)
-        else:
-            signs = truth._signs(estimates)
 
+        signs = np.nan_to_num(truth.directions(estimation), nan=1)
         factors = self._factors(signs, family)
-        estimates |= {k: _negated(v) for k, v in estimates.items() if factors.get(k, 1) < 0}
+        turned = {stem(name) for name in factors}
+        estimates = {
+            name: negated(estimate) if factors.get(name, 1) < 0 else estimate
+            for name, estimate in by_element(estimation.estimates, turned, self.structure.items)
+        }
         draws = estimation.draws
         if draws and model and model.family.name == self.family.name and self.family.unfolding:
-            draws = self._turned_draws(draws, signs, model)
+            draws = self._oriented_draws(draws, signs, model)
         elif draws:
-            draws = {name: draws[name] * factors.get(name, 1) for name in draws}
-        if detail and detail.recovery and scores is not None:
+            draws = {name: turned_draws(name, draws[name], factors) for name in draws}
+        if detail and detail.recovery and (scores := self._scores(detail)) is not None:
             for own in zip(self.structure.traits, (scores * signs).T, truth.theta.T, strict=True):
                 estimates |= recovery(*own)
         return replace(estimation, estimates=estimates, draws=draws), named
+
+    def directions(self, estimation: Estimation) -> NDArray:
+        """By trait: 1 where the fit faces as the truth does, −1 where not, NaN if nothing shows.
+
+        The items' locations decide. Where they cannot be compared, the persons' scores do.
+        """
+        detail = estimation.detail if isinstance(estimation.detail, Detail) else None
+        family = detail.model.family if detail else self.family
+        if not (family.unfolding or self.family.unfolding):
+            return np.ones(len(self.structure.traits))
+        linked = linked_traits(self.structure)
+        agreement = np.zeros(len(linked))
+        if family.name == self.family.name:
+            names, row = self._locations(family)
+            estimates = dict(
+                by_element(estimation.estimates, {stem(names[0])}, self.structure.items)
+            )
+            estimated = [estimates[name].value if name in estimates else 0 for name in names]
+            products = np.nan_to_num(np.array(estimated, float) * self.items[row])
+            agreement = products @ linked[self.structure.home]
+        if detail and (scores := self._scores(detail)) is not None:
+            of_scores = linked @ ((scores - scores.mean(0)) * self.theta).sum(0)
+            agreement = np.where(agreement == 0, of_scores, agreement)
+        return np.where(agreement == 0, np.nan, np.sign(agreement))
+
+    def _scores(self, detail: Detail) -> NDArray | None:
+        """A fit's scores (persons, traits), if they are of these traits.
+
+        Another family's are put at unit variances, since its slopes cannot set the truth's unit.
+        """
+        model = detail.model
+        if detail.scores is None or model.family.name == self.family.name:
+            return detail.scores
+        if model.structure != self.structure or model.additive:
+            return None
+        return (detail.scores / detail.sd)[:, : model.traits]
 
     def on_scale(self, scale: str | None, model: Model | None) -> Truth:
         """Traits that share items share a unit too: the geometric mean of what each would take."""
@@ -83,11 +126,14 @@ class Truth:
             return self
         factor = 1 / np.sqrt(self.covariance.diagonal())
         if scale == "marker" and (model is None or model.family.name == self.family.name):
-            log_slopes = structure.to_slots(np.log(self.items[0]))
+            log_slopes = structure.to_slots(
+                np.log(np.where(self.items[0] > 0, self.items[0], np.nan))
+            )
             if model is None:
                 factor = np.exp(log_slopes[:, 0])
             else:
                 factor = np.exp((log_slopes - model.fixed_log_slopes).mean(1, where=model.fixed[0]))
+            factor = np.nan_to_num(factor, nan=1)  # without true slopes, the fixed ones are true
         if not structure.is_between:
             linked = linked_traits(structure)
             factor = np.exp(linked @ np.log(factor) / linked.sum(1))
@@ -106,34 +152,24 @@ class Truth:
         row = int(Roles(rows).location.argmax())
         return [rows[row].parameter.label(item, 0) for item in self.structure.items], row
 
-    def _signs(self, estimates: Mapping[str, Estimate]) -> NDArray:
-        """±1 by trait: the direction in which the estimated locations agree with the true ones."""
-        if not self.family.unfolding:
-            return np.ones(len(self.structure.traits))
-        names, row = self._locations(self.family)
-        estimated = [estimates[name].value if name in estimates else 0 for name in names]
-        return signs_towards(self.structure, np.array(estimated, float), self.items[row])
-
-    def _signs_of_scores(self, scores: NDArray | None, family: Family) -> NDArray:
-        """±1 by trait for another family's fit, whose items cannot show its direction."""
-        if scores is None or not (family.unfolding or self.family.unfolding):
-            return np.ones(len(self.structure.traits))
-        agreement = ((scores - scores.mean(0)) * self.theta).sum(0)
-        return np.where(linked_traits(self.structure) @ agreement < 0, -1.0, 1.0)
-
     def _factors(self, signs: NDArray, family: Family) -> dict[str, NDArray]:
         """Each parameter's change of sign when the traits change by ``signs`` (traits, ...)."""
         structure = self.structure
         if not (family.unfolding or self.family.unfolding):
             return {}
-        locations = zip(self._locations(family)[0], signs[structure.home], strict=True)
-        return (dict(locations) if family.unfolding else {}) | {
+        factors = {
             pair_label(name, structure.traits, a, b): signs[a] * signs[b]
             for a, b in np.ndindex(len(signs), len(signs))
             for name in ("sigma", "rho")
         }
+        if family.unfolding:
+            for parameter, step in family.rows(max(structure.categories)):
+                if parameter.role == "location":
+                    names = [parameter.label(item, step) for item in structure.items]
+                    factors.update(zip(names, signs[structure.home], strict=True))
+        return factors
 
-    def _turned_draws(
+    def _oriented_draws(
         self, draws: Mapping[str, NDArray], signs: NDArray, model: Model
     ) -> dict[str, NDArray]:
         """Each draw faces the posterior mean, as the truth does once ``signs`` are applied.
@@ -149,27 +185,5 @@ class Truth:
 
 def recovery(trait: str, score: NDArray, theta: NDArray) -> dict[str, Estimate]:
     correlation = np.corrcoef(score, theta)[0, 1]
-    return {
-        f"person_rmse[{trait}]": Estimate(np.sqrt(np.mean((score - theta) ** 2))),
-        f"person_correlation[{trait}]": Estimate(correlation),
-        f"true_reliability[{trait}]": Estimate(correlation**2),
-    }
-
-
-def _scalars(estimates: Mapping[str, Any]) -> Iterator[tuple[str, Estimate]]:
-    """A researcher's estimator may return arrays; these are their elements, by name."""
-    for name, given in estimates.items():
-        whole = given if isinstance(given, Estimate) else Estimate(given)
-        shape, fields = np.shape(whole.value), (whole.value, whole.sd, whole.lower, whole.upper)
-        for index in np.ndindex(shape):
-            label = f"{name}[{','.join(str(i + 1) for i in index)}]" if index else name
-            parts = [None if f is None else np.broadcast_to(f, shape)[index] for f in fields]
-            yield label, Estimate(*parts, group=whole.group) if index else whole  # type: ignore[arg-type, misc]
-
-
-def _negated(estimate: Estimate) -> Estimate:
-    value, lower, upper = (
-        None if x is None else np.negative(x)
-        for x in (estimate.value, estimate.upper, estimate.lower)
-    )
-    return replace(estimate, value=value, lower=lower, upper=upper)  # type: ignore[arg-type]
+    values = np.sqrt(np.mean((score - theta) ** 2)), correlation, correlation**2
+    return {f"{name}[{trait}]": Estimate(v) for name, v in zip(RECOVERY, values, strict=True)}
