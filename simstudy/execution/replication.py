@@ -69,6 +69,8 @@ def _aligned(dataset: Dataset, result: Any) -> tuple[Estimation, Truth]:
     if not isinstance(result, Estimation):
         example = '{"mu": Estimate(value, sd=se)}'
         result = Estimation(_by_name(result, "the estimator's result", example))
+    if hasattr(type(dataset.data), "align_fit"):  # data that know what they cannot identify
+        return dataset.data.align_fit(dataset, result)
     return dataset.align(result) if dataset.align else (result, dataset.truth)
 
 
