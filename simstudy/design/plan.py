@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from simstudy.design.identity import key_of, plain
 from simstudy.design.program import Call, Parcel, Program
 from simstudy.design.resolver import BUILT_IN, DEFAULT_ESTIMATOR, Resolved, Resolver
 from simstudy.design.schema import Design, Table, suggest
+from simstudy.design.streams import ReplicationStreams, seeding_globals
 from simstudy.design.study import Study
 
 
@@ -83,10 +85,9 @@ def make_plan(study: Study) -> Plan:
             for name, factor in factors.items()
         }
         methods = {name: _method(resolver, design, name) for name in design.methods}
-        _check_criteria(design, methods)
         common = {"the seed": str(design.seed), **generator.parts, **_parts(fixed)}
 
-        conditions, calls = [], []
+        conditions, calls, outlines = [], [], []
         for row in rows:
             varied = {name: levels[name][i] for name, i in zip(factors, row, strict=True)}
             settings = fixed | varied
@@ -95,7 +96,7 @@ def make_plan(study: Study) -> Plan:
             stream = key_of({k: v for k, v in identities.items() if k not in dropped})
             parts = _parts(varied) | {"the random stream": stream}
             calls.append(Call({name: setting.value for name, setting in settings.items()}, stream))
-            _validate(generator.value, calls[-1], methods, place)
+            outlines.append(_validate(generator.value, calls[-1], methods, place))
             conditions.append(
                 {
                     "key": key_of(common | parts),
@@ -113,6 +114,17 @@ def make_plan(study: Study) -> Plan:
             [method.call for method in methods.values()],
         )
         parcel = Parcel.pack(program, resolver.sources, resolver.local_modules)
+        if hasattr(generator.value, "check_factors"):
+            varying = [name for name in factors if len(levels[name]) > 1]
+            try:
+                generator.value.check_factors([call.keywords for call in calls], varying)
+            except InputError as error:
+                raise InputError(str(error), place(error.key or "")) from None
+        tried = {n: m for n, m in methods.items() if getattr(m.estimator, "needs_outline", False)}
+        if tried and outlines[0] is None:
+            outlines[0] = _trial_outline(program)
+            _validate_methods(tried, outlines[0])
+        _check_criteria(design, methods, outlines)
 
     layout = {
         "factors": [{"name": name, "levels": factor.labels} for name, factor in factors.items()],
@@ -189,30 +201,50 @@ def _method(resolver: Resolver, design: Design, name: str) -> _Method:
     return _Method(estimator.value, values, call, parts)
 
 
-def _check_criteria(design: Design, methods: Mapping[str, _Method]) -> None:
+def _check_criteria(design: Design, methods: Mapping[str, _Method], outlines: list[Any]) -> None:
     """Let the estimators refuse a selection criterion that they would not return."""
     for criterion, best in design.selection.criteria.items() if design.selection else ():
         for name, method in methods.items():
             if hasattr(method.estimator, "check_criterion"):
+                extra = [outlines] if getattr(method.estimator, "needs_outline", False) else []
                 with _at(f"selection.criteria.{criterion}"):
-                    method.estimator.check_criterion(name, method.options, criterion, best)
+                    method.estimator.check_criterion(name, method.options, criterion, best, *extra)
 
 
 def _validate(
     generator: Any, call: Call, methods: Mapping[str, _Method], place: Callable[[str], str]
-) -> None:
-    """Let the generator and the estimators refuse a condition before any work starts."""
+) -> Any:
+    """Let the generator and the estimators refuse a condition, and return its data's outline."""
     try:
         outline = generator.validate(call.keywords) if hasattr(generator, "validate") else None
     except InputError as error:
         name, dot, inner = (error.key or "").partition(".")
         raise InputError(str(error), place(name) + dot + inner) from None
+    _validate_methods(methods, outline)
+    return outline
+
+
+def _validate_methods(methods: Mapping[str, _Method], outline: Any) -> None:
     for name, method in methods.items():
         try:
             if hasattr(method.estimator, "validate"):
                 method.estimator.validate(method.options, outline)
         except InputError as error:
             raise InputError(str(error), f"methods.{name}.{error.key or ''}".rstrip(".")) from None
+
+
+def _trial_outline(program: Program) -> Any:
+    """The outline of the study's first data set, for a generator that gives none itself."""
+    call = program.conditions[0]
+    with seeding_globals(), _at("data.generator"):
+        streams = ReplicationStreams(program.seed, call.stream, 1)
+        try:
+            dataset = program.generator(streams, **deepcopy(call.keywords))
+            return dataset.data.outline_dataset(dataset)
+        except InputError:
+            raise
+        except Exception:  # other data, or a failure that the run will record with its traceback
+            return None
 
 
 def _shared_streams(design: Design, factors: list[str]) -> list[str] | None:
