@@ -90,7 +90,8 @@ class Dataset:
     """One simulated data set. The estimator receives ``data`` and nothing else.
 
     ``align`` runs after the estimator. It resolves what data cannot identify, such as the
-    direction of a trait, and returns the estimation with the truth on the same scale.
+    direction of a trait, and returns the estimation with the truth on the same scale. Data whose
+    type has ``align_fit(dataset, estimation)``, as item responses do, see to that themselves.
     """
 
     data: Any
@@ -106,6 +107,8 @@ class Generator(Protocol):
     ``validate(settings) -> outline``
         Raises `InputError` for bad settings, quickly and without loading JAX. What it returns
         goes to the estimators' ``validate``.
+    ``check_factors(conditions, factors)``
+        Raises `InputError` for a factor that none of the conditions' settings makes use of.
     ``version``
         Stands in the fingerprint in place of the code. It changes whenever results would.
     ``paths``
@@ -126,6 +129,10 @@ class Estimator(Protocol):
     ``check_criterion(method, options, criterion, best)``
         Raises `InputError` if the method would not return a selection criterion, or if its best
         value is not the "highest" or "lowest" that the design says.
+    ``needs_outline``
+        If true, and the generator gives no outline, the first data set is made before the study
+        starts, and its data's ``outline_dataset(dataset)`` is taken. ``check_criterion`` then also
+        gets the conditions' outlines.
     ``version``
         As for a `Generator`.
     ``prepare(device)``

@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from simstudy.contracts import InputError
 from simstudy.design.schema import Design, suggest
 
 MAX_FITS = 100_000_000
+
+
+@contextmanager
+def at_key(key: str) -> Iterator[None]:
+    """Say where in the design any mistake stands."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error), key) from None
 
 
 def check_keywords(

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from simstudy.contracts import InputError
-from simstudy.design.checks import check_distinct, check_keywords, check_size
+from simstudy.design.checks import at_key, check_distinct, check_keywords, check_size
 from simstudy.design.dependencies import GENERATOR, Dependencies
 from simstudy.design.grid import make_grid
 from simstudy.design.identity import key_of, plain
@@ -17,6 +16,7 @@ from simstudy.design.program import Call, Parcel, Program
 from simstudy.design.resolver import BUILT_IN, DEFAULT_ESTIMATOR, Resolved, Resolver
 from simstudy.design.schema import Design, Table, suggest
 from simstudy.design.study import Study
+from simstudy.design.validators import run_validators
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def make_plan(study: Study) -> Plan:
         return f"{table}.{name}".rstrip(".")
 
     with resolver.sources.active():
-        with _at("data.generator"):
+        with at_key("data.generator"):
             generator = resolver.function(design.data["generator"], "generator")
         given = [name for name in design.data if name != "generator" and name not in factors]
         check_keywords(generator.value, ["streams"], [*given, *factors], place)
@@ -97,7 +97,6 @@ def make_plan(study: Study) -> Plan:
             for name, factor in factors.items()
         }
         methods = {name: _method(resolver, design, name) for name in design.methods}
-        _check_criteria(design, methods)
         common = {"the seed": str(design.seed), **generator.parts, **_parts(fixed)}
 
         conditions, calls = [], []
@@ -109,7 +108,6 @@ def make_plan(study: Study) -> Plan:
             stream = key_of({k: v for k, v in identities.items() if k not in dropped})
             parts = _parts(varied) | {"the random stream": stream}
             calls.append(Call({name: setting.value for name, setting in settings.items()}, stream))
-            _validate(generator.value, calls[-1], methods, place)
             conditions.append(
                 {
                     **_keys(common | parts),
@@ -127,6 +125,8 @@ def make_plan(study: Study) -> Plan:
             [method.call for method in methods.values()],
         )
         parcel = Parcel.pack(program, resolver.sources, resolver.names, resolver.loaded_modules)
+        varying = [name for name in factors if len(levels[name]) > 1]
+        run_validators(design, program, {n: m.options for n, m in methods.items()}, varying, place)
 
     layout = {
         "factors": [{"name": name, "levels": factor.labels} for name, factor in factors.items()],
@@ -158,20 +158,12 @@ class _Method:
     dependencies: Dependencies
 
 
-@contextmanager
-def _at(key: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(str(error), key) from None
-
-
 def _parts(settings: Mapping[str, Resolved]) -> dict[str, str]:
     return {label: text for setting in settings.values() for label, text in setting.parts.items()}
 
 
 def _setting(resolver: Resolver, callee: Resolved, name: str, value: Any, key: str) -> Resolved:
-    with _at(key):
+    with at_key(key):
         return resolver.setting(callee.value, name, value)
 
 
@@ -187,7 +179,7 @@ def _method(resolver: Resolver, design: Design, name: str) -> _Method:
             raise InputError(remedy, place(option))
         if "Did you" in (remedy := suggest(option, ["estimator"])):
             raise InputError(f"this is not a known option. {remedy}", place(option))
-    with _at(place("estimator")):
+    with at_key(place("estimator")):
         if "estimator" not in given and design.data["generator"] not in [*BUILT_IN["generator"]]:
             raise InputError(
                 'it is missing. Add estimator = "file.py:name", or if the generator makes item '
@@ -211,32 +203,6 @@ def _method(resolver: Resolver, design: Design, name: str) -> _Method:
     parts = {**estimator.parts, **_parts(options), "the interval level": str(design.level)}
     dependencies = Dependencies.joined(part.dependencies for part in (estimator, *options.values()))
     return _Method(estimator.value, values, call, parts, dependencies)
-
-
-def _check_criteria(design: Design, methods: Mapping[str, _Method]) -> None:
-    """Let the estimators refuse a selection criterion that they would not return."""
-    for criterion, best in design.selection.criteria.items() if design.selection else ():
-        for name, method in methods.items():
-            if hasattr(method.estimator, "check_criterion"):
-                with _at(f"selection.criteria.{criterion}"):
-                    method.estimator.check_criterion(name, method.options, criterion, best)
-
-
-def _validate(
-    generator: Any, call: Call, methods: Mapping[str, _Method], place: Callable[[str], str]
-) -> None:
-    """Let the generator and the estimators refuse a condition before any work starts."""
-    try:
-        outline = generator.validate(call.keywords) if hasattr(generator, "validate") else None
-    except InputError as error:
-        name, dot, inner = (error.key or "").partition(".")
-        raise InputError(str(error), place(name) + dot + inner) from None
-    for name, method in methods.items():
-        try:
-            if hasattr(method.estimator, "validate"):
-                method.estimator.validate(method.options, outline)
-        except InputError as error:
-            raise InputError(str(error), f"methods.{name}.{error.key or ''}".rstrip(".")) from None
 
 
 def _shared_streams(design: Design, factors: list[str]) -> list[str] | None:

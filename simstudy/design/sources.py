@@ -35,6 +35,7 @@ class _TextLoader(SourceFileLoader):
         self._text = source.text
 
     def get_code(self, name: str) -> CodeType:
+        sys.audit("open", self.path, "r", 0)  # as a plain import would
         lines = self._text.splitlines(keepends=True)
         linecache.cache[self.path] = (len(self._text), None, lines, self.path)
         return compile(self._text, self.path, "exec", dont_inherit=True)

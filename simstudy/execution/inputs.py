@@ -43,8 +43,9 @@ class InputWatch:
         plan = folder.plan
         self._folder, self._home = folder, plan.study.folder
         self._owners = {o: each for o, each in plan.dependencies.items() if each.has_own_code}
-        self._code = {source.path for source in plan.parcel.sources.modules.values()}
-        self._code.update(os.path.abspath(f) for d in self._owners.values() for f in d.lines)
+        self._code = {
+            os.path.abspath(file) for each in self._owners.values() for file in each.lines
+        }
         self._results = f"{folder.path.absolute()}{os.sep}"
         self._settings = {path: stamp(path) for path in plan.inputs}
         self._watched: dict[str, tuple[Stamp, str | None]] = {}

@@ -140,4 +140,4 @@ def test_a_module_level_random_generator_is_refused(keys):
 
 def test_every_version_of_python_gives_the_same_keys(keys):
     """A change to these keys makes every stored study ask for --keep, so it needs a reason."""
-    assert keys() == 
+    assert keys() == ("616f1a766c0a8b38", "62bc767e9aab40ee")

@@ -85,7 +85,7 @@ CODE_EDITS = [
     ("mask", "M = np.ma.array([1.0, 2.0], mask=[«0, 1|1, 0»])", "M.mean()", {}),
     (
         "tuple_method",
-        "class Pair(NamedTuple):\n    a: int\n    def f(self): return self.a + «1|2»\nPAIR = Pair(1)",
+        "class Pair(NamedTuple):\n  a: int\n  def f(self): return self.a + «1|2»\nPAIR = Pair(1)",
         "PAIR.f()",
         {},
     ),
@@ -129,7 +129,7 @@ CODE_EDITS = [
     ("order", "A = 1\n«B = A\nA = 2|A = 2\nB = A»", "B", {}),
     (
         "earlier_draw",
-        "MAKER = np.random.default_rng(1)\nUNUSED = MAKER.normal(size=«1|2»)\nBANK = MAKER.normal()",
+        "RNG = np.random.default_rng(1)\nUNUSED = RNG.normal(size=«1|2»)\nBANK = RNG.normal()",
         "BANK",
         {},
     ),
@@ -169,6 +169,7 @@ FILE_EDITS = [
         "__import__('runpy').run_path(chr(116) * 2 + '.py')['K']",
         {"tt.py": "K = «1|2»"},
     ),
+    ("plugin", "", "importlib.import_module(chr(117) * 2).K", {"uu.py": "K = «1|2»"}),
     ("listed", "", "len(glob.glob('waves/*'))", {"waves/1": "", "waves/«1|2»": ""}),
 ]
 EDITS = CODE_EDITS + FILE_EDITS

@@ -133,7 +133,8 @@ def generate(streams, *, n, link, shift=0):
     return Dataset(link(streams.fresh.normal(mu, 1, n)), {"mu": mu})
 
 def link(x): return %s
-def mean(data, rng): return {"mu": data.sum() / len(data) * float(Path(__file__).with_name("w").read_text())}
+def mean(data, rng):
+    return {"mu": data.sum() / len(data) * float(Path(__file__).with_name("w").read_text())}
 """
 
 

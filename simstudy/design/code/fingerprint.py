@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dis
 from dataclasses import dataclass, field
-from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -90,7 +89,7 @@ def _with_statements(found: Fingerprint, statements: Slice, sources: Sources) ->
         found.parts[label] = found.parts.get(label, "") + digest
     found.installed |= statements.installed
     for module, kept in statements.kept.items():
-        lines = found.lines.setdefault(str(Path(sources.modules[module].path)), set())
+        lines = found.lines.setdefault(sources.modules[module].path, set())
         for statement in kept:
             lines.update(statement.lines)
             found.texts.update(statement.texts)

@@ -8,18 +8,19 @@ same file, may be edited freely.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from functools import cache
 
-from simstudy.design.code.statements import Chain, Import, Statement, statements_of
+from simstudy.design.code.modules import Module, Modules, Need
+from simstudy.design.code.statements import Chain, Statement
 from simstudy.design.identity import key_of
 from simstudy.design.sources import Sources
 
-#: These alter or use up state that lies outside the module.
+#: These alter state that lies outside the module.
 _GLOBAL_STATE = {"seed", "environ", "chdir", "config", "seterr", "set_option"}
 
 
 class Slice:
-    """Grows as names are asked for with `need`.
+    """Grows as names are asked for with `need`, and is then made `complete`.
 
     ``package`` counts as local even if it is installed, since the design names code in it.
 
@@ -30,10 +31,11 @@ class Slice:
     """
 
     def __init__(self, sources: Sources, package: str = "") -> None:
-        self._sources, self._own_package = sources, package
-        self._modules: dict[str, list[Statement]] = {}
-        self._needed: set[tuple[str, Chain]] = set()
-        self._waiting: list[tuple[str, Chain]] = []
+        self._modules = Modules(sources, package)
+        self._loaded: dict[str, Module] = {}
+        self._needed: set[Need] = set()
+        self._waiting: list[Need] = []
+        self._changed_by = cache(self._modules.changed_by)
         self.kept: dict[str, set[Statement]] = defaultdict(set)
         self.installed: set[str] = set()
 
@@ -45,20 +47,18 @@ class Slice:
 
     def need_imports(self, statement: Statement, package: str) -> None:
         """Keep what a statement uses of the modules that it imports."""
-        for imported in statement.imports(package):
-            self._load_import(imported)
-            for chain in statement.chains:
-                if chain[0] == imported.alias:
-                    self._follow(imported, chain[1:])
-        if statement.imports_by_text:
-            known = [name for name in self._sources.modules if not Sources.is_design_file(name)]
-            for name in [*known, *statement.texts]:
-                if all(map(str.isidentifier, name.split("."))) and self._load(name):
-                    self.need(name)
+        self._load_imports(statement, package)
+        for need in self._modules.imported_by(statement, package):
+            self.need(*need)
 
     def complete(self) -> None:
         self._follow_references()
-        while altering := [pair for pair in self._left_out() if self._may_alter(*pair)]:
+        while altering := [
+            (module, statement)
+            for module in self._loaded.values()
+            for statement in module.statements
+            if statement not in self.kept[module.name] and self._may_alter(module, statement)
+        ]:
             for module, statement in altering:
                 self._keep(module, statement)
             self._follow_references()
@@ -66,138 +66,79 @@ class Slice:
     def parts(self) -> dict[str, str]:
         """A digest for each name, so that a change can be named."""
         digests = defaultdict(list)
-        for module in sorted(self.kept, key=self._prefix):
-            prefix, file = self._prefix(module), self._prefix(module).rstrip(".") or "the file"
-            kept = [s for s in self._modules[module] if s in self.kept[module]]
+        for module in sorted(self._loaded.values(), key=lambda module: module.prefix):
+            kept = [each for each in module.statements if each in self.kept[module.name]]
+            file = module.prefix.rstrip(".") or "the file"
             for statement in kept:
-                names = sorted(statement.defines) if statement.only_defines else []
-                label = f"`{prefix}{names[0]}`" if names else f"at the top level of {file}"
+                label = f"at the top level of {file}"
+                if statement.only_defines and statement.defines:
+                    label = f"`{module.prefix}{min(statement.defines)}`"
                 digests[label].append(statement.digest)
             if len(order := _order(kept)) > 1:
                 digests[f"in {file}, by its order"] += order
         return {label: key_of({"statements": found}) for label, found in digests.items()}
 
-    def _prefix(self, module: str) -> str:
-        return "" if Sources.is_design_file(module) else f"{module}."
-
     def _follow_references(self) -> None:
         while self._waiting:
-            module, chain = self._waiting.pop()
-            if not self._load(module):
-                self.installed.add(".".join((module, *chain)))
-            elif not chain or chain[0] == "__dict__":
-                for statement in self._modules[module]:
-                    self._keep(module, statement)
-                    for name in statement.defines:
-                        self.need(module, (name,))
-            else:
-                self._define(module, chain)
-
-    def _define(self, module: str, chain: Chain) -> None:
-        name = chain[0]
-        for statement in self._modules[module]:
-            if statement.defines & {name, "*", "__getattr__"}:
+            name, chain = self._waiting.pop()
+            if (module := self._load(name)) is None:
+                self.installed.add(".".join((name, *chain)))
+                continue
+            statements, needs = self._modules.resolve(module, chain)
+            for statement in statements:
                 self._keep(module, statement)
-                for imported in statement.imports(self._package(module)):
-                    if imported.alias in (name, "*"):
-                        self._follow(imported, chain if imported.alias == "*" else chain[1:])
-        if self._package(module) == module and self._load(f"{module}.{name}"):
-            self.need(f"{module}.{name}", chain[1:])
+            for need in needs:
+                self.need(*need)
 
-    def _follow(self, imported: Import, chain: Chain) -> None:
-        self.need(imported.module, imported.attributes + chain)
-        if imported.alias == "*":
-            self.need(imported.module, ("__all__",))
-        elif not imported.attributes + chain:  # `import a.b`, and then `a` is passed on
-            self.need(imported.loads)
+    def _keep(self, module: Module, statement: Statement) -> None:
+        if statement not in self.kept[module.name]:
+            self.kept[module.name].add(statement)
+            self._load_imports(statement, module.package)
+            for need in self._modules.used_by(module, statement):
+                self.need(*need)
 
-    def _keep(self, module: str, statement: Statement) -> None:
-        if statement in self.kept[module]:
-            return
-        self.kept[module].add(statement)
-        for chain in statement.refers_to:
-            self.need(module, chain)
-        self.need_imports(statement, self._package(module))
-        if statement.looks_up_by_text:
-            self.need(module)
-
-    def _load(self, module: str) -> bool:
-        """Say whether a module is local. Importing it has effects, which are then kept."""
-        if module not in self._modules:
-            is_named = module.partition(".")[0] == self._own_package
-            if (source := self._sources.locate(module, even_installed=is_named)) is None:
-                return False
-            try:
-                self._modules[module] = statements_of(source.text)
-            except SyntaxError:  # the fit that imports it will say so
-                self._modules[module] = statements_of(f"error = {source.text!r}\nerror()")
-            self._load(module.rpartition(".")[0])
-            for statement in self._modules[module]:
+    def _load(self, name: str) -> Module | None:
+        """A local module. Importing it has effects, and so those are kept."""
+        module = self._modules.get(name)
+        if module is not None and name not in self._loaded:
+            self._loaded[name] = module
+            self._load(name.rpartition(".")[0])
+            for statement in module.statements:
                 if not statement.only_defines:
                     self._keep(module, statement)
                 elif not statement.is_definition:
-                    for imported in statement.imports(self._package(module)):
-                        self._load_import(imported)
-        return True
+                    self._load_imports(statement, module.package)
+        return module
 
-    def _load_import(self, imported: Import) -> None:
-        if self._load(imported.loads) and imported.attributes:
-            self._load(".".join((imported.loads, *imported.attributes)))
+    def _load_imports(self, statement: Statement, package: str) -> None:
+        for imported in statement.imports(package):
+            if self._load(imported.loads) and imported.attributes:
+                self._load(".".join((imported.loads, *imported.attributes)))
 
-    def _package(self, module: str) -> str:
-        is_package = self._sources.modules[module].package_folders is not None
-        return module if is_package else module.rpartition(".")[0]
-
-    def _left_out(self) -> Iterator[tuple[str, Statement]]:
-        for module, statements in list(self._modules.items()):
-            for statement in statements:
-                if statement.calls and statement not in self.kept.get(module, ()):
-                    yield module, statement
-
-    def _may_alter(self, module: str, statement: Statement) -> bool:
+    def _may_alter(self, module: Module, statement: Statement) -> bool:
         """Whether the calls of ``x = f(y)``, or a decorator, could change something that is kept.
 
         ``@register`` and ``first = RNG.normal()`` could. ``partial(fit, 2)`` cannot.
         """
-        kept = self.kept.get(module, set())
-        variables = {name for s in kept if s.is_variable for name in s.defines}
-        functions = {n for s in self._modules[module] if s.is_function for n in s.defines}
-        called = Slice(self._sources, self._own_package)
+        kept = self.kept[module.name]
+
+        def is_kept_variable(name: str) -> bool:
+            return any(each in kept and each.is_variable for each in module.defining(name))
+
         for callee, arguments in statement.calls:
-            if _GLOBAL_STATE.intersection(callee) or ("random" in callee and self._draws(module)):
+            owners = module.defining(callee[0]) if callee else []
+            if _GLOBAL_STATE.intersection(callee):
                 return True
-            if len(callee) > 1 and callee[0] in variables | self._definitions(module):
+            if "random" in callee and any("random" in c for each in kept for c, _ in each.calls):
                 return True
-            if callee[:1] and callee[0] in functions and variables & {a[0] for a in arguments}:
+            if len(callee) > 1 and any(each in kept and not each.is_import for each in owners):
                 return True
-            if callee:
-                called.need(module, callee)
-        called._follow_references()
-        return any(
-            self._is_kept(where, name)
-            for where, statements in called.kept.items()
-            for other in statements
-            if other.is_definition
-            for name in other.changes
-        ) or any(self._is_kept(module, name) for name in statement.changes - {*statement.defines})
-
-    def _definitions(self, module: str) -> set[str]:
-        return {name for s in self.kept.get(module, ()) if s.is_definition for name in s.defines}
-
-    def _draws(self, module: str) -> bool:
-        return any("random" in call[0] for s in self.kept.get(module, ()) for call in s.calls)
-
-    def _is_kept(self, module: str, name: str) -> bool:
-        """Whether a name's value is kept, here or in the local module that it comes from."""
-        for statement in self._modules.get(module, ()):
-            if name in statement.defines:
-                imports = (
-                    [] if statement.is_definition else statement.imports(self._package(module))
-                )
-                if sources := [i.module for i in imports if i.alias == name]:
-                    return any(self.kept.get(source) for source in sources)
-                if statement in self.kept.get(module, ()):
-                    return True
+            is_function = any(each.is_function for each in owners)
+            if is_function and any(is_kept_variable(argument[0]) for argument in arguments):
+                return True
+            changed = self._changed_by((module.name, callee)) if callee else ()
+            if any(each in self.kept.get(where, ()) for where, each in changed):
+                return True
         return False
 
 
@@ -206,11 +147,14 @@ def _order(kept: list[Statement]) -> list[str]:
     assignments = Counter(name for statement in kept for name in statement.defines)
     variables = {name for s in kept if s.is_variable for name in s.defines}
     variables |= {name for name, count in assignments.items() if count > 1}
-    return [
-        ",".join(sorted(statement.defines))
-        for statement in kept
-        if not statement.only_defines
-        or statement.reads_at_once & variables
-        or (statement.calls and not statement.is_definition)
-        or any(assignments[name] > 1 for name in statement.defines)
-    ]
+    ordered = []
+    for statement in kept:
+        # `import a.b` and `import a.c` both assign `a`, in either order alike.
+        packages = {each.alias for each in statement.imports("") if each.alias == each.module}
+        is_reassigned = any(assignments[name] > 1 for name in statement.defines - packages)
+        computes = statement.reads_at_once & variables or (
+            statement.calls and not statement.is_definition
+        )
+        if is_reassigned or computes or not statement.only_defines:
+            ordered.append(",".join(sorted(statement.defines)))
+    return ordered

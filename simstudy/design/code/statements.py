@@ -51,8 +51,12 @@ class Statement:
         self.changes: set[str] = set()
         self.chains: set[Chain] = set()  # also those that start from a local variable
         self._find_references()
-        self.digest = tree_digest(node)
-        self.texts = [text for inner in ast.walk(node) if (text := _text(inner))]
+        self.digest = tree_digest(node)  # which takes the docstrings out
+        nodes = list(ast.walk(node))
+        self._import_nodes = [
+            each for each in nodes if isinstance(each, ast.Import | ast.ImportFrom)
+        ]
+        self.texts = [text for inner in nodes if (text := _text(inner))]
         for text in self.texts:
             names = re.findall(r"\w+", text) if "~" in text else _NAMES_IN_TEXT.findall(text)
             self.refers_to |= {("".join(name),) for name in names}
@@ -62,7 +66,7 @@ class Statement:
         decorators = getattr(self.node, "decorator_list", ())
         return range(min(n.lineno for n in [self.node, *decorators]), self.node.end_lineno + 1)
 
-    @property
+    @cached_property
     def imports_by_text(self) -> bool:
         """Whether it can reach a module that no ``import`` statement names."""
         return any(
@@ -70,7 +74,7 @@ class Statement:
             for chain in self.chains
         )
 
-    @property
+    @cached_property
     def looks_up_by_text(self) -> bool:
         """Whether it can reach any name of its module without spelling it."""
         if any(callee in (("vars",), ("locals",)) for callee, _ in self.calls):
@@ -97,13 +101,17 @@ class Statement:
         return isinstance(self.node, _DEFINITIONS)
 
     @property
+    def is_import(self) -> bool:
+        return isinstance(self.node, ast.Import | ast.ImportFrom)
+
+    @property
     def is_function(self) -> bool:
         return isinstance(self.node, FUNCTIONS)
 
-    @property
+    @cached_property
     def is_variable(self) -> bool:
         """Whether it assigns a value that other code could alter."""
-        if self.is_definition or isinstance(self.node, ast.Import | ast.ImportFrom):
+        if self.is_definition or self.is_import:
             return False
         is_constant = isinstance(getattr(self.node, "value", None), ast.Constant)
         return not is_constant and any(_assigned(self.node))
@@ -120,12 +128,12 @@ class Statement:
 
     def imports(self, package: str) -> Iterator[Import]:
         """Those anywhere in it. Relative ones start from ``package``."""
-        for node in ast.walk(self.node):
+        for node in self._import_nodes:
             if isinstance(node, ast.Import):
                 for name in node.names:
                     module = name.name if name.asname else name.name.partition(".")[0]
                     yield Import(name.asname or module, module, (), name.name)
-            elif isinstance(node, ast.ImportFrom):
+            else:
                 start = [package.rsplit(".", node.level - 1)[0]] if node.level else []
                 module = ".".join(filter(None, [*start, node.module]))
                 for name in node.names:
@@ -149,7 +157,7 @@ class Statement:
                 waiting += _scoped_children(node, local)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=2048)
 def statements_of(text: str) -> list[Statement]:
     """A module's statements that run when it is imported. Each imported name gets its own."""
     statements = []

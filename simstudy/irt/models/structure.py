@@ -1,0 +1,88 @@
+"""The structure of a test: its items, traits and categories."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simstudy.contracts import InputError
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    """The names of items or traits that have no others: their positions, from 1."""
+    return tuple(str(position + 1) for position in range(count))
+
+
+@dataclass(frozen=True)
+class Structure:
+    """Which item measures which trait, and with how many categories.
+
+    ``vectors`` has one design vector per item: the weight of each trait in what the item
+    measures. In a between-item test each vector is a single 1 among zeros.
+
+    Estimators hold items as a (traits, slots) block, each item under the first trait that it
+    measures. Shorter subscales leave slots empty.
+    """
+
+    items: tuple[str, ...]
+    traits: tuple[str, ...]
+    categories: tuple[int, ...]
+    vectors: tuple[tuple[float, ...], ...]
+
+    def __post_init__(self) -> None:
+        """Lists and arrays serve as tuples, and numbers as names."""
+        items, traits = tuple(map(str, self.items)), tuple(map(str, self.traits))
+        vectors = tuple(tuple(map(float, vector)) for vector in self.vectors)
+        categories = tuple(map(int, self.categories))
+        widths = {len(vector) for vector in vectors}
+        if not len(items) == len(categories) == len(vectors) or widths - {len(traits)}:
+            raise InputError(
+                f"A test of {len(items)} items and {len(traits)} traits needs {len(items)} counts "
+                f"of categories, and {len(items)} design vectors of {len(traits)} weights each."
+            )
+        parts = {"items": items, "traits": traits, "categories": categories, "vectors": vectors}
+        for name, value in parts.items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def between_items(
+        cls, subscales: dict[str, list[str]], categories: dict[str, int]
+    ) -> Structure:
+        """A test in which each item measures one trait. Items follow the subscales' order."""
+        items = tuple(item for members in subscales.values() for item in members)
+        vectors = tuple(
+            tuple(float(trait == own) for trait in subscales)
+            for own, members in subscales.items()
+            for _ in members
+        )
+        return cls(items, tuple(subscales), tuple(categories[item] for item in items), vectors)
+
+    @cached_property
+    def home(self) -> NDArray[np.intp]:
+        """The first trait that each item measures: (items,)."""
+        return (np.array(self.vectors) != 0).argmax(1)
+
+    @cached_property
+    def is_between(self) -> bool:
+        return np.array_equal(self.vectors, np.eye(len(self.traits))[self.home])
+
+    @cached_property
+    def slot(self) -> NDArray[np.intp]:
+        """Each item's position within its trait: (items,)."""
+        earlier = np.cumsum(np.eye(len(self.traits), dtype=np.intp)[self.home], 0) - 1
+        return earlier[np.arange(len(self.items)), self.home]
+
+    def to_slots(self, values: NDArray, fill: object = 0) -> NDArray:
+        """Rearrange (..., items) as (..., traits, slots)."""
+        shape = (*values.shape[:-1], len(self.traits), self.slot.max() + 1)
+        block = np.full(shape, fill, values.dtype)
+        block[..., self.home, self.slot] = values
+        return block
+
+    def from_slots(self, block: Any) -> Any:
+        """Rearrange (..., traits, slots) as (..., items)."""
+        return block[..., self.home, self.slot]
