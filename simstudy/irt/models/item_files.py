@@ -18,6 +18,8 @@ from simstudy.irt.models.family import Family
 
 FIT_FILE = "fit.json"
 FIT_FORMAT = {"format": "simstudy-fit", "version": 1}
+# Of a fit that reverses items. Releases that would score without reversing them refuse it.
+REVERSING_VERSION = 1.1
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,7 @@ def read_fit_record(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not itself a fit. Name one in it, such as {inner[0].parent}.")
     if kind != FIT_FORMAT["format"]:
         raise InputError(f"{path} is not a saved fit. Name a folder that `simstudy fit` wrote.")
-    if version != FIT_FORMAT["version"]:
+    if version not in (FIT_FORMAT["version"], REVERSING_VERSION):
         raise InputError(f"{path} was saved by a later release. Upgrade simstudy.")
     return record
 

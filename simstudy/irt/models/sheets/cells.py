@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from string import ascii_lowercase
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 BLANKS = {"", ".", "na", "n/a", "#n/a", "nan", "null", "#null!", "<na>"}
+BLANKS |= {f".{tag}" for tag in ascii_lowercase}  # Stata exports its tagged missing values so
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.ASCII | re.IGNORECASE)
 
 

@@ -1,4 +1,4 @@
-"""The rows of delimited text, Excel workbooks and SPSS files."""
+"""Opening a file by its kind, and the rows of delimited text and of workbooks."""
 
 from __future__ import annotations
 
@@ -15,27 +15,39 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from simstudy.contracts import InputError
-from simstudy.irt.models.sheets.tables import SAMPLE, Row, Sheet, check_size, from_frame, tabulate
+from simstudy.irt.models.sheets.labelled import read_spss, read_stata
+from simstudy.irt.models.sheets.r_files import read_r
+from simstudy.irt.models.sheets.tables import MAX_ROWS, SAMPLE, Row, Sheet, check_size, tabulate
 
 MAX_BYTES = 1_000_000_000
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that is valid counts
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 SPSS = (".sav", ".zsav")
+STATA = (".dta",)
+R_FILES = (".rds", ".rdata", ".rda")
+NOT_TEXT = WORKBOOKS + SPSS + STATA + R_FILES
 
 
-def read_sheet(path: Path, header: bool | None = None, sheet: str | None = None) -> Sheet:
+def read_sheet(
+    path: Path, header: bool | None = None, sheet: str | None = None, most_rows: int = MAX_ROWS
+) -> Sheet:
     """``header`` says whether the columns have names, where the file leaves that in doubt."""
     check_file(path)
-    if path.suffix.lower() in WORKBOOKS:
-        rows, note = _workbook_rows(path, sheet)
+    suffix = path.suffix.lower()
+    if suffix in R_FILES:
+        return read_r(path, sheet, most_rows)
+    if suffix in WORKBOOKS:
+        rows, note = _workbook_rows(path, sheet, most_rows)
     elif sheet is not None:
         raise InputError(f"{path} is not a workbook, so it has no sheets. Name none.", "sheet")
-    elif path.suffix.lower() in SPSS:
-        return _spss(path)
+    elif suffix in SPSS:
+        return read_spss(path, most_rows)
+    elif suffix in STATA:
+        return read_stata(path, most_rows)
     else:
-        rows, note = _text_rows(path)
-    return tabulate(str(path), rows, header, note)
+        rows, note = _text_rows(path, most_rows)
+    return tabulate(str(path), rows, header, note, most_rows)
 
 
 def check_file(path: Path) -> None:
@@ -50,13 +62,13 @@ def read_text(path: Path) -> str:
     readings = from_bytes(path.read_bytes(), threshold=np.inf, cp_isolation=ENCODINGS)
     text = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)
     if text is None or "\0" in str(text):
-        raise InputError(f"{path} is not text. Save it as CSV (UTF-8), .xlsx or .sav.")
+        raise InputError(f"{path} is not text. Save it as CSV (UTF-8), .xlsx, .sav, .dta or .rds.")
     return str(text)
 
 
-def _text_rows(path: Path) -> tuple[list[Row], str]:
+def _text_rows(path: Path, most_rows: int) -> tuple[list[Row], str]:
     text = read_text(path)
-    check_size(str(path), max(text.count("\n"), text.count("\r")), 0)
+    check_size(str(path), max(text.count("\n"), text.count("\r")), 0, most_rows)
     lines = io.StringIO(text, newline=None)
     sample = [line[:20_000] for line in islice(filter(str.strip, lines), SAMPLE)]
     lines.seek(0)
@@ -87,7 +99,7 @@ def _text_rows(path: Path) -> tuple[list[Row], str]:
     return rows, f"Text separated by {SEPARATORS[separator]}."
 
 
-def _workbook_rows(path: Path, sheet: str | None) -> tuple[list[Row], str]:
+def _workbook_rows(path: Path, sheet: str | None, most_rows: int) -> tuple[list[Row], str]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -103,19 +115,6 @@ def _workbook_rows(path: Path, sheet: str | None) -> tuple[list[Row], str]:
         sheet = (used or list(sheets))[0]
     if sheet not in sheets:
         raise InputError(f"{path} has the sheets {', '.join(used)}. Choose one with `sheet=`.")
-    check_size(str(path), sheets[sheet].total_height, sheets[sheet].total_width)
+    check_size(str(path), sheets[sheet].total_height, sheets[sheet].total_width, most_rows)
     cells = sheets[sheet].to_python(skip_empty_area=False)
     return list(enumerate(cells, 1)), f"Sheet `{sheet}` of a workbook."
-
-
-def _spss(path: Path) -> Sheet:
-    import pyreadstat
-
-    try:
-        about = pyreadstat.read_sav(path, metadataonly=True)[1]
-        check_size(str(path), about.number_rows or 0, about.number_columns or 0)
-        frame = pyreadstat.read_sav(path)[0]
-    except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError) as error:
-        raise InputError(f"{path} is not a readable SPSS file ({error}). Save it again.") from None
-    frame.index += 1
-    return from_frame(frame, str(path), "An SPSS file: its codes, and its own missing values.")

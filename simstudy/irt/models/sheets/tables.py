@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import dropwhile, pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
 from simstudy.irt.models.data import MAX_PERSONS
 from simstudy.irt.models.sheets.cells import cell_text, is_blank, number
 
 MAX_COLUMNS = 20_000
-MAX_ROWS = MAX_PERSONS + 100  # with room for titles
+TITLE_ROWS = 100  # allowed beyond a limit
+MAX_ROWS = MAX_PERSONS + TITLE_ROWS
+MAX_LONG_ROWS = 10_000_000 + TITLE_ROWS  # of one answer each; as text, they take about 5 GB to read
 SAMPLE = 200  # rows that decide the separator and the header
 BY_POSITION = "No header, so columns go by their positions, from 1."
 
@@ -25,7 +28,15 @@ Row = tuple[int, Sequence[Any]]  # its number in the file, and its cells
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table of text. ``notes`` say how it was read."""
+    """A table of text.
+
+    Attributes
+    ----------
+    notes : how it was read.
+    row_names : a name for each row, where the source keeps those apart from the columns.
+    orders : by column, the labels of an ordered factor from lowest to highest.
+    value_labels : by column, the label of each code, with the codes in rising order.
+    """
 
     source: str
     names: list[str]
@@ -33,33 +44,79 @@ class Sheet:
     rows: pd.Index  # numbers in the file, or a DataFrame's own index
     notes: list[str]
     has_names: bool = True  # False where the columns go by their positions
+    row_names: pd.Series | None = None
+    orders: Mapping[int, tuple[str, ...]] = field(default_factory=dict)
+    value_labels: Mapping[int, Mapping[str, str]] = field(default_factory=dict)
 
     def place(self, column: int, row: int) -> str:
         return f"{self.source}, column `{self.names[column]}`, row {self.rows[row]}"
 
+    def is_labelled(self, column: int) -> bool:
+        """Whether every code in a column has a value label."""
+        labels = self.value_labels.get(column, {})
+        return bool(labels) and set(self.columns[column].categories) <= {"", *labels}
 
-def from_frame(frame: pd.DataFrame, source: str = "the data", note: str = "A DataFrame.") -> Sheet:
-    check_size(source, *frame.shape)
-    columns = [_as_text(column.array) for _, column in frame.items()]
+    def with_labels_for_codes(self, labels: Mapping[int, Mapping[str, str]]) -> Self:
+        """The sheet with these labels, by column and code, in the cells that held their codes."""
+        columns, remaining = list(self.columns), dict(self.value_labels)
+        for column, label_of in labels.items():
+            cells = columns[column]
+            columns[column] = merged(cells, [label_of.get(text, text) for text in cells.categories])
+            remaining[column] = {
+                code: label for code, label in remaining[column].items() if code not in label_of
+            }
+        return replace(self, columns=columns, value_labels=remaining)
+
+
+def from_frame(
+    frame: pd.DataFrame,
+    source: str = "the data",
+    note: str = "A DataFrame.",
+    most_rows: int = MAX_ROWS,
+) -> Sheet:
+    check_size(source, len(frame), len(frame.columns), most_rows)
+    columns = [as_text(column.array) for _, column in frame.items()]
+    orders = {
+        column: tuple(map(cell_text, kind.categories))
+        for column, kind in enumerate(frame.dtypes)
+        if getattr(kind, "ordered", False) and all(isinstance(x, str) for x in kind.categories)
+    }
     if frame.columns.equals(pd.RangeIndex(len(columns))):
         names = [str(position + 1) for position in frame]
-        return Sheet(source, names, columns, frame.index, [note, BY_POSITION], has_names=False)
-    return Sheet(source, [cell_text(name) for name in frame], columns, frame.index, [note])
+        notes = [note, BY_POSITION]
+        return Sheet(source, names, columns, frame.index, notes, has_names=False, orders=orders)
+    return Sheet(source, list(map(cell_text, frame)), columns, frame.index, [note], orders=orders)
 
 
-def check_size(source: str, rows: int, columns: int) -> None:
-    if rows > MAX_ROWS or columns > MAX_COLUMNS:
-        limit = f"{MAX_PERSONS:,} rows" if rows > MAX_ROWS else f"{MAX_COLUMNS:,} columns"
-        raise InputError(f"{source} is over the limit of {limit}. Use a part of it.")
+def check_size(source: str, rows: int, columns: int, most_rows: int) -> None:
+    if rows > most_rows:
+        remedy = "Use a part of it."
+        if rows <= MAX_LONG_ROWS:
+            remedy = "Use a part of it, or give `long=` if a row holds a single answer."
+        raise InputError(f"{source} is over the limit of {most_rows - TITLE_ROWS:,} rows. {remedy}")
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{source} is over the limit of {MAX_COLUMNS:,} columns. Use a part of it."
+        )
 
 
-def _as_text(values: Any) -> pd.Categorical:
+def as_text(values: Any) -> pd.Categorical:
+    """A column of a `Sheet`: its categories are the texts that occur, in order of appearance."""
     codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    merged, texts = pd.factorize(np.array([cell_text(value) for value in distinct], object))
-    return pd.Categorical.from_codes(merged[codes], pd.Index(texts, object), validate=False)
+    return _column(codes, [cell_text(value) for value in distinct])
 
 
-def tabulate(source: str, rows: list[Row], header: bool | None, note: str) -> Sheet:
+def merged(cells: pd.Categorical, texts: Sequence[str]) -> pd.Categorical:
+    """A column with another text for each of its categories. Equal texts become one category."""
+    return _column(cells.codes, texts)
+
+
+def _column(codes: NDArray, texts: Sequence[str]) -> pd.Categorical:
+    recoded, distinct = pd.factorize(np.array(texts, object))
+    return pd.Categorical.from_codes(recoded[codes], pd.Index(distinct, object), validate=False)
+
+
+def tabulate(source: str, rows: list[Row], header: bool | None, note: str, most_rows: int) -> Sheet:
     """Find the header, and pass over titles and empty lines.
 
     A row of empty cells under the header stays, since it may be a person who answered nothing.
@@ -78,7 +135,7 @@ def tabulate(source: str, rows: list[Row], header: bool | None, note: str) -> Sh
         body = body[2:]
         notes.append("Passed over the two rows that Qualtrics puts under the header.")
     width = max(len(cells) for _, cells in rows[start:])
-    check_size(source, len(body), width)
+    check_size(source, len(body), width, most_rows)
     if not body:
         raise InputError(f"{source} has a header, but no rows under it. Check the file.")
     if header and all(len(cells) == len(names) + 1 and cells[-1] for _, cells in body[:SAMPLE]):
@@ -99,7 +156,7 @@ def tabulate(source: str, rows: list[Row], header: bool | None, note: str) -> Sh
     table = np.full((len(body), width), "", object)
     for target, (_, cells) in zip(table, body, strict=True):
         target[: len(cells)] = cells
-    columns = [_as_text(column) for column in table.T[: len(names)]]
+    columns = [as_text(column) for column in table.T[: len(names)]]
     used = [
         i for i, column in enumerate(columns) if any(column.categories) or (header and names[i])
     ]
