@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -23,7 +22,8 @@ def _option(about: str, metavar: str | None = None, *names: str) -> Any:
 
 
 Data = Annotated[
-    Path, typer.Argument(metavar="DATA", help="A CSV, TSV, Excel or SPSS file, a row per person.")
+    Path,
+    typer.Argument(metavar="DATA", help="A CSV, TSV, Excel, SPSS, Stata or R file of answers."),
 ]
 Folder = Annotated[Path, _option("The folder for the results.", "DIR")]
 Traits = Annotated[
@@ -45,11 +45,20 @@ Missing = Annotated[list[str] | None, _option("Codes for no answer, such as 99,-
 Labels = Annotated[
     list[str] | None, _option("Labelled answers from lowest to highest, with commas.", "LABELS")
 ]
+Reverse = Annotated[
+    list[str] | None, _option("Items whose scale runs the other way, such as q3,q7.", "ITEMS")
+]
+Long = Annotated[
+    str | None,
+    _option("For one answer a row: the columns of the person, item and response.", "ID,ITEM,RESP"),
+]
 Id = Annotated[str | None, _option("The column that names the persons.", "COLUMN", "--id")]
 Header = Annotated[
     bool | None, _option("Whether the first row holds names.", None, "--header/--no-header")
 ]
-Sheet = Annotated[str | None, _option("The sheet of a workbook.", "NAME")]
+Sheet = Annotated[
+    str | None, _option("The sheet of a workbook, or the table in an R file.", "NAME")
+]
 Overwrite = Annotated[bool, _option("Replace results for other answers.", None, "--overwrite")]
 Estimator = Annotated[str | None, _option("gibbs (the default), nuts or map.", "NAME")]
 Priors = Annotated[str | None, _option("default, paper, or a TOML table as in a design.")]
@@ -85,6 +94,8 @@ def _fitting_command(run: Callable[[list[str], dict[str, Any]], None]) -> Any:
         codes: Codes = None,
         missing: Missing = None,
         labels: Labels = None,
+        reverse: Reverse = None,
+        long: Long = None,
         id: Id = None,
         header: Header = None,
         sheet: Sheet = None,
@@ -156,6 +167,8 @@ def score(
     codes: Codes = None,
     missing: Missing = None,
     labels: Labels = None,
+    reverse: Reverse = None,
+    long: Long = None,
     id: Id = None,
     header: Header = None,
     sheet: Sheet = None,
@@ -184,6 +197,8 @@ def _arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
         given["codes"] = {items or "*": scale for items, _, scale in parts}
     for name in given.keys() & {"missing", "anchors"}:
         given[name] = [word.strip() for word in ",".join(given[name]).split(",")]
+    if "reverse" in given:
+        given["reverse"] = ",".join(given["reverse"])
     if len(given.get("labels", ())) == 1:  # repeating the flag lets labels hold commas
         given["labels"] = given["labels"][0]
     for name in given.keys() & {"priors", "fixed_slopes", "weights"}:
@@ -197,16 +212,12 @@ def _arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    """Messages name Python's keywords as `codes=`. Here those become flags."""
-
-    def flags(text: str) -> str:
-        spelling = {"traits": "trait", "header": "header or --no-header"}
-        return re.sub(r"`([a-z]+)=`", lambda found: f"--{spelling.get(found[1], found[1])}", text)
+    from simstudy.report.fit_findings import as_flags
 
     try:
-        return function(tell=lambda text: show(flags(text)), **arguments)
+        return function(tell=lambda text: show(as_flags(text)), **arguments)
     except InputError as error:
-        raise InputError(flags(str(error)), error.key) from None
+        raise InputError(as_flags(str(error)), error.key) from None
 
 
 def _show_frame(table: pd.DataFrame) -> None:

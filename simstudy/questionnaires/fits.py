@@ -82,6 +82,11 @@ class Fit:
         """How the answers were read."""
         return list(self.record["notes"])
 
+    @property
+    def cautions(self) -> dict[str, str]:
+        """By topic, signs of a mistake in the answers, such as a reversed item."""
+        return dict(self.record.get("cautions", {}))
+
     def __repr__(self) -> str:
         model, persons = self.record["model"], self.record["persons"]
         state = "converged" if self.converged else "NOT converged"

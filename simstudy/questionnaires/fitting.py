@@ -8,7 +8,7 @@ import os
 import time
 import warnings
 from collections import ChainMap, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from importlib import metadata
 from multiprocessing.pool import ThreadPool
 from os import PathLike
@@ -28,19 +28,20 @@ from simstudy.irt.models.build import find_family, options_for
 from simstudy.irt.models.checking import unknown
 from simstudy.irt.models.data import MISSING, Responses
 from simstudy.irt.models.family import Family
-from simstudy.irt.models.item_files import ItemBank
+from simstudy.irt.models.item_files import REVERSING_VERSION, ItemBank
 from simstudy.irt.models.model import Model
 from simstudy.irt.responses import Questionnaire, read_responses
+from simstudy.irt.responses.cautions import REVERSED, reversed_items
 from simstudy.irt.responses.reading import Reading, Source
 from simstudy.irt.responses.selection import Columns, listed
 from simstudy.questionnaires import comparison, fits, folders
 from simstudy.questionnaires.comparison import Comparison
 from simstudy.questionnaires.fits import Fit
+from simstudy.questionnaires.messages import Tell, give_cautions
 from simstudy.questionnaires.scoring import score_table, with_binary_codes
 
 MIN_PERSONS = 10
 SIDE_BY_SIDE = 2_000_000  # answers
-Tell = Callable[[str], None]
 
 
 def fit(
@@ -59,13 +60,16 @@ def fit(
 
     Parameters
     ----------
-    data : a DataFrame, or the path of a CSV, TSV, Excel or SPSS file, with a row per person.
+    data : a DataFrame, or the path of a CSV, TSV, Excel, SPSS, Stata or R file. A row is a
+        person, unless ``long`` is given.
     traits : each trait's columns. Without it, all items measure one trait.
     out : a folder for the tables, the figures and the report.
     tell : is given each line of progress, such as ``print``. Without it, a fit that has not
-        converged raises a warning.
-    options : how to read the data (``codes``, ``missing``, ``labels``, ``id``, ``header``,
-        ``sheet``), and a method's options as in a design file, such as ``priors``.
+        converged raises a warning, and so does each of `Fit.cautions`.
+    options : how to read the data (``codes``, ``missing``, ``labels``, ``reverse``, ``long``,
+        ``id``, ``header``, ``sheet``), and a method's options as in a design file, such as
+        ``priors``. ``reverse="q3,q7"`` turns those items' scales, and ``long="id,item,resp"`` names
+        the columns of the person, the item and the response in a file with one answer a row.
     """
     job = _Job(data, traits, [model], estimator, seed, options, tell)
     if out is not None:
@@ -137,7 +141,8 @@ class _Job:
         values, structure = self.read.responses.values, self.read.responses.structure
         self.answered = (values != MISSING).any(1)
         self.responses = Responses(values[self.answered], structure)
-        self.digest = hashlib.sha256(self.responses.values.tobytes()).hexdigest()
+        # Reversing items makes no other answers of them, so that fit may replace an earlier one.
+        self.digest = hashlib.sha256(self.read.unreversed()[self.answered].tobytes()).hexdigest()
         self.methods: dict[str, Options] = {}
         self.models: dict[str, Model] = {}
         seen: dict[Any, str] = {}
@@ -158,6 +163,20 @@ class _Job:
                 f"{self.source} has answers from {self.answered.sum()} persons, and a fit needs "
                 f"{MIN_PERSONS} or more. To score a few with known items, use `score`."
             )
+        self.cautions = {name: self._cautions(model) for name, model in self.models.items()}
+        found = [pair for cautions in self.cautions.values() for pair in cautions.items()]
+        give_cautions(found, tell, stacklevel=3)
+
+    def _cautions(self, model: Model) -> dict[str, str]:
+        """An unfolding item may fall as others rise. Under a general ability, no item may."""
+        cautions = dict(self.read.cautions)
+        if not model.family.unfolding:
+            home = model.structure.home
+            groups = [np.flatnonzero(home == trait) for trait in np.unique(home)]
+            groups = [np.arange(len(home))] if model.general else groups
+            if text := reversed_items(self.responses, groups, self.read.reversed):
+                cautions[REVERSED] = text
+        return cautions
 
     def run(self) -> dict[str, Fit]:
         """Several models are fitted and assessed side by side, where memory allows.
@@ -220,8 +239,11 @@ class _Job:
             "answers": self.digest,
             "coding": read.record(),
             "notes": read.notes,
+            "cautions": self.cautions[name],
             "versions": {name: metadata.version(name) for name in ("simstudy", "jax", "numpy")},
         }
+        if read.reversed:
+            record["version"] = REVERSING_VERSION
         return Fit(
             json.loads(json.dumps(record, default=_simple)),
             model.family,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -21,11 +21,14 @@ from simstudy.irt.models.family import Family
 from simstudy.irt.models.item_files import ItemBank, read_item_bank
 from simstudy.irt.models.item_tables import from_sheet
 from simstudy.irt.models.ogive import ADDITIVE, OGIVE
-from simstudy.irt.models.sheets import from_frame
+from simstudy.irt.models.sheets import NOT_TEXT, from_frame
 from simstudy.irt.responses import Questionnaire, read_answers
+from simstudy.irt.responses.cautions import REVERSED, reversed_items
+from simstudy.irt.responses.coding import RIGHT_OR_WRONG
 from simstudy.irt.responses.reading import Source
 from simstudy.questionnaires.fits import Fit, load_fit, with_rows
 from simstudy.questionnaires.folders import check_writable
+from simstudy.questionnaires.messages import Tell, give_cautions
 
 
 def score(
@@ -35,7 +38,7 @@ def score(
     model: str | Family | None = None,
     out: str | PathLike[str] | None = None,
     overwrite: bool = False,
-    tell: Callable[[str], None] | None = None,
+    tell: Tell | None = None,
     **reading: Any,
 ) -> pd.DataFrame:
     """EAP and MAP scores with their SEs, a row per person.
@@ -46,7 +49,8 @@ def score(
         how the traits are distributed; otherwise they are independent and standard normal.
     model : what a table of items describes, if not the GGUM.
     out : a CSV file to write.
-    reading : as for `fit`, and ``columns``: the items' columns, where their names differ.
+    reading : as for `fit`, and ``columns``: the items' columns, where their names differ. A fit
+        supplies its own codes, labels, missing codes and reversed items.
     """
     if not isinstance(items, Fit | pd.DataFrame):
         path = Path(items).expanduser()
@@ -74,6 +78,7 @@ def score(
     if tell:
         notes = [*read.notes, *["The traits are taken as independent N(0, 1)."] * (saved is None)]
         tell("\n  ".join(["Read the answers:", *notes]))
+    give_cautions(_cautions(read, calibration).items(), tell, stacklevel=2)
     answers = read.responses.values
     with one_thread():
         means, modes = posterior_means(calibration, answers), posterior_modes(calibration, answers)
@@ -84,6 +89,14 @@ def score(
         target.parent.mkdir(parents=True, exist_ok=True)
         write_csv(with_rows(table), target)
     return table
+
+
+def _cautions(read: Questionnaire, calibration: Calibration) -> dict[str, str]:
+    """New respondents may be few or alike, so only clearly reversed items are named."""
+    if calibration.family.unfolding:
+        return read.cautions
+    text = reversed_items(read.responses, calibration.members, read.reversed, only_clear=True)
+    return read.cautions | ({REVERSED: text} if text else {})
 
 
 def _from_table(items: str | PathLike[str] | pd.DataFrame, model: str | Family) -> Calibration:
@@ -127,7 +140,7 @@ def with_binary_codes(reading: dict[str, Any], families: Iterable[Family]) -> di
     """Answers to right-or-wrong items are 0 or 1, unless the user says how else they are coded."""
     stated = any(reading.get(name) is not None for name in ("codes", "labels"))
     binary = any(family.binary for family in families)
-    return reading | {"codes": (0, 1)} if binary and not stated else reading
+    return reading | {"codes": RIGHT_OR_WRONG} if binary and not stated else reading
 
 
 def score_table(read: Questionnaire, columns: Mapping[str, np.ndarray]) -> pd.DataFrame:
@@ -138,7 +151,7 @@ def score_table(read: Questionnaire, columns: Mapping[str, np.ndarray]) -> pd.Da
 def _claim(file: Path, overwrite: bool, *inputs: Any) -> Path:
     """Scores replace only earlier scores, unless asked, and never their own input."""
     check_writable(file.parent)
-    if file.is_dir() or file.suffix.lower() in (".xlsx", ".xls", ".sav", ".parquet", ".json"):
+    if file.is_dir() or file.suffix.lower() in (*NOT_TEXT, ".parquet", ".json"):
         raise InputError(f"Scores are written as CSV. Name a .csv file, not {file}.", "out")
     if file.is_file() and file.stat().st_size:
         paths = [Path(path).expanduser() for path in inputs if isinstance(path, str | PathLike)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 
 from simstudy.irt.assessment.item_fit import MISFIT
 from simstudy.irt.assessment.tables import item_fit_summary
+from simstudy.irt.responses.cautions import REVERSED
 from simstudy.irt.responses.selection import listed
 from simstudy.report.formats import BLANK
 
@@ -57,6 +60,17 @@ _FORMS = {
 }
 
 
+def as_flags(text: str) -> str:
+    """Messages name Python's keywords as `codes=` or `reverse="q3"`. Here those become flags."""
+    spelling = {"traits": "trait", "header": "header or --no-header"}
+
+    def flag(found: re.Match[str]) -> str:
+        name = f"--{spelling.get(found[1], found[1])}"
+        return name if found[2] is None else f"{name} {shlex.quote(found[2])}"
+
+    return re.sub(r'`([a-z]+)=(?:"([^`]*)")?`', flag, text)
+
+
 def shown(table: pd.DataFrame) -> pd.DataFrame:
     """A table as rounded text."""
 
@@ -77,6 +91,7 @@ def criteria(table: pd.DataFrame) -> pd.DataFrame:
 
 def of_fit(fit: Fit) -> dict[str, str]:
     findings, values = {"Convergence": _convergence(fit)}, fit.criteria.iloc[0]
+    findings |= _cautions(fit)
     pairs = zip(fit.reliability["trait"], fit.reliability["reliability"], strict=True)
     findings["Reliability"] = (
         ", ".join(f"{value:.3f} for trait {trait}" for trait, value in pairs) + "."
@@ -85,6 +100,8 @@ def of_fit(fit: Fit) -> dict[str, str]:
         p, items = values["chi_square_p"], fit.predictive
         extreme = list(items.loc[~items["p"].between(0.025, 0.975), "item"])
         verdict = "no sign of misfit" if 0.025 <= p <= 0.975 else "a sign of misfit"
+        if REVERSED in findings and 0.025 <= p <= 0.975:
+            verdict = "but it cannot detect a reversed item, whose slope just shrinks to 0"
         findings["Predictive check"] = f"The Bayesian chi-square has p = {p:.3f}, {verdict}." + (
             f" Items with extreme p: {listed(extreme)}." * bool(extreme)
         )
@@ -105,6 +122,10 @@ def of_fit(fit: Fit) -> dict[str, str]:
             * bool(few)
         )
     return findings
+
+
+def _cautions(fit: Fit) -> dict[str, str]:
+    return {topic: as_flags(text) for topic, text in fit.cautions.items()}
 
 
 def _convergence(fit: Fit) -> str:
@@ -151,6 +172,8 @@ def of_comparison(comparison: Comparison) -> dict[str, str]:
         counts = table.sort_values("extreme_odds_ratios", kind="stable").itertuples()
         each = ", ".join(f"{row.extreme_odds_ratios:,.0f} for {row.model}" for row in counts)
         findings["Odds ratios"] = f"Pairs of items with an extreme one: {each}."
+    for fit in comparison.fits.values():
+        findings |= _cautions(fit)
     if unconverged := list(table.loc[~table["converged"], "model"]):
         findings["NOT CONVERGED"] = f"{listed(unconverged)}. Do not rely on this comparison."
     return findings

@@ -1,5 +1,7 @@
 """`compare` and `score` with the ogive models, on one small test of two subtests."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from simulated import simulate
 
 import simstudy
 from simstudy import InputError
+from simstudy.report.fit_findings import of_fit
 
 TRAITS = {"A": "1-6", "B": "7-12"}
 MODELS = ADDITIVE, CORRELATED, COMPOSITE = (
@@ -91,3 +94,31 @@ def test_other_answers_are_refused_with_their_place(command, answers, tmp_path, 
     )
     assert status == 2
     assert "column `q4`, row 9" in " ".join(text.split())
+
+
+def test_a_reversed_item_is_named_and_then_reversed_by_fit_and_score(
+    command, compared, answers, tmp_path
+):
+    """These fits reuse the programs that the comparison compiled."""
+    long = answers.assign(q8=1 - answers["q8"], id=answers.index).melt("id", var_name="item")
+    long.to_csv(data := tmp_path / "long.csv", index=False)
+    status, text = command("compare", data, "--out", tmp_path / "out")
+    assert (status, "--long id,item,value" in text) == (2, True)
+
+    method = {"model": COMPOSITE, "weights": [0.25, 0.75], "long": "id,item,value"}
+    with pytest.warns(UserWarning, match=r"Reversed items: .*: q8 \(r = -0\.\d+\)"):
+        mistaken = simstudy.fit(data, TRAITS, **method)
+    findings = of_fit(mistaken)
+    assert "--reverse" in findings["Reversed items"]
+    assert "no sign of misfit" not in findings["Predictive check"]
+
+    clean, mended = compared.fits[COMPOSITE], simstudy.fit(data, TRAITS, reverse="q8", **method)
+    pd.testing.assert_frame_equal(mended.estimates, clean.estimates)
+    assert not mended.cautions
+    assert mended.record["answers"] == mistaken.record["answers"]  # so it may replace that fit
+
+    (tmp_path / "fit.json").write_text(json.dumps(mended.record))
+    expected = clean.score(answers)["eap_B"].to_numpy()
+    for flags in ([], ["--reverse=q8", "--long=id,item,value"]):
+        assert command("score", data, "--items", tmp_path, "--out", tmp_path / "a", *flags)[0] == 0
+        assert pd.read_csv(tmp_path / "a")["eap_B"].to_numpy() == pytest.approx(expected)

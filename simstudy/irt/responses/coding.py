@@ -55,6 +55,10 @@ class Scale(NamedTuple):
         return f"{self.low} to {self.high}"
 
 
+# The default of right-or-wrong items. Unlike stated codes, it gives way to a file's own labels.
+RIGHT_OR_WRONG = Scale(0, 1)
+
+
 def _key(text: str) -> str | float:
     value = number(text)
     return folded(text) if value is None else value
@@ -95,6 +99,10 @@ class Coding:
     @cached_property
     def _missing(self) -> set[str | float]:
         return set(map(_key, self.missing))
+
+    def declares(self, text: str) -> bool:
+        """Whether the user named this as a code for no answer."""
+        return _key(text) in self._missing
 
     def is_missing(self, text: str) -> bool:
         key = _key(text)

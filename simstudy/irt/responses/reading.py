@@ -14,9 +14,18 @@ import pandas as pd
 from simstudy.contracts import InputError
 from simstudy.irt.models.checking import Checked
 from simstudy.irt.models.data import MAX_CELLS, MAX_PERSONS, MISSING, Responses, Structure
-from simstudy.irt.models.sheets import Sheet, cell_text, from_frame, read_sheet
-from simstudy.irt.responses import selection
-from simstudy.irt.responses.coding import Codes, Coding, Scale
+from simstudy.irt.models.sheets import (
+    MAX_LONG_ROWS,
+    MAX_ROWS,
+    Sheet,
+    folded,
+    from_frame,
+    read_sheet,
+)
+from simstudy.irt.responses import cautions, selection
+from simstudy.irt.responses.coding import RIGHT_OR_WRONG, Codes, Coding, Scale
+from simstudy.irt.responses.labels import check_value_labels, own_order, spell_out
+from simstudy.irt.responses.long_files import Pivoted, pivot, refuse_if_long
 from simstudy.irt.responses.selection import Columns, Finder, listed
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame | np.ndarray
@@ -28,9 +37,16 @@ class Reading(Checked):
     codes: Any = None
     missing: Any = None
     labels: Any = None
+    reverse: Any = None
+    long: Any = None
     id: str | int | None = None
     header: bool | None = None
     sheet: str | None = None
+
+    @property
+    def has_codes(self) -> bool:
+        """Whether the user stated them."""
+        return self.codes is not None and self.codes is not RIGHT_OR_WRONG
 
 
 @dataclass(frozen=True)
@@ -43,10 +59,24 @@ class Questionnaire:
     scales: list[Scale]  # by item
     has_names: bool
     notes: list[str]
+    reversed: list[str]  # items
+    long: list[str] | None  # a long file's columns
+    has_stated_codes: bool
+    cautions: dict[str, str]  # by topic
 
     def record(self) -> dict[str, Any]:
         """What `read_answers` needs in order to read more answers in the same way."""
-        return asdict(self.coding) | {"scales": self.scales, "has_names": self.has_names}
+        return asdict(self.coding) | {
+            "scales": self.scales,
+            "has_names": self.has_names,
+            "reverse": self.reversed,
+            "long": self.long,
+            "stated_codes": self.has_stated_codes,
+        }
+
+    def unreversed(self) -> np.ndarray:
+        """The answers in the file's own direction."""
+        return _reverse(self.responses.values, self.responses.structure, self.reversed)
 
 
 def read_responses(
@@ -56,18 +86,28 @@ def read_responses(
 ) -> Questionnaire:
     """Answers to be fitted. The options are those of `Reading`."""
     how = Reading.read(options)
-    table = _open(data, how)
+    table = _open(data, how, may_be_long=how.long is not None)
+    if how.long is None:
+        refuse_if_long(table, items_are_named=traits is not None)
+    else:
+        table = pivot(table, how.long)
     finder = Finder(table)
     groups = {} if traits is None else selection.subscales(finder, traits)
     named = [column for own in groups.values() for column in own]
-    coding = Coding.read(how.missing, _own_order(data, named) if how.labels is None else how.labels)
-    person = selection.id_column(finder, how.id, named)
-    groups = groups or {"1": selection.likely_items(table, coding, person)}
+    coding = _coding(table, named, how.missing, how.labels)
+    person = _identifiers(finder, how, named)
+    table = spell_out(table, coding)
+    guessed = traits is None and how.long is None
+    if guessed:
+        groups = {"1": selection.likely_items(table, coding, person)}
+    elif traits is None:
+        groups = {"1": list(range(len(table.names)))}
     columns = [column for own in groups.values() for column in own]
     selection.check_items(finder, columns)
     found = Codes(table, columns, coding)
     stated = _stated_scales(finder, columns, how.codes, coding)
-    scales = _scales(found, list(groups.values()), stated, guessed=traits is None)
+    check_value_labels(found, [column for column in columns if column not in stated], coding)
+    scales = _scales(found, list(groups.values()), stated, guessed)
     if flat := [table.names[column] for column in columns if len(found.counts[column]) < 2]:
         raise InputError(
             f"These items are constant or unanswered, so they say nothing about a trait: "
@@ -78,8 +118,17 @@ def read_responses(
         {table.names[column]: scales[column].size for column in columns},
     )
     ordered = [scales[column] for column in columns]
-    answers = [found.categories(column, scales[column]) for column in columns]
-    read = _assemble(table, columns, person, structure, answers, coding, ordered)
+    read = _assemble(
+        found,
+        structure,
+        ordered,
+        coding=coding,
+        person=person,
+        reverse=selection.to_reverse(finder, how.reverse, columns),
+        has_stated_codes=how.has_codes,
+    )
+    if copies := cautions.copied_items(read.responses):
+        read.cautions["Duplicated columns"] = copies
     if unused := [
         f"{table.names[column]} ({listed(absent)})"
         for column, (low, high) in zip(columns, ordered, strict=True)
@@ -102,14 +151,18 @@ def read_answers(
 ) -> Questionnaire:
     """Answers to known items. ``saved`` is how a fit's own file was coded, and is the default."""
     how = Reading.read(options)
-    table, saved, labels = _open(data, how), saved or {}, how.labels
-    finder = Finder(table)
-    chosen = selection.matching(finder, structure.items, columns, saved.get("has_names"))
-    if labels is None and how.codes is None:
-        labels = saved.get("labels") or _own_order(data, chosen)
-    coding = Coding.read(saved.get("missing") if how.missing is None else how.missing, labels)
+    saved = saved or {}
+    finder, chosen = _item_columns(data, how, structure, saved, columns)
+    missing = saved.get("missing") if how.missing is None else how.missing
+    if how.labels is None and not how.has_codes:
+        coding = _coding(finder.sheet, chosen, missing, saved.get("labels") or None)
+    else:
+        coding = Coding.read(missing, how.labels)
+    table = spell_out(finder.sheet, coding)
     found, most = Codes(table, chosen, coding), max(structure.categories)
     stated = _stated_scales(finder, chosen, how.codes, coding)
+    if not stated and not saved.get("stated_codes"):
+        check_value_labels(found, chosen, coding)
     if stated:
         for column, count in zip(chosen, structure.categories, strict=True):
             if column not in stated or stated[column].size not in (count, most):
@@ -123,28 +176,77 @@ def read_answers(
     else:
         lows = [_first_code(found, chosen, structure.categories)] * len(chosen)
     scales = [Scale(low, low + n - 1) for low, n in zip(lows, structure.categories, strict=True)]
-    answers = [found.categories(*pair) for pair in zip(chosen, scales, strict=True)]
-    person = selection.id_column(finder, how.id, chosen)
-    return _assemble(table, chosen, person, structure, answers, coding, scales)
+    column_of = dict(zip(structure.items, chosen, strict=True))
+    fitted = saved.get("reverse", [])
+    if how.reverse is None:
+        reverse = {column_of[item] for item in fitted}
+    else:
+        reverse = selection.to_reverse(finder, how.reverse, chosen)
+    read = _assemble(
+        found,
+        structure,
+        scales,
+        coding=coding,
+        person=_identifiers(finder, how, chosen),
+        reverse=reverse,
+        has_stated_codes=how.has_codes,
+    )
+    if dropped := [item for item in fitted if item not in read.reversed]:
+        read.cautions["Not reversed"] = (
+            f"The fit reversed {listed(dropped)}, but `reverse=` replaces its list. Add them, "
+            "unless this file has them reversed already."
+        )
+    return read
 
 
-def _open(data: Source, how: Reading) -> Sheet:
+def _item_columns(
+    data: Source,
+    how: Reading,
+    structure: Structure,
+    saved: Mapping[str, Any],
+    columns: Columns | None,
+) -> tuple[Finder, list[int]]:
+    """The sheet, and each known item's column. One with the fit's own long columns is long too."""
+    long = saved.get("long") if how.long is None else how.long
+    table = _open(data, how, may_be_long=long is not None)
+    if long is not None and (how.long is not None or _has_columns(table, long)):
+        table = pivot(table, long).with_unasked(structure.items)
+    finder = Finder(table)
+    try:
+        return finder, selection.matching(finder, structure.items, columns, saved.get("has_names"))
+    except InputError:
+        if not isinstance(table, Pivoted):
+            refuse_if_long(table, items_are_named=False)
+        raise
+
+
+def _has_columns(table: Sheet, names: Sequence[str]) -> bool:
+    return table.has_names and set(map(folded, names)) <= set(map(folded, table.names))
+
+
+def _open(data: Source, how: Reading, may_be_long: bool) -> Sheet:
+    most_rows = MAX_LONG_ROWS if may_be_long else MAX_ROWS
     if isinstance(data, str | PathLike):
-        return read_sheet(Path(data).expanduser(), how.header, how.sheet)
+        return read_sheet(Path(data).expanduser(), how.header, how.sheet, most_rows)
     if not isinstance(data, pd.DataFrame | np.ndarray) or data.ndim != 2 or not data.size:
         raise InputError("Give the answers as a file's path, or a DataFrame with a row per person.")
-    return from_frame(pd.DataFrame(data))
+    return from_frame(pd.DataFrame(data), most_rows=most_rows)
 
 
-def _own_order(data: Source, items: Sequence[int]) -> tuple[str, ...] | None:
-    """The labels of the ordered categorical type that most items, or else most columns, have."""
-    if not isinstance(data, pd.DataFrame):
-        return None
-    kinds = list(data.dtypes.iloc[list(items) or slice(None)])
-    orders = [tuple(kind.categories) for kind in kinds if getattr(kind, "ordered", False)]
-    for order in set(orders):
-        if 2 * orders.count(order) > len(kinds) and all(isinstance(x, str) for x in order):
-            return tuple(map(cell_text, order))
+def _coding(table: Sheet, items: Sequence[int], missing: Any, labels: Any) -> Coding:
+    """Without ``labels``, ordered factors bring their own."""
+    if labels is None:
+        labels = own_order(table, items, Coding.read(missing, None))
+    return Coding.read(missing, labels)
+
+
+def _identifiers(finder: Finder, how: Reading, items: Sequence[int]) -> int | None:
+    """The column that names the persons. A long file's is not among the pivoted columns."""
+    table = finder.sheet
+    if not isinstance(table, Pivoted):
+        return selection.id_column(finder, how.id, items)
+    if how.id is not None and Finder(table.long)([how.id]) != table.roles[:1]:
+        raise InputError("`long=` already names the persons' column. Remove `id=`.", "id")
     return None
 
 
@@ -153,7 +255,7 @@ def _stated_scales(
 ) -> dict[int, Scale]:
     """``codes`` is one scale, or a mapping from columns to scales in which "*" means the rest."""
     if coding.labels:
-        if codes is not None:
+        if codes is not None and codes is not RIGHT_OR_WRONG:
             raise InputError("`labels=` already settles `codes=`. Remove one of them.", "codes")
         return dict.fromkeys(columns, Scale(0, len(coding.labels) - 1))
     if codes is None:
@@ -209,21 +311,41 @@ def _first_code(found: Codes, columns: Sequence[int], categories: Sequence[int])
     return int(tops > zeros)
 
 
+def _reverse(values: np.ndarray, structure: Structure, items: Sequence[str]) -> np.ndarray:
+    """Turn these items end for end, each on its own scale."""
+    top = np.array(structure.categories, np.int8) - 1
+    return np.where(np.isin(structure.items, items) & (values != MISSING), top - values, values)
+
+
+def _person_names(table: Sheet, person: int | None) -> pd.Series | None:
+    if person is None:
+        return table.row_names
+    if table.is_labelled(person):
+        table = table.with_labels_for_codes({person: table.value_labels[person]})
+    return pd.Series(table.columns[person], name=table.names[person] or "id")
+
+
 def _assemble(
-    table: Sheet,
-    columns: list[int],
-    person: int | None,
+    found: Codes,
     structure: Structure,
-    answers: list[np.ndarray],
-    coding: Coding,
     scales: list[Scale],
+    *,
+    coding: Coding,
+    person: int | None,
+    reverse: set[int],
+    has_stated_codes: bool,
 ) -> Questionnaire:
-    values = np.stack(answers, 1)
+    """``found`` holds the items' columns, in the order of ``structure`` and ``scales``."""
+    table, columns = found.sheet, list(found.values)
+    values = np.stack([found.categories(*pair) for pair in zip(columns, scales, strict=True)], 1)
+    turned = [item for item, own in zip(structure.items, columns, strict=True) if own in reverse]
+    values = _reverse(values, structure, turned)
     persons = pd.DataFrame(index=table.rows)
-    if person is not None:  # then a row with neither a name nor an answer is no person
-        names = np.asarray(table.columns[person], str)
+    identifiers = _person_names(table, person)
+    if identifiers is not None:  # then a row with neither a name nor an answer is no person
+        names = np.asarray(identifiers, str)
         kept = (names != "") | (values != MISSING).any(1)
-        persons[table.names[person] or "id"] = names
+        persons[identifiers.name] = names
         persons, values = persons[kept], values[kept]
     if len(values) > MAX_PERSONS or values.size * max(structure.categories) > MAX_CELLS:
         raise InputError(
@@ -232,6 +354,38 @@ def _assemble(
         )
     if not len(values):
         raise InputError(f"{table.source} has no row of answers. Check the file.")
+    responses = Responses(values, structure)
+    notes = _account(table, columns, person, responses, coding, scales)
+    if turned:
+        notes.append(f"Reversed: {listed(turned, 30)}.")
+    found_cautions = {}
+    if identifiers is not None and not isinstance(table, Pivoted):
+        repeats = cautions.repeated_identifiers(persons[identifiers.name], values)
+        found_cautions = {"Repeated identifiers": repeats} if repeats else {}
+    return Questionnaire(
+        responses,
+        persons,
+        coding,
+        scales,
+        has_names=table.has_names,
+        notes=notes,
+        reversed=turned,
+        long=[table.long.names[c] for c in table.roles] if isinstance(table, Pivoted) else None,
+        has_stated_codes=has_stated_codes,
+        cautions=found_cautions,
+    )
+
+
+def _account(
+    table: Sheet,
+    columns: list[int],
+    person: int | None,
+    responses: Responses,
+    coding: Coding,
+    scales: list[Scale],
+) -> list[str]:
+    """How the answers were read, in sentences."""
+    values, structure = responses.values, responses.structure
     blank, share = (values == MISSING).all(1).sum(), (values == MISSING).mean()
     notes = [*table.notes, f"{len(values):,} persons and {len(columns):,} items."]
     if person is not None:
@@ -244,10 +398,11 @@ def _assemble(
             alike = [table.names[columns[item]] for item in own if scales[item] == scale]
             form = " < ".join(coding.labels[: scale.size]) or f"codes {scale}"
             notes.append(f"Trait {trait}, {form}: {listed(alike, 30)}.")
+    if labelled := [column for column in columns if table.value_labels.get(column)]:
+        pairs = [" = ".join(pair) for pair in table.value_labels[labelled[0]].items()]
+        notes.append(f"Value labels of {table.names[labelled[0]]}: {listed(pairs)}.")
     declared = "".join(f", {code}" for code in coding.missing)
     notes.append(f"Missing (blank, NA{declared}): {share:.1%} of answers.")
     if blank:
         notes.append(f"Rows without an answer: {blank:,}. Their score is the prior's.")
-    return Questionnaire(
-        Responses(values, structure), persons, coding, scales, table.has_names, notes
-    )
+    return notes

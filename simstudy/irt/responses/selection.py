@@ -26,6 +26,7 @@ BACKGROUND = re.compile(
     r"treatment|weight|(start|end|recorded)?(date|time)|timestamp|duration.*|progress|finished|"
     r"status|consent|total(score)?|sum|score"
 )
+MOSTLY_DISTINCT = 0.9  # of an identifier's values, so that a few repeats are seen and named
 
 
 def listed(names: Sequence[Any], most: int = 12) -> str:
@@ -56,7 +57,7 @@ class Finder:
 
     def __call__(self, given: Columns) -> list[int]:
         if isinstance(given, str):
-            whole = self.named(given) is not None
+            whole = bool(given.strip()) and self.named(given) is not None
             given = [given] if whole else [word for word in given.split(",") if word.strip()]
         words = given if isinstance(given, Iterable) else [given]
         return [column for word in words for column in self._expand(str(word).strip())]
@@ -149,7 +150,7 @@ def likely_items(sheet: Sheet, coding: Coding, person: int | None) -> list[int]:
 
 
 def id_column(finder: Finder, given: str | int | None, items: Iterable[int] = ()) -> int | None:
-    """The stated column, one that is named like an identifier, or a first one of unique values."""
+    """The stated column, one named like an identifier, or a first one of distinct values."""
     sheet, taken = finder.sheet, set(items)
     if given is not None:
         if len(found := finder([given])) != 1 or found[0] in taken:
@@ -163,9 +164,12 @@ def id_column(finder: Finder, given: str | int | None, items: Iterable[int] = ()
     ]
     if named:
         return min(named, key=lambda column: plain(sheet.names[column]) in ("", "name"))
+    if sheet.row_names is not None:
+        return None
     first = sheet.columns[0]
     values = [text for text in first.categories if not is_blank(text)]
-    unique = len(values) == first.isin(values).sum() > MAX_CATEGORIES
+    least = 1 if BACKGROUND.fullmatch(plain(sheet.names[0])) else MOSTLY_DISTINCT
+    unique = len(values) > MAX_CATEGORIES and len(values) >= least * first.isin(values).sum()
     whole = all((number(text) or 0.0).is_integer() for text in values[:100])
     return 0 if unique and whole and 0 not in taken else None
 
@@ -206,6 +210,19 @@ def matching(
             "in the items' order with `columns=`, or add an empty one for an item nobody was asked."
         )
     return [column for column in found if column is not None]
+
+
+def to_reverse(finder: Finder, given: Columns | None, items: Sequence[int]) -> set[int]:
+    """The columns that the user wants reversed."""
+    columns = set() if given is None else set(finder(given))
+    if others := sorted(columns - set(items)):
+        raise InputError(
+            f"Only items can be reversed, and these columns are none: "
+            f"{listed([finder.sheet.names[column] for column in others])}. Give the items' names, "
+            "since positions count every column.",
+            "reverse",
+        )
+    return columns
 
 
 def check_items(finder: Finder, columns: Sequence[int]) -> None:
