@@ -142,6 +142,11 @@ def _convergence(fit: Fit) -> str:
             f" The grid of {details['nodes']:.0f} nodes is too coarse for these items: raise "
             "nodes, or use the nuts estimator."
         )
+    elif details.get("divergences"):
+        remedy = (
+            f" {details['divergences']:,.0f} transitions diverged: raise target_accept, and if "
+            "R-hat or ESS falls short, max_draws."
+        )
     within = (fit.estimates["geweke_z"].abs() < 1.96).mean()
     ess = min(details["ess_bulk_min"], details["ess_tail_min"])
     return (

@@ -166,3 +166,16 @@ def test_results_stored_in_format_1_still_open(tmp_path):
     np.testing.assert_allclose(mu["upper"] - mu["estimate"], 1.959964 * mu["sd"], rtol=1e-6)
     bias = results.summary().query("method == 'plain' and group == 'mu' and measure == 'bias'")
     np.testing.assert_allclose(bias["value"], mu["estimate"].to_numpy().reshape(2, 3).mean(1) - 1)
+
+
+def test_results_stored_in_format_2_still_open(tmp_path):
+    """Never regenerate this folder either."""
+    results = simstudy.load(shutil.copytree(FORMAT_1.with_name("format-2"), tmp_path / "study"))
+    assert results.fits["status"].tolist() == ["ok"] * 6
+    assert (results.fits[["seconds", "compile_seconds"]] >= 0).all(axis=None)
+    table = results.estimates.pivot(index=["n", "replication"], columns="parameter")["estimate"]
+    summary = results.summary().set_index(["group", "measure"]).sort_index()
+    bias = table["mu"].groupby("n").mean() - 1
+    np.testing.assert_allclose(summary.loc[("mu", "bias"), "value"], bias)
+    assert summary.loc[("share", "mean"), "lacking"].sum() == table["share"].isna().sum() > 0
+    assert "`sigma`" in results.study.remarks()[0]
