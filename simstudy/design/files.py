@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import islice
@@ -95,20 +95,18 @@ def named_files(texts: Iterable[str], starts: Iterable[Path]) -> set[str]:
     A reader that is written in C opens its file unobserved, so this errs towards too many.
     """
     names = {os.path.expanduser(text) for text in texts if _could_be_path(text)}
+    names |= {re.sub(r"^(\{[^{}]*\})?/", "", name) for name in names}  # as in f"{HERE}/w.csv"
     folders = list(dict.fromkeys(map(str, starts)))
-    folders += [os.path.dirname(folder) for folder in folders]
+    folders = ["/", *folders, *map(os.path.dirname, folders)]
     files = set()
-    for position, folder in enumerate(folders):  # which grows as the strings name more
-        if position == MAX_FOLDERS:
-            break
-        for name in sorted(names):
-            for path in _matches(folder, name):
-                if os.path.isfile(path):
-                    files.add(path)
-                elif path.endswith((".parquet", ".zarr")):  # a folder that is read as one file
-                    files.update(map(str, files_in(Path(path))))
-                elif os.path.isdir(path) and path not in folders:
-                    folders.append(path)
+    for folder in islice(folders, MAX_FOLDERS):  # which grows as the strings name more
+        for path in _matches(folder, names):
+            if os.path.isfile(path):
+                files.add(path)
+            elif path.endswith((".parquet", ".zarr")):  # a folder that is read as one file
+                files.update(map(str, files_in(Path(path))))
+            elif os.path.isdir(path) and path not in folders:
+                folders.append(path)
     return files
 
 
@@ -117,13 +115,16 @@ def _could_be_path(text: str) -> bool:
     return is_text and re.search(r"\w", _FIELD.sub("", text)) is not None
 
 
-def _matches(folder: str, name: str) -> list[str]:
-    """``cohort_{}.dta`` stands for each such file, and ``{}/w.csv`` for the one in any folder."""
-    name = re.sub(r"^\{[^{}]*\}/", "", name)
-    path = os.path.abspath(os.path.join(folder, name))
-    if not _FIELD.search(name):
-        return [path, folder + name] if name.startswith("/") else [path]  # as in HERE + "/w.csv"
-    if not re.search(r"\w.*\.\w+$", _FIELD.sub("", name)):
-        return []
-    pattern = "*".join(map(glob.escape, _FIELD.split(path)))
-    return list(islice(glob.iglob(pattern), MAX_INPUT_FILES))
+def _matches(folder: str, names: set[str]) -> Iterator[str]:
+    """``cohort_{}.dta`` stands for each such file, and ``{}.dta`` for none."""
+    entries = {".", ".."}
+    with suppress(OSError):
+        entries.update(os.listdir(folder))
+    for name in sorted(name for name in names if name.startswith("/") == (folder == "/")):
+        if not _FIELD.search(name):
+            if name.lstrip("/").partition("/")[0] in entries:
+                yield os.path.abspath(os.path.join(folder, name))
+        elif re.search(r"\w.*\.\w+$", _FIELD.sub("", name)):
+            pattern = "*".join(map(glob.escape, _FIELD.split(name)))
+            for found in islice(glob.iglob(pattern, root_dir=folder), MAX_INPUT_FILES):
+                yield os.path.abspath(os.path.join(folder, found))

@@ -150,8 +150,12 @@ class Examination:
 
     def _compare(self, owner: int, repeats: Repeats, excused: set[str], jittery: set[str]) -> None:
         own = {fit: result for fit, result in repeats.fresh.items() if fit.owner == owner}
-        found = _without(self._against_stored(own), excused | jittery)
-        found = _joined(found, _without(self._within_rounding(self.stored, own), excused))
+        beyond_rounding = self._within_rounding(self.stored, own)
+        found = {
+            fit: names - (jittery - beyond_rounding.get(fit, set()))
+            for fit, names in self._against_stored(own).items()
+        }
+        found = _without(found, excused)
         if owner != GENERATOR and not any(map(self.is_comparable, found)):
             found = self._beyond_monte_carlo_error(found, own, excused)
         if not found:
@@ -173,7 +177,7 @@ class Examination:
         for fit in sorted(found, key=lambda fit: self.stored[fit].seconds)[: 2 * REQUIRED_FITS]:
             old, new = self.stored[fit], repeats[fit]
             if math.isfinite(old.effective_draws + new.effective_draws):
-                names = agreement.beyond_sampling_error(old, new)
+                names = found[fit]
             else:
                 others = self._on_other_streams(fit, [0])
                 if (
@@ -221,7 +225,12 @@ class Examination:
     def _against_stored(self, repeats: Results) -> Differences:
         exact = {f: repeats[f] for f in repeats if self.is_comparable(f) and not self.is_same_run}
         strict = differences(self.stored, exact, agreement.SAME_BITS)
-        return _joined(strict, self._within_rounding(self.stored, repeats))
+        found = _joined(strict, self._within_rounding(self.stored, repeats))
+        for fit in [fit for fit in found if not self.is_comparable(fit)]:
+            old, new = self.stored[fit], repeats[fit]
+            if math.isfinite(old.effective_draws + new.effective_draws):
+                found[fit] = agreement.beyond_sampling_error(old, new)
+        return _without(found, set())
 
     def _within_rounding(self, first: Results, second: Results) -> Differences:
         found = {
@@ -233,7 +242,7 @@ class Examination:
 
     def _rounding(self, fit: Fit) -> Tolerance:
         is_built_in = not self.plan.dependencies[fit.owner].has_own_code
-        is_coarse = is_built_in or agreement.is_single_precision(self.stored[fit])
+        is_coarse = is_built_in or agreement.is_single_precision(self.stored.get(fit, Result()))
         return agreement.SINGLE_PRECISION if is_coarse else agreement.ROUNDING
 
     def _has_parameter(self, owner: int, names: set[str]) -> bool:

@@ -31,22 +31,22 @@ def open_marker(descriptor: int) -> Any:
     return memoryview(mmap.mmap(descriptor, MARKER_BYTES)).cast("q")
 
 
-def exit_with_parent() -> None:
+def exit_with_parent(family: str | None = None) -> None:
     """End this process when its standard input closes, as it does even if the parent is killed."""
     pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 
     def wait() -> None:
         os.read(pipe, 1)
-        _end_all()
+        _end_all(family)
 
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _end_all() -> None:
+def _end_all(family: str | None) -> None:
     """End this process, which leads a session, and whatever it has started."""
-    if name := os.environ.get(children.FAMILY_VARIABLE):
-        children.kill_family(name)
+    if family:
+        children.kill_family(family)
     os.killpg(0, signal.SIGKILL)
 
 
@@ -58,7 +58,6 @@ def serve(channel: int, marker_file: int, stack_file: int, journal: int) -> None
     from simstudy.design.installed import package_versions
     from simstudy.execution.observer import Observer
 
-    exit_with_parent()
     faulthandler.enable(stack_file, all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack_file, all_threads=False, chain=True)
     children.outlast_termination()
@@ -119,6 +118,8 @@ def _load(parcel: Any, device: str, driver: dict[str, str]) -> tuple[Any, dict[s
 if __name__ == "__main__":
     from simstudy.design.streams import seeding_globals
 
+    own_family = os.environ[children.FAMILY_VARIABLE]
+    exit_with_parent(own_family)
     with seeding_globals():
         serve(*map(int, sys.argv[1:]))
-    _end_all()
+    _end_all(own_family)

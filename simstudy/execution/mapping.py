@@ -37,7 +37,6 @@ def map_replications(
                 size = min(MOST_PER_TASK, math.ceil(len(waiting) / (2 * pool.slots)))
                 pairs = [waiting.popleft() for _ in range(size)]
                 pool.submit(pairs, _call_each, function, pairs)
-            pool.observations.clear()
             for pairs, outcome in pool.finished():
                 results = outcome if isinstance(outcome, list) else []
                 if not results and outcome is not None:

@@ -159,15 +159,23 @@ class RunCheck:
             self._due, self._submitted = math.inf, time.monotonic()
             examination = self._examination(pool, planned_fits)
             arguments = examination.arguments(examination.cases, always_again=False)
-            pool.submit(examination, repeat, *arguments, fresh_processes=1)
+            pool.submit(examination, repeat, *arguments, fresh_processes=self._processes(pool))
 
     def receive(self, examination: Examination, outcome: Any) -> None:
         """A check that was lost with its process is left to the next one."""
         if isinstance(outcome, list):
+            if len(outcome) > 1:
+                fits = {
+                    fit: each for fit, each in outcome[1].fresh.items() if fit.owner != GENERATOR
+                }
+                data = {
+                    fit: each for fit, each in examination.stored.items() if fit.owner == GENERATOR
+                }
+                examination.stored = fits | data
             record_unrepeatable(self._folder, examination.judge(outcome[0]))
+            took = time.monotonic() - self._submitted
+            self._worth_ending_with = time.monotonic() + took / AFFORDABLE_SHARE
         now = time.monotonic()
-        if isinstance(outcome, list):
-            self._worth_ending_with = now + (now - self._submitted) / AFFORDABLE_SHARE
         self._due = max(self._worth_ending_with, now + (now - self._first))
 
     def finish(self, pool: Pool, fits: int) -> None:
@@ -175,7 +183,8 @@ class RunCheck:
         if self._latest and time.monotonic() > self._worth_ending_with:
             examination = self._examination(pool, fits)
             arguments = examination.arguments(examination.cases, always_again=False)
-            self.receive(examination, pool.call(repeat, arguments, fresh_processes=1)[0])
+            (outcome,) = pool.call(repeat, arguments, fresh_processes=self._processes(pool))
+            self.receive(examination, outcome)
         self.heed_other_shards()
 
     def heed_other_shards(self) -> None:
@@ -184,6 +193,10 @@ class RunCheck:
             self._heeded = time.monotonic()
             self._array.heed_first_shard()
 
+    def _processes(self, pool: Pool) -> int:
+        """Fits in batches, or from unlike machines, need not repeat. A second process stands in."""
+        return 1 if self._resources.batch == 1 and len(pool.machines) == 1 else 2
+
     def _examination(self, pool: Pool, planned_fits: int) -> Examination:
         stored: Results = {}
         for age in (0, 1):
@@ -191,7 +204,6 @@ class RunCheck:
                 stored |= replications[age] if age < len(replications) else {}
         methods = range(len(self._compile_seconds))
         longest = {m: self._longest(m, stored, planned_fits / len(methods)) for m in methods}
-        is_alike = self._resources.batch == 1
         return Examination(
             pool,
             self._folder.plan,
@@ -199,7 +211,7 @@ class RunCheck:
             stored,
             choose_cases(stored, longest, all_data=False),
             is_same_run=True,
-            is_comparable=lambda fit: is_alike and len(pool.machines) == 1,
+            is_comparable=lambda fit: len(pool.machines) == 1,
             known=_unrepeatable(self._folder),
             accepts_unseeded_data=self._keep_going,
         )

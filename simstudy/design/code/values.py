@@ -98,8 +98,9 @@ class Values(Contents):
             self.add(value.func)
         elif isinstance(value, staticmethod | classmethod):
             self.add([type(value), value.__func__])
-        elif "__wrapped__" in getattr(value, "__dict__", ()):
-            self.add([type(value), value.__wrapped__])
+        elif "__wrapped__" in getattr(value, "__dict__", ()) and not _is_own(type(value)):
+            # A library's wrapper also holds caches. Only `np.vectorize` can alter results.
+            self.add([type(value), value.__wrapped__, getattr(value, "otypes", None)])
         elif isinstance(value, np.ufunc):
             self.add_text(value.__name__)
         else:
