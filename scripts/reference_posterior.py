@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from numpyro.infer import MCMC, NUTS, init_to_value
 from scipy import stats
 
@@ -56,7 +57,7 @@ def marginal_model(answers, traits, marker, nodes):
     numpyro.factor("answers", jnp.log(summed).sum())
 
 
-def reference_draws(answers, truth, traits, marker, draws, warmup=300, nodes=33):
+def reference_draws(answers, truth, traits, marker, draws, warmup=300, nodes=33, seed=0):
     """Draws by parameter name, from one chain that starts at the truth."""
     items = range(1, answers.shape[1] + 1)
     free = [i for i in items if not marker or (i - 1) % (len(items) // traits)]
@@ -74,7 +75,7 @@ def reference_draws(answers, truth, traits, marker, draws, warmup=300, nodes=33)
     with jax.enable_x64():
         kernel = NUTS(marginal_model, init_strategy=init_to_value(values=start))
         mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
-        mcmc.run(jax.random.key(0), answers, traits, marker, np.linspace(-5, 5, nodes))
+        mcmc.run(jax.random.key(seed), answers, traits, marker, np.linspace(-5, 5, nodes))
         found = jax.device_get(mcmc.get_samples())
     named = {f"alpha[{i}]": column for i, column in zip(free, found["alpha"].T, strict=True)}
     for i in items:
@@ -86,20 +87,30 @@ def reference_draws(answers, truth, traits, marker, draws, warmup=300, nodes=33)
     return {name: values[None] for name, values in named.items()}
 
 
+def summarise(draws):
+    """A table of each parameter's posterior mean and SD, and their Monte Carlo SEs."""
+    values = np.array(list(draws.values()), float)
+    mean, sd = values.mean((1, 2)), values.std((1, 2))
+    # An SD's error follows that of the mean square. ArviZ's own method="sd" takes the ESS of
+    # the draws instead, which is up to four times too large for antithetic chains.
+    terms = np.array([values, (values - mean[:, None, None]) ** 2 / (2 * sd[:, None, None])])
+    mean_mcse, sd_mcse = arviz_stats.base.array_stats.mcse(terms, method="mean")
+    columns = {"mean": mean, "sd": sd, "mean_mcse": mean_mcse, "sd_mcse": sd_mcse}
+    return pd.DataFrame(columns, pd.Index(list(draws), name="parameter"))
+
+
+def z_between(first, second):
+    """How many Monte Carlo SEs apart two summaries' means and SDs are: (2, parameters)."""
+    assert set(first.index) == set(second.index)
+    second = second.loc[first.index]
+    gaps = [first[name] - second[name] for name in ("mean", "sd")]
+    errors = [np.hypot(first[name], second[name]) for name in ("mean_mcse", "sd_mcse")]
+    return np.array(gaps) / np.array(errors)
+
+
 def z_scores(first, second):
-    """How many Monte Carlo SEs apart two runs' posterior means and SDs are: (2, parameters)."""
-    assert first.keys() == second.keys()
-    summaries = []
-    for draws in (first, second):
-        values = np.array([draws[name] for name in first], float)
-        mean, sd = values.mean((1, 2)), values.std((1, 2))
-        # An SD's error follows that of the mean square. ArviZ's own method="sd" takes the ESS of
-        # the draws instead, which is up to four times too large for antithetic chains.
-        terms = np.array([values, (values - mean[:, None, None]) ** 2 / (2 * sd[:, None, None])])
-        errors = arviz_stats.base.array_stats.mcse(terms, method="mean")
-        summaries.append(np.array([[mean, sd], errors]))
-    (one, one_error), (other, other_error) = summaries
-    return (one - other) / np.hypot(one_error, other_error)
+    """`z_between` for two runs' draws."""
+    return z_between(summarise(first), summarise(second))
 
 
 def bonferroni_bound(z, family_error=0.01):

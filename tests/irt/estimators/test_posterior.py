@@ -1,19 +1,20 @@
 """The samplers against answers that share no code with them."""
 
 from dataclasses import replace
-from functools import cache
 
 import jax
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
+from monte_carlo import TRIALS, confirmed
 from numpyro import handlers
 from numpyro.infer import MCMC
 from numpyro.infer.util import log_density
 from peers.plain_numpyro import cmggum
 from peers.versus_numpyro import plain_arguments, plain_sites
-from reference_posterior import bonferroni_bound, reference_draws, z_scores
+from reference_posterior import summarise, z_between
 from scipy import stats
+from stored_posterior import stored_dataset, stored_summary
 
 from simstudy.irt import MISSING, Responses, plugins
 from simstudy.irt.estimators import blocks, nuts, position
@@ -36,34 +37,36 @@ def compilation_cache():
 
 
 @pytest.fixture(scope="module")
-def small(simulate):
-    locations = [-1.5, -1, -0.4, 0.4, 1, 1.5] * 2
-    return simulate(**SHAPE, correlation=0.5, missing=0.05, locations=locations)
+def small():
+    return stored_dataset()
 
 
-@pytest.fixture(scope="module")
-def reference(small):
-    return cache(lambda marker: reference_draws(small.data.values, small.truth, 2, marker, 1200))
+def fitted(dataset, seed=0, **options):
+    return dataset.align(plugins.gibbs(dataset.data, np.random.default_rng(seed), **options))
 
 
-def fitted(dataset, estimator=plugins.gibbs, **options):
-    return dataset.align(estimator(dataset.data, np.random.default_rng(0), **options))
+def z_from_reference(estimation, identification="marker"):
+    return z_between(summarise(estimation.draws), stored_summary(identification))
 
 
 @pytest.mark.parametrize("identification", ["marker", "unit-variance"])
-def test_gibbs_matches_the_reference_posterior(small, reference, identification):
-    estimation, _ = fitted(small, priors="paper", identification=identification)
-    z = z_scores(estimation.draws, reference(identification == "marker"))
+@confirmed
+def test_gibbs_matches_the_reference_posterior(small, identification, trial):
+    options = {"priors": "paper", "identification": identification}
+    estimation, _ = fitted(small, trial.seed, **options, min_ess=400 * trial.length)
     assert estimation.converged
-    assert np.abs(z).max() < bonferroni_bound(z)
+    trial.assert_standard_normal(z_from_reference(estimation, identification))
 
 
-def test_that_comparison_fails_without_a_jacobian_term(small, reference, monkeypatch):
+def test_that_comparison_fails_in_every_trial_without_a_jacobian_term(small, monkeypatch):
     monkeypatch.setattr(population, "stretched", lambda model: 0 * position.stretched(model))
     # A grid of its own keeps the faulty code out of the other tests' compiled functions.
-    estimation, _ = fitted(small, **PAPER, reach=4.01, max_draws=1000)
-    z = z_scores(estimation.draws, reference(True))
-    assert np.abs(z).max() > bonferroni_bound(z)
+    options = PAPER | {"nodes": 32, "reach": 4.01}
+    for trial in TRIALS:
+        length = {"min_ess": 400 * trial.length, "max_draws": 1000 * trial.length}
+        estimation, _ = fitted(small, trial.seed, **options, **length)
+        with pytest.raises(AssertionError, match="against a bound"):
+            trial.assert_standard_normal(z_from_reference(estimation))
 
 
 def test_the_nuts_program_has_the_density_of_one_written_from_the_paper(simulate):
@@ -82,19 +85,19 @@ def test_the_nuts_program_has_the_density_of_one_written_from_the_paper(simulate
         np.testing.assert_allclose(ours, expected, rtol=1e-5)
 
 
-def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simulate):
+@confirmed
+def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simulate, trial):
     """With no likelihood to hide it, a wrong Jacobian in any move shows in these margins."""
     structure = simulate(traits=3, items_per_trait=[3, 2, 1], categories=[3, 2]).data.structure
     model = build_model(structure, identification="marker")
     indicators = Responses(np.full((10, 6), MISSING, np.int8), structure).indicators()
-    rng, zeros = np.random.default_rng(0), np.zeros((4, 3))
+    rng, zeros = trial.rng(), np.zeros((4, 3))
     parameters = position.Parameters(model.free * 0.5, Pools(zeros, zeros), np.zeros(3))
     start = position.Position(parameters, rng.normal(size=(3, 10)), np.eye(3))
     kernel = LatticeGibbs(model, Grid(128, 5.0))
-    mcmc = MCMC(kernel, num_warmup=300, num_samples=40_000, progress_bar=False)
-    mcmc.run(
-        jax.random.key(0), Answers.of(indicators), init_params=jax.tree.map(jax.numpy.array, start)
-    )
+    mcmc = MCMC(kernel, num_warmup=300, num_samples=40_000 * trial.length, progress_bar=False)
+    start = jax.tree.map(jax.numpy.array, start)
+    mcmc.run(jax.random.key(trial.seed), Answers.of(indicators), init_params=start)
     draws = mcmc.get_samples()
     items, pools, _ = jax.vmap(lambda p: p.reported(model))(draws.parameters)
     correlation = draws.root @ draws.root.mT
@@ -116,7 +119,7 @@ def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simula
     errors = array_stats.mcse(terms, method="mean")
     z = terms.mean((2, 3)) / errors
     assert errors.max() < 0.02  # else the check would be blunt
-    assert np.abs(z).max() < bonferroni_bound(z)
+    trial.assert_standard_normal(z)
 
 
 @pytest.mark.parametrize(
@@ -127,34 +130,42 @@ def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simula
     ],
     ids=["nearly singular", "all on one side"],
 )
-def test_hard_cases_converge_with_the_right_signs(simulate, settings):
-    estimation, truth = fitted(simulate(**SHAPE, **settings), priors="paper")
-    assert estimation.converged
-    clear = [
-        n for n in estimation.estimates if n.startswith(("delta", "rho")) and abs(truth[n]) > 0.7
-    ]
-    assert all(estimation.estimates[name].value * truth[name] > 0 for name in clear)
+@confirmed
+def test_hard_cases_converge_with_the_right_signs(simulate, settings, trial):
+    """A longer trial is more fits of the same data, and every one must pass the same gate."""
+    dataset = simulate(**SHAPE, **settings)
+    for seed in range(trial.seed, trial.seed + trial.length):
+        estimation, truth = fitted(dataset, seed, priors="paper")
+        assert estimation.converged
+        for name, estimate in estimation.estimates.items():
+            if name.startswith(("delta", "rho")) and abs(truth[name]) > 0.7:
+                assert estimate.value * truth[name] > 0, name
 
 
-def test_a_fit_that_reaches_the_cap_is_unconverged(small):
-    assert not fitted(small, **PAPER, max_draws=50)[0].converged
-    demanding, _ = fitted(small, **PAPER, min_ess=50_000, max_draws=3000)
+@confirmed
+def test_a_fit_that_reaches_the_cap_is_unconverged(small, trial):
+    assert not fitted(small, trial.seed, **PAPER, max_draws=50)[0].converged
+    demanding, _ = fitted(small, trial.seed, **PAPER, min_ess=50_000, max_draws=3000)
     assert demanding.diagnostics["ess_bulk_min"] > 400 and not demanding.converged
 
 
 def test_another_data_set_compiles_nothing_and_a_repeat_is_identical(small):
-    first, _ = fitted(small, **PAPER)
+    # Left to itself, a fit whose draws happen to be steep moves to a finer grid and compiles that.
+    options = PAPER | {"nodes": 32, "max_draws": 500}
+    first, _ = fitted(small, **options)
     compiled = blocks.advance._cache_size()
     shuffled = replace(small.data, values=small.data.values[::-1])
-    plugins.gibbs(shuffled, np.random.default_rng(1), **PAPER)
+    plugins.gibbs(shuffled, np.random.default_rng(1), **options)
     assert blocks.advance._cache_size() == compiled
-    assert fitted(small, **PAPER)[0].estimates == first.estimates
+    assert fitted(small, **options)[0].estimates == first.estimates
 
 
-def test_the_batched_path_samples_each_data_sets_own_posterior(small, reference, simulate):
+@confirmed
+def test_the_batched_path_samples_each_data_sets_own_posterior(small, simulate, trial):
     other = simulate(fixed=1, fresh=1, **SHAPE, correlation=0.3)
-    rngs = [np.random.default_rng(seed) for seed in (1, 2)]
-    batch = plugins.gibbs.batch([other.data, small.data], rngs, **PAPER, max_draws=1000)
-    z = z_scores(small.align(batch[1])[0].draws, reference(True))
-    assert np.abs(z).max() < bonferroni_bound(z)
-    assert np.abs(z_scores(batch[0].draws, batch[1].draws)).max() > bonferroni_bound(z)
+    rngs = [np.random.default_rng(trial.seed + offset) for offset in (1, 2)]
+    length = {"min_ess": 400 * trial.length, "max_draws": 1000 * trial.length}
+    batch = plugins.gibbs.batch([other.data, small.data], rngs, **PAPER, **length)
+    trial.assert_standard_normal(z_from_reference(small.align(batch[1])[0]))
+    with pytest.raises(AssertionError, match="against a bound"):
+        trial.assert_standard_normal(z_from_reference(small.align(batch[0])[0]))
