@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from monte_carlo import TRIALS, confirmed
 
 import simstudy
 
@@ -17,13 +18,20 @@ def graded(tmp_path_factory):
     return [simstudy.run(study, out=folder / str(n), workers=n) for n in (1, 2)]
 
 
-def test_a_response_function_from_outside_is_recovered_by_gibbs(graded):
-    assert (graded[0].fits["status"] == "ok").all()
-    estimates = graded[0].estimates
+@confirmed
+def test_a_response_function_from_outside_is_recovered_by_gibbs(graded, tmp_path, trial):
+    results = graded[0]
+    if trial != TRIALS[0]:
+        study = simstudy.Study.from_file(DESIGNS / "graded.toml")
+        study = study.replace(seed=1 + trial.seed, replications=len(results.fits) * trial.length)
+        results = simstudy.run(study, out=tmp_path / str(trial.seed), workers=1, report=False)
+    assert (results.fits["status"] == "ok").all()
+    estimates = results.estimates
     assert set(estimates["group"]) == {"slope", "location", "threshold", "correlation"}
     covered = estimates["truth"].between(estimates["lower"], estimates["upper"])
     by_replication = covered.groupby(estimates["replication"]).mean()
-    assert abs(by_replication.mean() - 0.95) < 4 * by_replication.sem()
+    bound = trial.bound(df=len(by_replication) - 1)
+    assert abs(by_replication.mean() - 0.95) < bound * by_replication.sem()
     assert estimates["sd"].mean() < 0.25  # far narrower than the priors
 
 

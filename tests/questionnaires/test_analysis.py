@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from monte_carlo import confirmed
 
 import simstudy
 from simstudy import InputError
@@ -34,10 +35,15 @@ def test_every_person_keeps_their_row(fit, survey):
     assert fit.pointwise.index.equals(survey.index[1:])
 
 
-def test_another_seed_gives_the_same_answer(fit, survey, traits):
-    one, other = fit.estimates, simstudy.fit(survey, traits, seed=7).estimates
+@confirmed
+def test_another_seed_gives_the_same_answer(survey, traits, trial):
+    one, other = (
+        simstudy.fit(survey, traits, seed=trial.seed + seed, min_ess=400 * trial.length).estimates
+        for seed in (1, 7)
+    )
     mcse = np.sqrt(sum(table["sd"] ** 2 / table["ess_bulk"] for table in (one, other)))
-    assert 0 < ((one["estimate"] - other["estimate"]).abs() / mcse).max() < 4.5
+    assert not one["estimate"].equals(other["estimate"])
+    trial.assert_standard_normal((one["estimate"] - other["estimate"]) / mcse)
 
 
 def test_draws_convert_to_arviz(fit):

@@ -62,9 +62,8 @@ def test_a_saved_fit_gives_general_and_specific_scores(compared, answers, out, m
         # The fit's own scores also average over the items' uncertainty.
         gap = (again[f"eap_{ability}"] - own[f"eap_{ability}"]) / own[f"eap_se_{ability}"]
         assert gap.std() < 0.25
-        assert (again[f"eap_se_{ability}"] / own[f"eap_se_{ability}"]).mean() == pytest.approx(
-            1, abs=0.1
-        )
+        # That leaves the additive model's ratio at 0.907, with an SD of 0.0014 between seeds.
+        assert 0.89 < (again[f"eap_se_{ability}"] / own[f"eap_se_{ability}"]).mean() < 1.1
 
 
 def test_a_table_of_additive_items_scores(answers):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from ability_tests import simulate
 from arviz_stats.base import array_stats
-from reference_posterior import bonferroni_bound
+from monte_carlo import confirmed
 from scipy.special import ndtr
 
 from simstudy.irt.estimators.options import GibbsOptions, NutsOptions
@@ -22,17 +22,17 @@ PRIORS = {
 }
 
 
-def reference(model, answers):
+def reference(model, answers, rng, proposals):
     """Parameters by name, log weights, and the first person's mean general ability."""
-    rng, size = np.random.default_rng(0), (6, PROPOSALS)
+    size = (6, proposals)
     named = {"alpha": np.abs(rng.normal(0, SD, size)), "gamma": rng.normal(0, SD / 3, size)}
     if model == "ogive-additive":
         general_slopes = named["alpha0"] = np.abs(rng.normal(0, SD, size))
     else:
-        named["beta"] = np.abs(rng.normal(0, SD, PROPOSALS)) * np.ones((2, 1))
+        named["beta"] = np.abs(rng.normal(0, SD, proposals)) * np.ones((2, 1))
         general_slopes = named["alpha"] * named["beta"][0]
     nodes, mass = np.polynomial.hermite_e.hermegauss(11)
-    by_general = np.ones((len(answers), 11, PROPOSALS)) * mass[:, None]
+    by_general = np.ones((len(answers), 11, proposals)) * mass[:, None]
     for node, general in enumerate(nodes):
         right = ndtr(
             nodes[:, None, None] * named["alpha"] + general * general_slopes - named["gamma"]
@@ -40,7 +40,7 @@ def reference(model, answers):
         for person, own in enumerate(answers):
             for subtest in np.arange(6).reshape(2, 3):
                 given = [right[:, j] if own[j] else 1 - right[:, j] for j in subtest if own[j] >= 0]
-                by_general[person, node] *= mass @ np.prod([np.ones((11, PROPOSALS)), *given], 0)
+                by_general[person, node] *= mass @ np.prod([np.ones((11, proposals)), *given], 0)
     weights = by_general.sum(1).prod(0)
     values = {f"{name}[{i + 1}]": row for name in named for i, row in enumerate(named[name])}
     return values, weights / weights.sum(), nodes @ by_general[0] / by_general[0].sum(0)
@@ -54,14 +54,17 @@ def reference(model, answers):
         (NutsOptions, "ogive-hierarchical-1", "loading"),
     ],
 )
-def test_the_samplers_match_importance_sampling(kind, model, own):
+@confirmed
+def test_the_samplers_match_importance_sampling(kind, model, own, trial):
     prepare("cpu")
     data = simulate(0, model, persons=10, items_per_trait=[3, 3], missing=0.3).data
-    options = kind(model=model, priors=PRIORS | {own: PRIORS["slope"]}, min_ess=4000)
-    (fit,) = options.fit([data], [np.random.default_rng(0)])
+    length = {"min_ess": 4000 * trial.length, "max_draws": 20_000 * trial.length}
+    options = kind(model=model, priors=PRIORS | {own: PRIORS["slope"]}, **length)
+    (fit,) = options.fit([data], [trial.rng()])
     draws = dict(zip(columns_of(fit.model).names, fit.draws.columns(fit.model), strict=True))
-    values, weights, general = reference(model, data.values)
-    assert fit.converged and 1 / (weights**2).sum() > 2000
+    values, weights, general = reference(model, data.values, trial.rng(), PROPOSALS * trial.length)
+    effective = 2000 * trial.length
+    assert fit.converged and 1 / (weights**2).sum() > effective
 
     ours, theirs = (np.array([side[name] for name in values], float) for side in (draws, values))
     ours, theirs = np.array([ours, ours**2]), np.array([theirs, theirs**2])
@@ -69,6 +72,6 @@ def test_the_samplers_match_importance_sampling(kind, model, own):
     variance = (theirs - expected[..., None]) ** 2 @ weights**2
     errors = np.sqrt(variance + array_stats.mcse(ours, method="mean") ** 2)
     z = (ours.mean((2, 3)) - expected) / errors
-    assert np.abs(z).max() < bonferroni_bound(z)
-    # Both runs hold over 2,000 effective draws of an ability whose SD is under 1.
-    assert fit.scores[0, -1] == pytest.approx(general @ weights, abs=4 * np.sqrt(2 / 2000))
+    trial.assert_standard_normal(z)
+    # Both runs hold over that many effective draws of an ability whose SD is under 1.
+    assert fit.scores[0, -1] == pytest.approx(general @ weights, abs=4 * np.sqrt(2 / effective))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from monte_carlo import confirmed
 from scipy import stats
 
 from simstudy.irt import plugins
@@ -23,7 +24,10 @@ def assert_recovered(estimation, truth):
     assert np.median([e.sd for e in found.values()]) < 0.3  # far narrower than the priors
 
 
-def test_consecutive_one_parameter_fits_recover_variances_and_attenuate_correlations(simulate):
+@confirmed
+def test_consecutive_one_parameter_fits_recover_variances_and_attenuate_correlations(
+    simulate, trial
+):
     dataset = simulate(
         persons=1000,
         items_per_trait=[8, 6],
@@ -33,9 +37,8 @@ def test_consecutive_one_parameter_fits_recover_variances_and_attenuate_correlat
         booklets={"blocks": 4, "answered": 3},
     )
     options = {"model": "ggum", "fixed_slopes": 1, "outcomes": ["persons"]}
-    estimation, truth = dataset.align(
-        plugins.gibbs(dataset.data, np.random.default_rng(0), **options)
-    )
+    fit = plugins.gibbs(dataset.data, trial.rng(), **options, min_ess=400 * trial.length)
+    estimation, truth = dataset.align(fit)
     value = {name: estimate.value for name, estimate in estimation.estimates.items()}
     assert estimation.converged and "alpha[2]" not in value and "sigma[1,2]" not in value
     assert truth["sigma[1,1]"] == pytest.approx(2)
@@ -45,10 +48,11 @@ def test_consecutive_one_parameter_fits_recover_variances_and_attenuate_correlat
     assert value["rho[1,2]"] == pytest.approx(expected, abs=4 / np.sqrt(1000))
 
 
-def test_nuts_recovers_items_that_measure_two_traits(simulate):
+@confirmed
+def test_nuts_recovers_items_that_measure_two_traits(simulate, trial):
     vectors = [[1, 0]] * 6 + [[0, 1]] * 6 + [[0.7, 0.7]] * 2 + [[0.7, -0.7]]
     dataset = simulate(persons=300, design_vectors=vectors, correlation=-0.4)
-    fit = plugins.nuts(dataset.data, np.random.default_rng(0), warmup=100, max_draws=100)
+    fit = plugins.nuts(dataset.data, trial.rng(), warmup=100, max_draws=100 * trial.length)
     assert_recovered(*dataset.align(fit))
 
 
