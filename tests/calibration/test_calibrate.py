@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from monte_carlo import confirmed
 
 import simstudy
 
@@ -29,7 +30,15 @@ def calibrate(design, **options):
     return simstudy.calibrate(design, design.parent / "out", workers=1, quiet=True, **options)
 
 
-def test_the_command_rejects_the_wrong_sampler_and_only_that(design):
+def reseeded(trial):
+    assert "seed = 1\n" in DESIGN
+    return DESIGN.replace("seed = 1\n", f"seed = {1 + trial.seed}\n")
+
+
+@confirmed
+def test_the_command_rejects_the_wrong_sampler_and_only_that(design, trial):
+    design.write_text(reseeded(trial))
+    edit(design, "replications = 300", f"replications = {300 * trial.length}")
     command = [sys.executable, "-m", "simstudy", "calibrate", design.name, "--workers", "1"]
     done = subprocess.run(command, cwd=design.parent, capture_output=True, text=True, timeout=300)
     assert done.returncode == 1, done.stderr
@@ -41,9 +50,11 @@ def test_the_command_rejects_the_wrong_sampler_and_only_that(design):
     assert (folder / "figures" / "rank_ecdf.pdf").exists()
 
 
-def test_a_right_sampler_passes_unless_fits_fail(design):
-    design.write_text(DESIGN.partition("[methods.narrow]")[0])
-    result = calibrate(design, replications=100, draws=19)
+@confirmed
+def test_a_right_sampler_passes_unless_fits_fail(design, trial):
+    design.write_text(reseeded(trial).partition("[methods.narrow]")[0])
+    design.with_suffix(".py").write_text(CODE)  # an earlier trial may have edited it
+    result = calibrate(design, replications=100 * trial.length, draws=19, alpha=trial.level)
     assert result.passed
     assert result.ranks["rank"].between(0, 19).all()
     assert len(result.figure().axes[0].collections[1].get_segments()) == 3

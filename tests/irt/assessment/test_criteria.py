@@ -4,6 +4,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from monte_carlo import confirmed
 from scipy.special import logsumexp, softmax
 
 from simstudy.irt.assessment import criteria, likelihood
@@ -76,17 +77,23 @@ def test_conditional_criteria_match_their_definitions(kit, rng, sampling, monkey
     assert abs(summary["log_cpo"] - np.log(cpo).sum()) < 4 * mcse
 
 
-def test_the_bayesian_chi_square_flags_a_careless_item(kit, rng):
-    calibration = kit.calibration(items=10, categories=(4, 3))
-    answers = kit.answers(calibration, 600)[0]
+@confirmed
+def test_the_bayesian_chi_square_flags_a_careless_item(kit, trial):
+    calibration, rng = kit.calibration(items=10, categories=(4, 3)), trial.rng()
+    persons = 600 * trial.length
+    answers = kit.answers(calibration, persons, trial.seed)[0]
     sound = assess(kit.fitted(calibration, answers), answers, rng)
-    assert 0.025 < sound.summary()["chi_square_p"] < 0.975
+    assert trial.level / 2 < sound.summary()["chi_square_p"] < 1 - trial.level / 2
     replicated = sound.chi_square[1].sum(1)  # each answer's term has mean 1
     assert abs(replicated.mean() - answers.size) < 4 * replicated.std() / np.sqrt(len(replicated))
-    answers[:200, 4] = rng.integers(4, size=200)
+
+    # One careless person in three shows in the item's statistic, but not reliably in the total.
+    answers[: persons // 3, 4] = rng.integers(4, size=persons // 3)
+    planted = assess(kit.fitted(calibration, answers), answers, rng)
+    assert planted.item_p[4] == planted.item_p.min() < 0.01
+    answers[:, 4] = rng.integers(4, size=persons)
     planted = assess(kit.fitted(calibration, answers), answers, rng)
     assert planted.summary()["chi_square_p"] < 0.025
-    assert planted.item_p[4] == planted.item_p.min() < 0.01
 
 
 def test_odds_ratios_flag_the_pairs_that_go_together_too_much_or_too_little(kit, rng):

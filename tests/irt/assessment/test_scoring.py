@@ -47,7 +47,8 @@ def test_sampled_means_match_the_full_grid(kit, monkeypatch):
     sampled = posterior_means(calibration, answers)
     errors = (sampled.value - exact.value) / exact.se
     assert 0 < np.sqrt((errors**2).mean()) < scoring.POINTS**-0.5  # what independent draws give
-    assert posterior_means(calibration, answers[7:8]).value[0] == pytest.approx(sampled.value[7])
+    alone = posterior_means(calibration, answers[7:8]).value[0]
+    assert alone == pytest.approx(sampled.value[7], abs=1e-5)  # CPUs round float32 sums differently
 
 
 def test_modes_are_the_highest_and_their_errors_the_curvature(kit):

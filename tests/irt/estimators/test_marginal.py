@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from monte_carlo import confirmed
 from scipy import optimize, stats
 from scipy.special import logsumexp
 
@@ -55,7 +56,9 @@ def probabilities(theta, alpha, delta, tau):
 
 def simulate(seed, persons=800):
     rng = np.random.default_rng(seed)
-    theta = rng.multivariate_normal([0, 0], [[1, RHO], [RHO, 1]], persons).T
+    # `multivariate_normal` would take this root from an SVD, whose signs are up to LAPACK.
+    root = np.array([[-1, -1], [-1, 1]]) * np.sqrt([(1 + RHO) / 2, (1 - RHO) / 2])
+    theta = root @ rng.normal(size=(persons, 2)).T
     items = zip(theta[TRAITS], SLOPES, LOCATIONS, THRESHOLDS, strict=True)
     values = np.array([(probabilities(*i).cumsum(0) < rng.random(persons)).sum(0) for i in items]).T
     values[rng.random(values.shape) < 0.05] = MISSING
@@ -176,11 +179,12 @@ def test_stated_priors_peak_on_their_unbounded_scales(data):
     assert optimize.approx_fprime(at, log_posterior, 1e-7) == pytest.approx(0, abs=0.01)
 
 
-def test_standard_errors_match_the_spread_over_replications():
+@confirmed
+def test_standard_errors_match_the_spread_over_replications(trial):
     """Without priors, which make estimates vary less than their posterior SDs."""
-    replications, unit = 60, SLOPES[[0, 5]] / [1, 2]
+    replications, unit = 60 * trial.length, SLOPES[[0, 5]] / [1, 2]
     options = STATED | {"priors": "flat", "anchors": ["5", "9"]}
-    fits = [fit(simulate(seed, 3000), **options) for seed in range(replications)]
+    fits = [fit(simulate(trial.seed + r, 3000), **options) for r in range(replications)]
     items = np.array([SLOPES, LOCATIONS, *np.array([[*tau, 0][:2] for tau in THRESHOLDS]).T])
     items *= unit[TRAITS] ** np.array([[-1], [1], [1], [1]])
     columns = columns_of(fits[0].model)
@@ -190,11 +194,12 @@ def test_standard_errors_match_the_spread_over_replications():
     spread = np.std([one.estimate for one in fits], 0, ddof=1)
     ratios = spread / np.sqrt(np.mean([one.sd**2 for one in fits], 0))
     covered = np.array([(one.lower < truth) & (truth < one.upper) for one in fits])
-    # Three Monte Carlo SEs, as if all the parameters of a group moved together.
+    # Monte Carlo SEs are taken as if all the parameters of a group moved together.
+    bound = trial.bound(len(set(columns.groups)))
     for group in set(columns.groups):
         own = np.array(columns.groups) == group
-        assert abs(np.log(ratios[own]).mean()) < 3 / np.sqrt(2 * replications), group
-        assert covered[:, own].mean() > 0.95 - 3 * np.sqrt(0.95 * 0.05 / replications), group
+        assert abs(np.log(ratios[own]).mean()) < bound / np.sqrt(2 * replications), group
+        assert covered[:, own].mean() > 0.95 - bound * np.sqrt(0.95 * 0.05 / replications), group
 
 
 def test_pools_shrink_without_collapsing_and_have_exact_derivatives():
