@@ -31,7 +31,7 @@ def test_the_first_pass_ends_the_trials_and_earlier_failures_are_reported(unluck
 
 @pytest.mark.parametrize("bias", [4.0, -4.0, np.nan])
 def test_a_fault_that_the_first_trial_barely_finds_is_confirmed(bias):
-    """With 120 comparisons, the first bound is 3.94."""
+    """With 120 comparisons, the first bound is 3.93."""
 
     @confirmed
     def test(trial):

@@ -3,7 +3,7 @@
 A seed does not settle a sampler's draws: CPUs round differently, and chains soon part ways. So a
 check at the 1% level fails on one kind of CPU in a hundred. A `confirmed` test fails only if it
 also fails two independent trials that are four times as long. Bad luck does not come back. A fault
-does, and stands out twice as far from the Monte Carlo error, so little power is lost.
+does, with twice the z score, so the test keeps nearly all the power of its first trial.
 
 The suite's budget is one false alarm in 10,000 runs:
 
@@ -18,8 +18,9 @@ heavier tails than a normal, and because a fit may miss its convergence gate. A 
 cases use 80 in a million. The other 20 are for checks on a sampler's output that are not confirmed.
 Each of those must pass by six or more SDs of its variation between seeds.
 
-NumPy's generators give the same draws on every CPU, so tests that use no others add nothing. A
-release of NumPy that changed its streams would redraw them once, and every simulated data set too.
+NumPy's generators give the same draws on every CPU, so tests that use no others add nothing. The
+budget does not cover a release of NumPy that changes its streams (2.0 and 2.4 agree). That would
+redraw every simulated data set once, and a few tolerances that suit their data set might then fail.
 """
 
 import inspect
