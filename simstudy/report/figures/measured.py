@@ -68,6 +68,10 @@ class Measured:
             floor = summary.loc[summary["measure"] == "bias_noise_floor", "value"]
             rows = rows.assign(floor=floor.to_numpy())
             remark = f"{_FLOOR_CAPTION} {remark}".strip()
+        if (lacking := rows.loc[rows["value"].notna(), "lacking"].max()) > 0:
+            remark = (
+                f"{remark} Fits that gave no value are left out: up to {lacking:,} a point.".strip()
+            )
         return cls(study, measure, names, rows, remark)
 
     @property

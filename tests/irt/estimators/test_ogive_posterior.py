@@ -75,3 +75,26 @@ def test_the_samplers_match_importance_sampling(kind, model, own, trial):
     trial.assert_standard_normal(z)
     # Both runs hold over that many effective draws of an ability whose SD is under 1.
     assert fit.scores[0, -1] == pytest.approx(general @ weights, abs=4 * np.sqrt(2 / effective))
+
+
+def test_divergences_alone_make_a_nuts_fit_unconverged(monkeypatch):
+    """The fit above, with more of its transitions marked as divergent than could be stray."""
+    from simstudy.irt.estimators import nuts
+
+    advance = nuts.Sampler.advance
+
+    def with_divergences(*arguments):
+        states, block, counts = advance(*arguments)
+        return states, block, counts + np.array([2, 0])
+
+    prepare("cpu")
+    data = simulate(0, "ogive-hierarchical-1", persons=10, items_per_trait=[3, 3], missing=0.3).data
+    options = NutsOptions(
+        model="ogive-hierarchical-1", priors=PRIORS | {"loading": PRIORS["slope"]}
+    )
+    monkeypatch.setattr(nuts.Sampler, "advance", with_divergences)
+    (fit,) = options.fit([data], [np.random.default_rng(0)])
+    assert fit.details["rhat_max"] <= 1.01
+    assert fit.details["divergences"] >= fit.details["draws"] / 25
+    assert not fit.converged
+    assert nuts.are_stray(1, 400) and nuts.are_stray(4, 4000) and not nuts.are_stray(5, 4000)
