@@ -26,6 +26,7 @@ MAX_FOLDERS = 50  # in which a study's strings are looked for
 _SYSTEM = re.compile(r"/(bin|dev|etc|lib\w*|proc|run|sbin|sys|usr|var/(cache|lib|log|run)|System)/")
 _HIDDEN = re.compile(r"/(\.[^/]|__pycache__/|Library/Caches/)")
 _CACHE = re.compile(r"/(\.[^/]*cache[^/]*|__pycache__)(/|$)")
+_NO_CONTENT = re.compile(r"(^|/)(\.|__pycache__|#|~\$)|~$")  # hidden, or an editor's
 _FIELD = re.compile(r"\{[^{}]*\}|%\d*[dsg]")  # of an f-string, `format` or `%`
 
 
@@ -43,7 +44,7 @@ def input_digest(path: Path) -> str | None:
 def _digest_at(path: Path, then: Stamp) -> str | None:
     with suppress(OSError):
         if path.is_dir():
-            names = [name for name in os.listdir(path) if not _HIDDEN.match(f"/{name}/")]
+            names = [name for name in os.listdir(path) if not _NO_CONTENT.search(name)]
             return key_of({"names": sorted(names)})
         if path.suffix == ".py":
             with suppress(SyntaxError, ValueError):
@@ -84,7 +85,7 @@ def files_in(folder: Path) -> list[Path]:
     found = (
         path
         for path in folder.rglob("*")
-        if path.is_file() and not re.search(r"(^|/)(\.|__pycache__)", str(path.relative_to(folder)))
+        if path.is_file() and not _NO_CONTENT.search(str(path.relative_to(folder)))
     )
     return list(islice(found, MAX_INPUT_FILES + 1))
 
@@ -103,11 +104,21 @@ def named_files(texts: Iterable[str], starts: Iterable[Path]) -> set[str]:
         for path in _matches(folder, names):
             if os.path.isfile(path):
                 files.add(path)
-            elif path.endswith((".parquet", ".zarr")):  # a folder that is read as one file
+            elif _is_one_table(path):
                 files.update(map(str, files_in(Path(path))))
             elif os.path.isdir(path) and path not in folders:
                 folders.append(path)
     return files
+
+
+def _is_one_table(folder: str) -> bool:
+    """Whether a folder is read as one file, as a Parquet data set is."""
+    if folder.endswith((".parquet", ".zarr")):
+        return True
+    with suppress(OSError):
+        names = [name for name in os.listdir(folder) if not name.startswith((".", "_"))]
+        return bool(names) and all(name.endswith(".parquet") or "=" in name for name in names)
+    return False
 
 
 def _could_be_path(text: str) -> bool:

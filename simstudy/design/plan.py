@@ -124,7 +124,7 @@ def make_plan(study: Study) -> Plan:
             [method.estimator for method in methods.values()],
             [method.call for method in methods.values()],
         )
-        parcel = Parcel.pack(program, resolver.sources, resolver.names, resolver.loaded_modules)
+        parcel = Parcel.pack(program, resolver.sources, resolver.names, resolver.code)
         varying = [name for name in factors if len(levels[name]) > 1]
         run_validators(design, program, {n: m.options for n, m in methods.items()}, varying, place)
 

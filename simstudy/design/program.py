@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import pickle
 import pkgutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from simstudy.contracts import Estimator, Generator, InputError
+from simstudy.design.code.fingerprint import Fingerprint
 from simstudy.design.installed import is_local
+from simstudy.design.process import ProcessSettings
 from simstudy.design.sources import Sources
 from simstudy.design.streams import global_name
 
@@ -64,7 +68,21 @@ class _Pickler(cloudpickle.Pickler):
         name = self._names.get(id(value)) or global_name(value)
         if name is None and isinstance(value, np.ufunc):
             name = _installed_name(value)
-        return (pkgutil.resolve_name, (name,)) if name else super().reducer_override(value)
+        if name:
+            return pkgutil.resolve_name, (name,)
+        if isinstance(value, functools._lru_cache_wrapper) and _travels_by_value(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
+        return super().reducer_override(value)
+
+
+def _travels_by_value(function: Any) -> bool:
+    by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    return function.__module__ in by_value or "<locals>" in function.__qualname__
+
+
+def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    """A cached function, which `pickle` can send only by its name."""
+    return functools.lru_cache(**options)(function)
 
 
 def _installed_name(function: np.ufunc) -> str | None:
@@ -84,6 +102,7 @@ class Parcel:
     pickled: bytes
     folder: str
     path: list[str]
+    process: ProcessSettings | None
     streams: Mapping[int, str] = field(default_factory=dict)
 
     @classmethod
@@ -92,26 +111,29 @@ class Parcel:
         program: Program,
         sources: Sources,
         names: Mapping[int, str],
-        loaded_modules: Iterable[str],
+        code: Sequence[Fingerprint],
     ) -> Parcel:
-        """Files that a design names travel as text, and ``loaded_modules`` as they are loaded.
+        """Files that a design names travel as text, and other local ``code`` as it is loaded.
 
         ``names`` gives "module:name" by the id of each object that the design names.
         """
-        by_value = set(loaded_modules) - set(sources.loaded()) - {"__main__"}
+        loaded_modules = {module for each in code for module in each.loaded_modules}
+        formula_globals = [pair for each in code for pair in each.formula_globals]
+        by_value = loaded_modules - set(sources.loaded()) - {"__main__"}
         by_value -= cloudpickle.list_registry_pickle_by_value()
         with ExitStack() as stack:
             for module in filter(None, map(sys.modules.get, by_value)):
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
             try:
-                _Pickler(pickled := io.BytesIO(), names).dump(program)
+                _Pickler(pickled := io.BytesIO(), names).dump((program, formula_globals))
             except Exception as error:
                 raise InputError(
                     f"the study's functions cannot be sent to the workers: {error}. Create that "
                     'object inside the function, or name the function as "file.py:function".'
                 ) from None
-        return cls(sources, pickled.getvalue(), os.getcwd(), list(sys.path))  # noqa: PTH109
+        process = ProcessSettings.here() if loaded_modules else None
+        return cls(sources, pickled.getvalue(), str(Path.cwd()), list(sys.path), process)
 
     def install(self) -> None:
         """Make this process, which exists to run the program, find what the driver found."""
@@ -119,8 +141,13 @@ class Parcel:
             os.chdir(self.folder)
         sys.path += [entry for entry in self.path if entry not in sys.path]
         sys.meta_path.insert(0, self.sources)
+        if self.process:
+            self.process.apply()
 
     def load(self) -> Program:
         """The program, with the researcher's code and values as if they had never been used."""
         self.sources.forget_loaded()
-        return pickle.loads(self.pickled).with_streams(self.streams)
+        program, formula_globals = pickle.loads(self.pickled)
+        for function, values in formula_globals:
+            function.__globals__.update(values)
+        return program.with_streams(self.streams)

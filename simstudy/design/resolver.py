@@ -70,7 +70,8 @@ class Resolver:
         self.folder = folder
         self.sources = Sources(folder)
         self.names: dict[int, str] = {}
-        self.loaded_modules: set[str] = set()
+        self.code: list[fingerprint.Fingerprint] = []
+        self._code_by_id: dict[int, fingerprint.Fingerprint] = {}
         self.inputs: dict[Path, str] = {}
 
     def function(self, reference: Any, role: str) -> Resolved:
@@ -122,6 +123,7 @@ class Resolver:
                 return str(path) if isinstance(item, str) else path
             elif isinstance(item, str):
                 dependencies.texts.add(item)
+                parts.update(self._formula(item, callee, f"setting `{name}`", dependencies))
             else:
                 _check_plain(item)
             return item
@@ -165,12 +167,25 @@ class Resolver:
             code = fingerprint.of_named(root, module, name, self.sources)
         else:
             code = fingerprint.of_loaded(root, self.sources)
-        self.loaded_modules |= code.loaded_modules
+        self.code.append(code)
+        self._code_by_id[id(root)] = code
         dependencies.add_code(code, has_version=hasattr(root, "version"))
         if hasattr(root, "version"):
             state = Values("", getattr(root, "__dict__", {}), self.folder).parts
             return {f"the version of the {owner}": f"{root.version} {key_of(state)}"}
-        return {f"the code {label} ({owner})": digest for label, digest in code.parts.items()}
+        return _labelled(code, owner)
+
+    def _formula(
+        self, text: str, callee: Any, owner: str, dependencies: Dependencies
+    ) -> dict[str, str]:
+        """The parts of the code that a setting such as "y ~ spline(x)" names."""
+        of_callee = self._code_by_id.get(id(callee))
+        code = fingerprint.of_formula(text, of_callee, self.sources) if of_callee else None
+        if code is None:
+            return {}
+        self.code.append(code)
+        dependencies.add_code(code, has_version=hasattr(callee, "version"))
+        return {} if hasattr(callee, "version") else _labelled(code, owner)
 
     def _input(self, text: str | PurePath, is_path: bool) -> Path | None:
         """The file or folder that a text names. Unless it ``is_path``, a bare word names none."""
@@ -199,6 +214,10 @@ class Resolver:
             except OSError as error:
                 raise InputError(f"{path} cannot be read: {error.strerror}.") from None
         return self.inputs[path]
+
+
+def _labelled(code: fingerprint.Fingerprint, owner: str) -> dict[str, str]:
+    return {f"the code {label} ({owner})": digest for label, digest in code.parts.items()}
 
 
 def _installed_name(value: Any) -> str:

@@ -89,6 +89,28 @@ def beyond_spread(old: Result, new: Sequence[Result], tolerance: Tolerance) -> s
     return _beyond(old, centre, critical * error + _margin(old, tolerance))
 
 
+def systematically(old: Sequence[Result], new: Sequence[Result], tolerance: Tolerance) -> set[str]:
+    """The numbers that have moved one way in several fits, by paired t tests.
+
+    Monte Carlo error has no direction. A shift or a factor shows even if it is far smaller.
+    """
+    from scipy.special import stdtrit
+
+    pairs = [(a, b) for a, b in zip(old, new, strict=True) if a.names == b.names == old[0].names]
+    if len(pairs) < 3:
+        return set()
+    before, after = (np.array([pair[side].numbers for pair in pairs]) for side in (0, 1))
+    margins = np.array([_margin(pair[0], tolerance) for pair in pairs])
+    critical = -stdtrit(len(pairs) - 1, FALSE_ALARM**2 / 4 / before[0].size)
+    moved = np.zeros(before[0].shape, bool)
+    with np.errstate(all="ignore"):
+        for change in (after - before, (after - before) / abs(before)):
+            t = change.mean(axis=0) / change.std(axis=0, ddof=1) * np.sqrt(len(pairs))
+            moved |= abs(t) > critical
+        moved &= (abs(after - before) > margins).all(axis=0) & (before % 1 != 0).any(axis=0)
+    return {old[0].names[row] for row in np.flatnonzero(moved.any(axis=1))}
+
+
 def _margin(result: Result, tolerance: Tolerance) -> np.ndarray:
     sizes = np.abs(np.nan_to_num(result.numbers, posinf=0, neginf=0))
     # A number that is zero but for rounding errors is judged by the rest of its row.

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,8 +15,15 @@ from simstudy.contracts import NUMBERS
 from simstudy.design.dependencies import GENERATOR
 from simstudy.design.plan import Plan
 from simstudy.execution import RunError, agreement
-from simstudy.execution.agreement import DATA, WHOLE, Differences, Tolerance, differences
-from simstudy.execution.repeats import Case, Fit, Repeats, Result, Results, on_other_stream, repeat
+from simstudy.execution.agreement import (
+    DATA,
+    WHOLE,
+    Differences,
+    Tolerance,
+    differences,
+    differing_names,
+)
+from simstudy.execution.repeats import Case, Fit, Repeats, Result, Results, refit, repeat
 from simstudy.store.changes import label_of
 from simstudy.store.records import listed
 
@@ -24,7 +32,7 @@ if TYPE_CHECKING:
 
 REQUIRED_FITS = 2  # of each method
 MAX_CONDITIONS = 40  # whose data are made again, as far as that is quick
-QUICK_FITS = 10  # of each method beyond those required, if each takes under `QUICK_SECONDS`
+QUICK_FITS = 12  # of each method, if each takes under `QUICK_SECONDS`
 QUICK_SECONDS = 0.05
 OTHER_STREAMS = 7
 
@@ -39,34 +47,54 @@ class NotReproducible(RunError):
 
 @dataclass
 class Verdict:
-    """By owner: how its fits differ from the stored ones, and what never repeats itself."""
+    """By owner: how its fits differ from the stored ones, and what never repeats itself.
+
+    The methods ``within_error`` agreed only within Monte Carlo error.
+    """
 
     differing: dict[int, str] = field(default_factory=dict)
     unrepeatable: dict[int, set[str]] = field(default_factory=dict)
+    within_error: set[int] = field(default_factory=set)
     fits: int = 0
     data_sets: int = 0
 
 
-def choose_cases(stored: Results, longest: dict[int, float], *, all_data: bool) -> list[Case]:
-    """The required cases first. A method is not refitted beyond its ``longest`` seconds."""
+class Likeness(IntEnum):
+    """How a stored fit was made, compared with its repeat."""
+
+    OTHER = 0  # so a sampler's draws may have parted ways
+    SAME_ARITHMETIC = 1  # the same CPU, numerical packages and batch
+    SAME_BITS = 2  # and the same Python and simstudy
+
+
+def choose_cases(
+    stored: Results, longest: Mapping[int, float], budget: float, *, all_data: bool
+) -> list[Case]:
+    """The required cases first.
+
+    Beyond its required fits, a method gets one in each condition, and a few more if they are quick,
+    until their seconds reach the ``budget``. It gets none that took over its ``longest`` seconds.
+    """
     places: dict[tuple[int, int], list[int]] = {}
     for fit in stored:
         methods = places.setdefault((fit.condition, fit.replication), [])
         if fit.owner != GENERATOR and stored[fit].seconds <= longest[fit.owner]:
             methods.append(fit.owner)
     cases: list[Case] = []
-    chosen: Counter[int] = Counter()
-    for place, methods in places.items():
-        needed = [method for method in methods if chosen[method] < REQUIRED_FITS]
-        quick = [
-            method
-            for method in methods
-            if stored[Fit(*place, method)].seconds < QUICK_SECONDS
-            and chosen[method] < REQUIRED_FITS + QUICK_FITS
-        ]
-        is_required = bool(needed) or all_data or len(cases) < REQUIRED_FITS
-        cases.append(Case(*place, tuple(sorted({*needed, *quick})), is_required))
-        chosen.update(cases[-1].methods)
+    conditions: dict[int, list[int]] = defaultdict(list)
+    spent: dict[int, float] = defaultdict(float)
+    for (condition, replication), methods in places.items():
+        chosen, is_required = [], all_data or len(cases) < REQUIRED_FITS
+        for method in methods:
+            seconds, done = stored[Fit(condition, replication, method)].seconds, conditions[method]
+            is_quick = seconds < QUICK_SECONDS and len(done) < QUICK_FITS
+            is_wanted = (condition not in done or is_quick) and spent[method] + seconds <= budget
+            is_required |= len(done) < REQUIRED_FITS
+            if is_wanted or len(done) < REQUIRED_FITS:
+                chosen.append(method)
+                done.append(condition)
+                spent[method] += seconds
+        cases.append(Case(condition, replication, tuple(sorted(chosen)), is_required))
     return sorted(cases, key=lambda case: not case.is_required)
 
 
@@ -77,8 +105,7 @@ class Examination:
     Attributes
     ----------
     is_same_run : whether the stored fits are this run's, so that no edit lies between.
-    is_comparable : whether a fit was made on this type of machine, with these packages, and singly.
-        Any other need only agree within rounding or Monte Carlo error.
+    seconds : for the cases that are not required.
     known : by owner, what has been found before never to repeat itself.
     """
 
@@ -87,15 +114,16 @@ class Examination:
     device: str
     stored: Results
     cases: list[Case]
+    seconds: float
     is_same_run: bool
-    is_comparable: Callable[[Fit], bool]
+    likeness: Callable[[Fit], Likeness]
     known: dict[int, set[str]]
     accepts_unseeded_data: bool = False
     verdict: Verdict = field(default_factory=Verdict)
 
     def arguments(self, cases: Sequence[Case], *, always_again: bool) -> tuple[Any, ...]:
         """Those of `repeat`."""
-        return self.plan.parcel, self.device, cases, always_again
+        return self.plan.parcel, self.device, cases, self.seconds, always_again
 
     def judge(self, first: Repeats) -> Verdict:
         """Given the repeats from one new process. Raises `NotReproducible`."""
@@ -107,14 +135,28 @@ class Examination:
         suspects = {f.owner for f, names in found.items() if names - self.known.get(f.owner, set())}
         cases = [case for case in self.cases if Fit(*case[:2], GENERATOR) in first.fresh]
         if GENERATOR in suspects:
-            self._diagnose([case._replace(methods=()) for case in cases], {GENERATOR})
+            self._diagnose([case._replace(methods=()) for case in cases], {GENERATOR}, first)
             if GENERATOR in self.verdict.unrepeatable:
                 self._judge_unrepeatable_data(first)
         has_same_data = GENERATOR not in {*self.verdict.differing, *self.verdict.unrepeatable}
         if (suspects := suspects - {GENERATOR}) and has_same_data:
-            narrowed = [c._replace(methods=tuple(suspects.intersection(c.methods))) for c in cases]
-            self._diagnose(narrowed, suspects)
+            self._diagnose(self._narrowed(cases, found, suspects), suspects, first)
+        loose = {fit.owner for fit in self._within_rounding(self.stored, first.fresh)}
+        self.verdict.within_error = loose - {GENERATOR, *self.verdict.unrepeatable}
+        self.verdict.within_error -= {owner for owner, names in self.known.items() if names}
         return self.verdict
+
+    def _narrowed(self, cases: list[Case], found: Differences, suspects: set[int]) -> list[Case]:
+        """The cases with a few fits of each suspect, beginning with those that differ."""
+        fits = [Fit(*case[:2], method) for case in cases for method in case.methods]
+        fits.sort(key=lambda fit: fit not in found)
+        few = {
+            fit: self.stored[fit] for fit in fits if fit.owner in suspects and fit in self.stored
+        }
+        longest = dict.fromkeys(suspects, math.inf)
+        chosen = choose_cases(few, longest, QUICK_FITS * QUICK_SECONDS, all_data=False)
+        methods = {case[:2]: case.methods for case in chosen}
+        return [case._replace(methods=methods.get(case[:2], ())) for case in cases]
 
     def run(self, cases: Sequence[Case], processes: int = 1) -> list[Repeats]:
         arguments = self.arguments(cases, always_again=processes > 1)
@@ -127,7 +169,7 @@ class Examination:
             )
         return outcome
 
-    def _diagnose(self, cases: list[Case], owners: set[int]) -> None:
+    def _diagnose(self, cases: list[Case], owners: set[int], first: Repeats) -> None:
         """Run the cases in two new processes, and three times in each."""
         one, two = self.run([case._replace(is_required=True) for case in cases], processes=2)
         between_processes = self._within_rounding(one.fresh, two.fresh)
@@ -135,6 +177,7 @@ class Examination:
         after_others = _joined(*(self._within_rounding(one.fresh, again) for again in one.again))
         in_last_bits = differences(one.fresh, two.again[1], agreement.SAME_BITS)
         drawn = sorted(name for name in one.loaded if one.loaded[name] != two.loaded.get(name))
+        one.fresh = first.fresh | one.fresh
         for owner in sorted(owners):
             unsteady, noisy, carried = (
                 _names(found, owner) for found in (between_processes, between_calls, after_others)
@@ -156,7 +199,7 @@ class Examination:
             for fit, names in self._against_stored(own).items()
         }
         found = _without(found, excused)
-        if owner != GENERATOR and not any(map(self.is_comparable, found)):
+        if owner != GENERATOR and found and all(map(self._may_have_parted, found)):
             found = self._beyond_monte_carlo_error(found, own, excused)
         if not found:
             return
@@ -172,37 +215,47 @@ class Examination:
         self, found: Differences, repeats: Results, excused: set[str]
     ) -> Differences:
         """A sampler's draws part ways after the first difference in rounding."""
+        quickest = sorted(found, key=lambda fit: self.stored[fit].seconds)
+        first = quickest[0]
+        if math.isfinite(self.stored[first].effective_draws + repeats[first].effective_draws):
+            return found if len(found) >= min(REQUIRED_FITS, len(repeats)) else {}
+        (other,) = self._refit([(first, 0)])
+        if not differing_names(first, repeats[first], other, agreement.SAME_BITS) - excused:
+            return found  # it draws nothing
+        if moved := self._moved_one_way(first, repeats) - excused:
+            return _without({fit: names & moved for fit, names in found.items()}, set()) or found
         beyond: Differences = {}
-        needed = min(REQUIRED_FITS, len(repeats))
-        for fit in sorted(found, key=lambda fit: self.stored[fit].seconds)[: 2 * REQUIRED_FITS]:
-            old, new = self.stored[fit], repeats[fit]
-            if math.isfinite(old.effective_draws + new.effective_draws):
-                names = found[fit]
-            else:
-                others = self._on_other_streams(fit, [0])
-                if (
-                    not agreement.differing_names(fit, new, others[0], agreement.SAME_BITS)
-                    - excused
-                ):
-                    return found  # it draws nothing
-                others += self._on_other_streams(fit, range(1, OTHER_STREAMS))
-                names = agreement.beyond_spread(old, [new, *others], self._rounding(fit))
-            if names - excused:
-                beyond[fit] = names - excused
-            if len(beyond) >= needed:
+        for fit in quickest[: 2 * REQUIRED_FITS]:
+            others = [repeats[fit], *self._refit([(fit, k) for k in range(OTHER_STREAMS)])]
+            names = agreement.beyond_spread(self.stored[fit], others, self._rounding(fit))
+            beyond |= _without({fit: names}, excused)
+            if len(beyond) >= min(REQUIRED_FITS, len(repeats)):
                 return beyond
         return {}
 
-    def _on_other_streams(self, fit: Fit, streams: Sequence[int]) -> list[Result]:
-        outcomes = self.pool.call(on_other_stream, *((fit, k) for k in streams))
+    def _moved_one_way(self, example: Fit, repeats: Results) -> set[str]:
+        own = [fit for fit in self.stored if fit.owner == example.owner]
+        more = [fit for fit in own if fit not in repeats][: max(0, QUICK_FITS - len(repeats))]
+        repeats = repeats | dict(zip(more, self._refit([(f, None) for f in more]), strict=True))
+        old = [self.stored[fit] for fit in repeats]
+        return agreement.systematically(old, list(repeats.values()), self._rounding(example))
+
+    def _refit(self, calls: Sequence[tuple[Fit, int | None]]) -> list[Result]:
+        outcomes = self.pool.call(refit, *calls)
         return [each if isinstance(each, Result) else Result(error="lost") for each in outcomes]
+
+    def _may_have_parted(self, fit: Fit) -> bool:
+        """A built-in sampler also draws otherwise in another release of simstudy."""
+        is_built_in = not self.plan.dependencies[fit.owner].has_own_code
+        enough = Likeness.SAME_BITS if is_built_in else Likeness.SAME_ARITHMETIC
+        return self.likeness(fit) < enough
 
     def _judge_unrepeatable_data(self, first: Repeats) -> None:
         """Data may hold a temporary file's name, say. What matters is whether the fits repeat."""
         repeats = first.fresh
         if not self.verdict.fits:
             every_method = dict.fromkeys(range(len(self.plan.layout["methods"])), math.inf)
-            cases = choose_cases(self.stored, every_method, all_data=False)[:REQUIRED_FITS]
+            cases = choose_cases(self.stored, every_method, 0, all_data=False)[:REQUIRED_FITS]
             repeats = self.run(cases)[0].fresh
         found = self._within_rounding(self.stored, repeats)
         methods = {fit.owner for fit in repeats} - {GENERATOR}
@@ -223,10 +276,14 @@ class Examination:
         return not differing or (has_parameter and not self._has_parameter(method, differing))
 
     def _against_stored(self, repeats: Results) -> Differences:
-        exact = {f: repeats[f] for f in repeats if self.is_comparable(f) and not self.is_same_run}
+        exact = {
+            f: repeats[f]
+            for f in repeats
+            if self.likeness(f) is Likeness.SAME_BITS and not self.is_same_run
+        }
         strict = differences(self.stored, exact, agreement.SAME_BITS)
         found = _joined(strict, self._within_rounding(self.stored, repeats))
-        for fit in [fit for fit in found if not self.is_comparable(fit)]:
+        for fit in list(filter(self._may_have_parted, found)):
             old, new = self.stored[fit], repeats[fit]
             if math.isfinite(old.effective_draws + new.effective_draws):
                 found[fit] = agreement.beyond_sampling_error(old, new)
@@ -234,7 +291,7 @@ class Examination:
 
     def _within_rounding(self, first: Results, second: Results) -> Differences:
         found = {
-            fit: agreement.differing_names(fit, first[fit], second[fit], self._rounding(fit))
+            fit: differing_names(fit, first[fit], second[fit], self._rounding(fit))
             for fit in first
             if fit in second
         }
@@ -269,6 +326,8 @@ class Examination:
         old, new, name = self.stored[fit], repeats[fit], min(found[fit])
         if new.error:
             what = f"now fails ({new.error})"
+        elif old.error:
+            what = "now gives estimates, and a failure is stored,"
         elif name == DATA:
             what = "now makes other data or truths"
         elif name == WHOLE:
@@ -295,14 +354,14 @@ class Examination:
     def _leak(self, owner: int, found: Differences, altered: set[str]) -> str:
         fit = next(fit for fit in found if fit.owner == owner)
         cause = (
-            f"Your code changes {listed(sorted(altered))} as it runs"
+            f"Your code changes what {listed(sorted(altered))} holds (a global, default or cache)"
             if altered
             else "Your code probably changes a module-level variable, a file or a library's setting"
         )
         return (
             f"What {self._subject(owner)} gives for {self._where(fit)} depends on what the worker "
             f"ran before. {cause}, so one replication leaks into the next. Work on a copy inside "
-            "the function."
+            "the function, and give each fit a temporary folder of its own."
         )
 
 

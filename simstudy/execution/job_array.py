@@ -10,6 +10,7 @@ import uuid
 from pathlib import Path
 
 from simstudy.design.identity import key_of
+from simstudy.design.plan import Plan
 from simstudy.execution.diagnosis import NotReproducible
 from simstudy.store.folder import Folder
 from simstudy.store.locks import active_drivers
@@ -17,8 +18,17 @@ from simstudy.store.manifest import read_manifest
 
 #: The id that a job array's tasks share in SLURM, PBS (apart from an index), Grid Engine and LSF.
 _JOB_VARIABLES = ("SLURM_ARRAY_JOB_ID", "PBS_JOBID", "JOB_ID", "LSB_JOBID")
+_OF_ONE_TASK = re.compile(r"^(SLURM|PBS|SGE|LSB)_|JOB|TASK|TMP|SCRATCH|HOST|VISIBLE_DEVICES")
 #: Without such an id, a shard joins if another is at work, or has started this lately.
 RECENT_SECONDS = 600
+
+
+def named_variables(plan: Plan) -> str:
+    """A digest of the environment variables that the code names, if a job's tasks share them."""
+    named = set().union(*(each.texts for each in plan.dependencies.values()))
+    return key_of(
+        {k: v for k, v in os.environ.items() if k in named and not _OF_ONE_TASK.search(k)}
+    )
 
 
 class JobArray:
@@ -41,17 +51,22 @@ class JobArray:
 
     def _setting(self) -> str:
         """A digest of what the shards of one launch have in common, beside their design."""
-        named = {"PATH"}.union(*(each.texts for each in self._folder.plan.dependencies.values()))
-        variables = {name: value for name, value in os.environ.items() if name in named}
         packages = [found.name for entry in sys.path for found in Path(entry).glob("*.dist-info")]
         return key_of(
             {
                 "job": re.sub(r"\[\d+\]", "", self._job),
                 "shards": self._shards,
-                "variables": {name: variables[name] for name in variables if "TASK" not in name},
+                "variables": [named_variables(self._folder.plan), os.environ.get("PATH")],
                 "packages": [sys.version, *sorted(packages)],
             }
         )
+
+    def wait_for_others(self) -> None:
+        """If another launch is at work and has stored nothing yet, there is nothing to check by."""
+        folder = self._folder
+        while self.is_first and not len(folder.index.fits) and len(active_drivers(folder.path)) > 1:
+            time.sleep(1)
+            folder.read(again=True)
 
     def join(self) -> None:
         """Once the folder has adopted the plan, and before the next shard may start."""

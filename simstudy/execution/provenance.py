@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from simstudy.execution.diagnosis import NotReproducible
+from simstudy.execution.job_array import named_variables
 from simstudy.execution.options import Resources
 from simstudy.execution.progress import Display
 from simstudy.store.folder import Folder
@@ -27,8 +28,12 @@ class Provenance:
         self._saved: dict[str, Any] = {}
         self._unmatched: dict[int, set[str]] = {}
         self._last_versions: dict[str, str] = {}
+        variables = last_variables = self.facts["variables"] = named_variables(folder.plan)
         for run in folder.previous["runs"]:
             self._last_versions |= run.get("versions", {})
+            last_variables = run.get("variables", last_variables)
+        #: Whether an environment variable that the code names has changed since the last run.
+        self.has_new_variables = variables != last_variables
 
     def note_versions(self, versions: Mapping[str, str]) -> None:
         """Report each package that has changed since the folder's fits last imported it."""

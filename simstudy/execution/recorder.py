@@ -56,13 +56,14 @@ class Recorder:
         status, count = FAILED, 0
         if outcome is not None:
             estimation, truth = outcome
+            status_of_fit = OK if estimation.converged is True else _status(estimation.converged)
             labels, numbers = self._pair(estimation, truth, method=fit[1])
             if estimation.diagnostics:
                 pairs = [(str(k), float(v)) for k, v in estimation.diagnostics.items()]
                 note = (note or {}) | {"diagnostics": pairs}
             if estimation.scale is not None:
                 note = (note or {}) | {"scale": str(estimation.scale)}
-            status, count = OK if estimation.converged else UNCONVERGED, len(labels)
+            status, count = status_of_fit, len(labels)
             self._labels += labels
             self._numbers += numbers
         if note:
@@ -116,6 +117,12 @@ class Recorder:
         elif outcomes:
             self._with_outcomes.add((method, tuple(truth), tuple(estimation.estimates)))
         return labels, numbers
+
+
+def _status(converged: Any) -> int:
+    if isinstance(converged, str | bytes):
+        raise ContractError(f"`converged` is the text {converged!r}. Give True or False.")
+    return OK if converged and converged == converged else UNCONVERGED  # NaN is no yes
 
 
 def _check_outcomes_alone(estimation: Estimation, truth: Truth, numbers: list[float]) -> None:
@@ -183,7 +190,9 @@ def _check_order(name: str, *parts: Any) -> None:
     axes = [[list(axis) for axis in part.axes] for part in parts if hasattr(part, "axes")]
     for other in axes[1:]:
         for first, second in zip(axes[0], other, strict=False):
-            if first != second and set(first) == set(second):
+            places = {label: place for place, label in enumerate(first) if isinstance(label, str)}
+            is_moved = any(places.get(label, place) != place for place, label in enumerate(second))
+            if is_moved or (first != second and set(first) == set(second)):
                 raise ContractError(
                     f"{name} and its truth, SD or bounds have their labels in different orders: "
                     f"{first[:10]} and {second[:10]}. Put them in one order."

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-import warnings
 from collections.abc import Iterable, MutableSequence, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias
@@ -16,9 +15,8 @@ from simstudy.design.dependencies import GENERATOR
 from simstudy.design.program import Parcel, Program
 from simstudy.execution.recorder import Recorder
 from simstudy.execution.replication import checksum_of, estimate, generate, prepare
+from simstudy.execution.warning_log import WarningLog
 from simstudy.store.rows import FAILED, Rows
-
-OPTIONAL_SECONDS = 0.5  # then only the cases that are required are run
 
 
 class Fit(NamedTuple):
@@ -96,12 +94,16 @@ def repeat(
     parcel: Parcel,
     device: str,
     cases: Sequence[Case],
+    seconds: float,
     always_again: bool,
 ) -> Repeats:
-    """Run the cases, and twice more if they alter the researcher's globals or ``always_again``."""
+    """Run the cases, and twice more if they alter the researcher's globals or ``always_again``.
+
+    Cases that are not required are begun only in the first ``seconds``.
+    """
     found, done = Repeats(), []
     state = found.loaded = _state(program, parcel)
-    deadline = time.monotonic() + OPTIONAL_SECONDS
+    deadline = time.monotonic() + seconds
     is_altered = False
     for case in cases:
         if not case.is_required and time.monotonic() > deadline:
@@ -121,11 +123,13 @@ def repeat(
     return found
 
 
-def on_other_stream(program: Program, marker: MutableSequence[int], fit: Fit, k: int) -> Result:
-    """The same data set, fitted with other random numbers."""
-    methods = [replace(call, stream=f"{call.stream} {k}") for call in program.methods]
+def refit(program: Program, marker: MutableSequence[int], fit: Fit, stream: int | None) -> Result:
+    """With its own random numbers, or with those of another ``stream``."""
+    if stream is not None:
+        methods = [replace(call, stream=f"{call.stream} {stream}") for call in program.methods]
+        program = replace(program, methods=methods)
     case = Case(fit.condition, fit.replication, (fit.owner,), is_required=True)
-    return _run(replace(program, methods=methods), marker, case).get(fit, Result(error="no data"))
+    return _run(program, marker, case).get(fit, Result(error="no data"))
 
 
 def _run(program: Program, marker: MutableSequence[int], case: Case) -> Results:
@@ -134,7 +138,7 @@ def _run(program: Program, marker: MutableSequence[int], case: Case) -> Results:
     for owner in (GENERATOR, *case.methods):
         marker[2], fit = owner, Fit(condition, replication, owner)
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with WarningLog():
                 if dataset is None:
                     dataset = generate(program, condition, replication)
                     results[fit] = Result(checksum=checksum_of(dataset))

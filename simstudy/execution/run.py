@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -40,32 +41,33 @@ def run_fits(
     with claim(out, plan, shard) as folder:
         kept = _settle_edits(folder, redo=redo, keep=keep)
         array = JobArray(folder, shard) if shard else None
+        if array:
+            array.wait_for_others()
         options = {"retry_failed": retry_failed, "keep_going": keep_going}
         with Driver(folder, resources, display, **options) as driver:
-            share = first_share(folder, shard)
-            adds_fits = bool(driver.pending(share)) or may_need_rounds(folder, shard)
-            is_owed = adds_fits or redo or bool(kept.fits)
+            share, facts = first_share(folder, shard), driver.provenance.facts
+            pending = sum(len(piece.replications) for piece in driver.pending(share))
+            is_in_doubt = redo or bool(kept.fits) or driver.provenance.has_new_variables
+            is_owed = is_in_doubt or bool(pending) or may_need_rounds(folder, shard)
             is_checked = array is not None and not array.is_first and not kept.fits
             verdict = Verdict()
             if is_owed and not is_checked and (folder.index.fits["status"] != FAILED).any():
                 display.say(f"Checking that the stored fits in {out} still repeat.")
-                pieces = [len(piece.replications) for piece in driver.pending(share)]
-                pool = driver.open_pool(sum(map(len, share.values()) if redo else pieces))
+                pool = driver.open_pool(sum(map(len, share.values())) if redo else pending)
                 verdict = check_stored(
-                    folder, pool, resources, all_data=bool(kept.fits), keep_going=keep_going
+                    folder, pool, resources, is_keeping=bool(kept.fits), keep_going=keep_going
                 )
                 driver.provenance.note_versions(pool.versions)
                 _act_on(verdict, folder, driver, kept, redo=redo)
             folder.adopt(new_rounds=retry_failed and not shard)
             record_unrepeatable(folder, verdict)
-            if kept.fits:
-                folder.record_run(**driver.provenance.facts)
-                display.say(f"The check passed, so the {count(kept.fits, 'stored fit')} stay.")
+            if kept.fits or (verdict.data_sets and driver.provenance.has_new_variables):
+                folder.record_run(**facts)
             if array and (is_owed or not array.is_first):
                 array.join()
-                driver.provenance.facts["array"] = array.id
+                facts["array"] = array.id
             folder.starting.release()
-            _describe(folder, display)
+            _describe(folder, facts, display)
             driver.check = RunCheck(folder, resources, array, keep_going=keep_going)
             run_rounds(folder, driver, shard)
             driver.finish()
@@ -87,6 +89,9 @@ def _settle_edits(folder: Folder, *, redo: bool, keep: bool) -> Changes:
 def _act_on(verdict: Verdict, folder: Folder, driver: Driver, kept: Changes, *, redo: bool) -> None:
     facts = driver.provenance.facts
     facts["spot_check"] = f"{count(verdict.fits, 'fit')}, {count(verdict.data_sets, 'data set')}"
+    if loose := sorted(verdict.within_error - set(verdict.differing)):
+        names = ", ".join(folder.plan.layout["methods"][method]["name"] for method in loose)
+        facts["spot_check"] += f"; {names} agreed only within Monte Carlo error"
     if kept.fits:
         facts["kept"] = list(kept.causes)
     if not verdict.differing:
@@ -112,7 +117,9 @@ def _act_on(verdict: Verdict, folder: Folder, driver: Driver, kept: Changes, *, 
     raise StudyChanged(folder.path, changes, may_be_harmless=False)
 
 
-def _describe(folder: Folder, display: Display) -> None:
+def _describe(folder: Folder, facts: dict[str, Any], display: Display) -> None:
+    if "spot_check" in facts and "redone" not in facts:
+        display.say(f"The check passed ({facts['spot_check']}).")
     for file in folder.index.damaged:
         moved = folder.path / "damaged"
         display.warn(f"{file} is damaged. It was moved to {moved}; its fits are redone.")

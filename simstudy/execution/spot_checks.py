@@ -16,8 +16,10 @@ import numpy as np
 from simstudy.design.dependencies import GENERATOR
 from simstudy.execution.diagnosis import (
     MAX_CONDITIONS,
+    QUICK_FITS,
     REQUIRED_FITS,
     Examination,
+    Likeness,
     Verdict,
     choose_cases,
 )
@@ -25,7 +27,7 @@ from simstudy.execution.job_array import JobArray
 from simstudy.execution.options import Resources
 from simstudy.execution.repeats import Fit, Result, Results, repeat, results_of
 from simstudy.store.folder import Folder
-from simstudy.store.index import read_rows
+from simstudy.store.index import doubtful_in_format_1, read_rows
 from simstudy.store.keys import owner_entry
 from simstudy.store.records import Record, editing_record
 from simstudy.store.rows import FAILED, OK, Rows
@@ -34,6 +36,9 @@ if TYPE_CHECKING:
     from simstudy.execution.pool import Pool
 
 VERY_SLOW_SECONDS = 60  # only the data of such a fit are made again
+MAX_STORED_FITS = 1000  # of one method, among which the check chooses
+#: For each method's fits beyond those required: during a run, before one, and after `--keep`.
+IN_RUN_SECONDS, RESUME_SECONDS, KEEP_SECONDS = 0.5, 5, 120
 FIRST_CHECK_SECONDS = 2  # after a run's first fit, unless the run ends sooner
 AFFORDABLE_SECONDS = 10  # for a method's part in a run's check, or else `AFFORDABLE_SHARE`
 AFFORDABLE_SHARE = 0.05  # of the run's own time
@@ -41,62 +46,92 @@ HEED_SECONDS = 10
 
 
 def check_stored(
-    folder: Folder, pool: Pool, resources: Resources, *, all_data: bool, keep_going: bool
+    folder: Folder, pool: Pool, resources: Resources, *, is_keeping: bool, keep_going: bool
 ) -> Verdict:
-    """Repeat some of the folder's fits, and with ``all_data`` a data set of every condition."""
-    fits = folder.index.fits[folder.index.fits["status"] != FAILED]
+    """Repeat some of the folder's fits. After ``--keep``, more of them."""
+    index, plan = folder.index, folder.plan
+    fits = index.fits[index.fits["status"] != FAILED]
     chosen = _spread_over_study(fits)
-    stored = results_of(read_rows(folder.index, chosen), range(len(chosen)))
-    for last in fits[np.diff(fits["condition"], append=-1) != 0] if all_data else ():
+    stored: Results = {}
+    if is_keeping:
+        doubtful = doubtful_in_format_1(index)
+        for fit in _first_of_each_method(doubtful[doubtful["status"] == FAILED]):
+            place = int(fit["condition"]), int(fit["replication"]), int(fit["method"])
+            stored[Fit(*place)] = Result(error="NaN")
+        chosen = np.r_[_first_of_each_method(doubtful[doubtful["status"] != FAILED]), chosen]
+    stored |= results_of(read_rows(index, chosen), range(len(chosen)))
+    for last in fits[np.diff(fits["condition"], append=-1) != 0] if is_keeping else ():
         data_set = Fit(int(last["condition"]), int(last["replication"]), GENERATOR)
         stored.setdefault(data_set, Result(checksum=float(last["data_checksum"])))
-    runs = {run["id"]: run for run in folder.previous["runs"]}
-    run_of = {
-        (fit["condition"], fit["replication"], fit["method"]): runs.get(
-            folder.index.files[fit["file"]].stem.partition("-")[2], {}
-        )
+    runs = folder.previous["runs"]
+    run_ids = {
+        (fit["condition"], fit["replication"], fit["method"]): index.files[fit["file"]].stem[-12:]
         for fit in chosen
     }
+
+    def likeness(fit: Fit) -> Likeness:
+        """A file of format 1 does not name its run, which may then be any of that format's."""
+        own = [run for run in runs if run["id"] == run_ids.get(fit)]
+        unnamed = [run for run in runs if run.get("versions", {}).get("simstudy") == "0.1.0"]
+        return min((_likeness(run, pool) for run in own or unnamed), default=Likeness.OTHER)
+
+    has_own_code = any(each.has_own_code for each in plan.dependencies.values())
+    budget = KEEP_SECONDS if is_keeping else RESUME_SECONDS if has_own_code else 0
     has_checksums = bool((chosen["data_checksum"] > 0).all())
-    longest = VERY_SLOW_SECONDS if has_checksums else math.inf
-    methods = range(len(folder.plan.layout["methods"]))
-    cases = choose_cases(stored, dict.fromkeys(methods, longest), all_data=all_data)
+    methods = range(len(plan.layout["methods"]))
+    longest = dict.fromkeys(methods, VERY_SLOW_SECONDS if has_checksums else math.inf)
+    cases = choose_cases(stored, longest, budget, all_data=is_keeping)
     examination = Examination(
         pool,
-        folder.plan,
+        plan,
         resources.device,
         stored,
         cases,
+        seconds=IN_RUN_SECONDS + budget * len(methods),
         is_same_run=False,
-        is_comparable=lambda fit: _is_like(run_of.get(fit, {}), pool),
+        likeness=likeness,
         known=_unrepeatable(folder),
         accepts_unseeded_data=keep_going,
     )
     return examination.judge(examination.run(cases)[0])
 
 
+def _first_of_each_method(fits: np.ndarray) -> np.ndarray:
+    return fits[np.unique(fits["method"], return_index=True)[1]]
+
+
 def _spread_over_study(fits: np.ndarray) -> np.ndarray:
-    """Of each method the last and the first fit, and then some between. Sound, quick ones first."""
+    """Of each method the last fit of each condition, and then some others.
+
+    Sound and quick fits are preferred, and conditions far apart come first.
+    """
+    shares = np.r_[1, np.arange(MAX_STORED_FITS) * (5**0.5 - 1) / 2 % 1]  # ever finer
     chosen = []
     for method in np.unique(fits["method"]):
         own = np.flatnonzero(fits["method"] == method)
-        for is_better in (fits["status"] == OK, fits["seconds"] <= VERY_SLOW_SECONDS):
-            if is_better[own].sum() >= REQUIRED_FITS:
-                own = own[is_better[own]]
-        shares = np.r_[1, np.arange(MAX_CONDITIONS - 1) * (5**0.5 - 1) / 2 % 1]  # ever finer
-        chosen += own[np.round(shares * (len(own) - 1)).astype(int)].tolist()
+        if (is_quick := fits["seconds"][own] <= VERY_SLOW_SECONDS).sum() >= REQUIRED_FITS:
+            own = own[is_quick]
+        own = own[np.lexsort([fits["status"][own] == OK, fits["condition"][own]])]
+        lasts = own[np.diff(fits["condition"][own], append=-1) != 0]
+        for among, count in ((lasts, MAX_STORED_FITS), (own, 2 * QUICK_FITS)):
+            chosen += among[np.round(shares[:count] * (len(among) - 1)).astype(int)].tolist()
     return fits[list(dict.fromkeys(chosen))]
 
 
-def _is_like(run: Mapping[str, Any], pool: Pool) -> bool:
-    """Whether a run's fits must have the very bits that this pool gives."""
-    versions = run.get("versions", {})
-    return (
-        run.get("batch") == 1
-        and len(pool.machines) == 1
-        and run.get("machines") == pool.machines
-        and all(versions.get(name, now) == now for name, now in pool.versions.items())
+def _likeness(run: Mapping[str, Any], pool: Pool) -> Likeness:
+    """Format 1 recorded less of a machine, and fewer packages."""
+    if run.get("batch") != 1 or len(pool.machines) != 1 or len(run.get("machines", ())) != 1:
+        return Likeness.OTHER
+    (then,), (now,), versions = run["machines"], pool.machines, run["versions"]
+    changed = {name for name, new in pool.versions.items() if versions.get(name, new) != new}
+    if then == now and not changed:
+        return Likeness.SAME_BITS
+    compared = (
+        ("cpu", "gpu", "instructions", "system") if "instructions" in then else ("cpu", "gpu")
     )
+    if all(then[fact] == now[fact] for fact in compared) and changed <= {"python", "simstudy"}:
+        return Likeness.SAME_ARITHMETIC
+    return Likeness.OTHER
 
 
 def _unrepeatable(folder: Folder) -> dict[int, set[str]]:
@@ -209,9 +244,10 @@ class RunCheck:
             self._folder.plan,
             self._resources.device,
             stored,
-            choose_cases(stored, longest, all_data=False),
+            choose_cases(stored, longest, IN_RUN_SECONDS, all_data=False),
+            seconds=IN_RUN_SECONDS,
             is_same_run=True,
-            is_comparable=lambda fit: len(pool.machines) == 1,
+            likeness=lambda fit: Likeness.SAME_BITS if len(pool.machines) == 1 else Likeness.OTHER,
             known=_unrepeatable(self._folder),
             accepts_unseeded_data=self._keep_going,
         )

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
 import time
 import traceback
-import warnings
 from collections.abc import Iterator, MutableSequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -20,17 +18,13 @@ from simstudy.design.program import Program
 from simstudy.execution import compiling
 from simstudy.execution.recorder import Recorder
 from simstudy.execution.replication import checksum_of, estimate, estimate_batch, generate
+from simstudy.execution.text import storable
+from simstudy.execution.warning_log import WarningLog
 from simstudy.store.rows import Rows
 
 TASK_SECONDS = 0.5  # cheap fits share a task, since each task costs some milliseconds
 MAX_ESTIMATES = 200_000  # in one reply
-MAX_WARNINGS = 20  # kept of one fit
 MAX_UNSAVED_SECONDS = 5.0  # then a replication's finished fits go home without its other methods
-_ABOUT_CODE = (DeprecationWarning, PendingDeprecationWarning, ImportWarning, ResourceWarning)
-#: In a warning's class or text: the ConvergenceWarning of statsmodels and scikit-learn, and so on.
-NOT_CONVERGED = re.compile(
-    r"(?i)^\w*(Convergence|IterationLimit)\w*:|(not|n't|failed to|fails to) converge|nonconverg"
-)
 _warm: set[tuple[int, int]] = set()
 
 
@@ -91,12 +85,8 @@ class DataChanged(RuntimeError):
 
 def run_task(program: Program, marker: MutableSequence[int], task: Task) -> Done:
     """Run fits in order. ``marker`` tells the watching process which one is under way."""
-    run, costs = _Run(program, marker), []
-    with warnings.catch_warnings():
-        warnings.simplefilter("always")
-        for category in _ABOUT_CODE:
-            warnings.simplefilter("ignore", category)
-        warnings.showwarning = run.keep_warning
+    with WarningLog() as log:
+        run, costs = _Run(program, marker, log), []
         deadline = time.perf_counter() + task.seconds
         for piece, cold in _first_fits_apart(task):
             before = len(run.recorder), time.perf_counter(), time.process_time()
@@ -121,18 +111,10 @@ def _first_fits_apart(task: Task) -> Iterator[tuple[Piece, bool]]:
 
 
 class _Run:
-    def __init__(self, program: Program, marker: MutableSequence[int]) -> None:
+    def __init__(self, program: Program, marker: MutableSequence[int], log: WarningLog) -> None:
         self.program, self.marker = program, marker
         self.recorder = Recorder(program.level)
-        self.warnings: dict[str, None] = {}
-        self.warned_of_convergence = False
-
-    def keep_warning(self, message: Any, category: type[Warning], *_: Any, **__: Any) -> None:
-        text = f"{category.__name__}: {message}"
-        is_first = not self.warned_of_convergence and NOT_CONVERGED.search(text) is not None
-        self.warned_of_convergence |= is_first
-        if len(self.warnings) < MAX_WARNINGS or is_first:
-            self.warnings[_storable(text, 1000)] = None
+        self.log = log
 
     def piece(self, piece: Piece, batch: int, deadline: float) -> bool:
         """Run a piece, and say whether there is time for more."""
@@ -158,7 +140,8 @@ class _Run:
         """By replication: the data set, its checksum, and the generator's warnings."""
         datasets = {}
         for replication, expected in pairs:
-            self.marker[2], self.marker[1], self.warnings = GENERATOR, replication, {}
+            self.marker[2], self.marker[1] = GENERATOR, replication
+            self.log.start({})
             try:
                 dataset = generate(self.program, self.condition, replication)
                 found = checksum_of(dataset)
@@ -169,13 +152,14 @@ class _Run:
                 for method in methods:
                     self.recorder.add((self.condition, method, replication), None, note)
             else:
-                datasets[replication] = dataset, found, self.warnings
+                datasets[replication] = dataset, found, self.log.texts
         return datasets
 
     def _fit(
         self, replication: int, method: int, dataset: Dataset, found: float, warned: dict[str, None]
     ) -> None:
-        self.marker[1], self.warnings, self.warned_of_convergence = replication, dict(warned), False
+        self.marker[1] = replication
+        self.log.start(dict(warned))
         compiling.spans.clear()
         fit, began = (self.condition, method, replication), time.perf_counter()
         try:
@@ -191,7 +175,8 @@ class _Run:
         if not hasattr(self.program.estimators[method], "batch"):
             return False
         compiling.spans.clear()
-        self.warnings, self.warned_of_convergence, began = {}, False, time.perf_counter()
+        self.log.start({})
+        began = time.perf_counter()
         try:
             data = {replication: made[0] for replication, made in datasets.items()}
             outcomes = estimate_batch(self.program, data, self.condition, method)
@@ -200,14 +185,14 @@ class _Run:
             for replication, (dataset, found, warned) in datasets.items():
                 self._fit(replication, method, dataset, found, warned | {warning: None})
             return True
-        if self.warned_of_convergence:  # and single fits find which
+        if self.log.says_not_converged:  # and single fits find which
             return False
         seconds, compile_seconds = _times_since(began)
-        times, shared = (seconds / len(datasets), compile_seconds / len(datasets)), self.warnings
+        times, shared = (seconds / len(datasets), compile_seconds / len(datasets)), self.log.texts
         for (replication, (_, found, warned)), outcome in zip(
             datasets.items(), outcomes, strict=True
         ):
-            self.warnings = warned | shared
+            self.log.texts = warned | shared
             self._record((self.condition, method, replication), outcome, times, found)
         return True
 
@@ -219,22 +204,22 @@ class _Run:
         checksum: float,
     ) -> None:
         try:
-            if self.warned_of_convergence:
+            if self.log.says_not_converged:
                 outcome = replace(outcome[0], converged=False), outcome[1]
             self.recorder.add(fit, outcome, self._note(), *times, checksum)
         except Exception as error:
             self.recorder.add(fit, None, self._failure(error), *times, checksum)
 
     def _note(self) -> dict[str, Any]:
-        return {"warnings": "\n".join(self.warnings)} if self.warnings else {}
+        return {"warnings": "\n".join(self.log.texts)} if self.log.texts else {}
 
     def _failure(self, error: BaseException, place: str = "") -> dict[str, Any]:
         report = traceback.TracebackException.from_exception(error)
         here = str(Path(__file__).parent)
         report.stack[:] = [frame for frame in report.stack if not frame.filename.startswith(here)]
         return self._note() | {
-            "error": _storable(f"{place}{type(error).__name__}: {report}", 1000),
-            "traceback": _storable("".join(report.format()), 20_000),
+            "error": storable(f"{place}{type(error).__name__}: {report}", 1000),
+            "traceback": storable("".join(report.format()), 20_000),
         }
 
 
@@ -245,9 +230,3 @@ def _times_since(began: float) -> tuple[float, float]:
         return elapsed, 0.0
     compile_seconds = min(elapsed, compiling.compile_seconds())
     return elapsed - compile_seconds, compile_seconds
-
-
-def _storable(text: str, limit: int) -> str:
-    if len(text) > limit:
-        text = f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
-    return text.encode(errors="replace").decode()

@@ -19,3 +19,10 @@ def duration(seconds: float) -> str:
 def printable(text: str) -> str:
     """Users' text without the control characters that would steer a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def storable(text: str, limit: int) -> str:
+    """Without its middle if it is too long, and without characters that UTF-8 cannot hold."""
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
+    return text.encode(errors="replace").decode()

@@ -179,7 +179,7 @@ def _run(run: Mapping[str, Any]) -> dict[str, str]:
     facts = {
         name: _text(value, width=4000)
         for name, value in run.items()
-        if name not in ("id", "machines")
+        if name not in ("id", "machines", "variables")
     }
     facts = {name.replace("_", " "): text for name, text in facts.items()}
     for number, machine in enumerate(run.get("machines", []), 1):

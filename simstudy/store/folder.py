@@ -59,8 +59,8 @@ class Folder:
         self.starting = lock(path, "start")
         self.read()
 
-    def read(self) -> None:
-        """Find the plan's keys, and the fits if those keys are not the ones found before."""
+    def read(self, *, again: bool = False) -> None:
+        """Find the plan's keys, and the fits if those keys are other than before, or ``again``."""
         self.previous: dict[str, Any] = {"runs": [], "rounds": {}}
         if (self.path / "manifest.json").exists():
             with suppress(manifests.DamagedManifest):
@@ -70,7 +70,7 @@ class Folder:
         layout = keys.with_stored_keys(
             self._planned.layout, self._earlier, lambda key: not self._changed_inputs(key)
         )
-        if layout != self._layout or self._has_grown():
+        if again or layout != self._layout or self._has_grown():
             self._use(layout)
 
     def _use(self, layout: dict[str, Any]) -> None:

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from simstudy.contracts import NUMBERS, STATUSES
 from simstudy.store.files import DamagedFile, read_table
-from simstudy.store.rows import FAILED, FIT, Rows
+from simstudy.store.rows import FAILED, FIT, NOT_CONVERGED, OK, UNCONVERGED, Rows
 
 ENTRY = np.dtype([*FIT.descr, ("file", np.int32), ("row", np.int32)])
 
@@ -52,6 +53,8 @@ def scan(folder: Path, layout: Mapping[str, Any]) -> Index:
                 damaged.append(path)
                 continue
             entries = _entries(table, positions)
+            if "data_hash" in table.column_names and "generator" in layout:
+                _count_warned_as_unconverged(entries, path)
             entries["file"] = len(files)
             files.append(path)
             known = (entries["condition"] >= 0) & (entries["method"] >= 0)
@@ -83,6 +86,32 @@ def _from_format_1(table: pa.Table) -> pa.Table:
     checksums = -np.abs(table["data_hash"].to_numpy().astype(float))
     table = table.drop_columns("data_hash").append_column("data_checksum", [checksums])
     return table.append_column("compile_seconds", [np.full(len(table), np.nan)])
+
+
+def _count_warned_as_unconverged(entries: np.ndarray, path: Path) -> None:
+    """In a study of format 1 that has been resumed, so that one rule holds for all its fits."""
+    warned = read_table(path, ["warnings"], [])["warnings"]
+    says_so = pc.match_substring_regex(warned, NOT_CONVERGED.pattern).fill_null(False).to_numpy()
+    entries["status"][says_so & (entries["status"] == OK)] = UNCONVERGED
+
+
+def doubtful_in_format_1(index: Index) -> np.ndarray:
+    """The fits that format 1 may have got wrong.
+
+    It stored a masked estimate as zero, and failed a fit whose outcome was NaN.
+    """
+    fits = index.fits[np.isnan(index.fits["compile_seconds"])]
+    is_doubtful = np.zeros(len(fits), bool)
+    for file in np.unique(fits["file"]):
+        table, own = read_table(index.files[file], ["estimate", "error"], []), fits["file"] == file
+        marked = pc.starts_with(table["error"], "InvalidEstimate: the estimate").fill_null(False)
+        rows = marked.to_numpy().copy()
+        estimates = table["estimate"].combine_chunks()
+        rows[pc.list_parent_indices(estimates).to_numpy()[estimates.flatten().to_numpy() == 0]] = (
+            True
+        )
+        is_doubtful[own] = rows[fits["row"][own]]
+    return fits[is_doubtful]
 
 
 def read_rows(index: Index, entries: np.ndarray) -> Rows:

@@ -66,8 +66,9 @@ class Record:
             )
         if self.unrepeatable:
             found.append(
-                f"{subject} never repeats itself in {listed(self.unrepeatable)}, so the seed "
-                "cannot reproduce that and no spot check covers it."
+                f"{subject} never repeats itself in {listed(self.unrepeatable)}, as with a time, a "
+                "draw without a seed, or a file that fits share. The seed cannot reproduce that, "
+                "and no spot check covers it."
             )
         return found
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 OK, UNCONVERGED, FAILED = range(3)  # positions in `STATUSES`
+#: In a warning's class or text: the ConvergenceWarning of statsmodels and scikit-learn, and so on.
+NOT_CONVERGED = re.compile(
+    r"(?im)^\w*(?:Convergence|IterationLimit)\w*:|(?:not|n't|failed to|fails to) converge"
+)
 FIT = np.dtype(
     [
         ("condition", np.int32),

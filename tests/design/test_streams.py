@@ -1,4 +1,3 @@
-import pickle
 import random
 
 import numpy as np
@@ -57,7 +56,7 @@ def test_imported_ways_to_the_global_generators_are_still_seeded_on_a_worker():
 
     @seeding_globals()
     def on_a_new_worker(replication):
-        program = pickle.loads(plan.parcel.pickled)
+        program = plan.parcel.load()
         return program.generator(ReplicationStreams(1, "a", replication))
 
     study = Study(generate, methods={"m": lambda data, rng: {}}, seed=1, replications=2)

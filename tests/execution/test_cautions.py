@@ -1,5 +1,8 @@
 """Fits that succeed in part, and what the reader is told of them."""
 
+import sys
+import warnings
+
 import numpy as np
 import pytest
 
@@ -63,3 +66,46 @@ def test_compiling_is_timed_apart_from_fitting(project):
     assert (fits.loc[compiled, "compile_seconds"] > 1).all()
     assert (fits["seconds"] >= 0.05).all()
     assert (fits.loc[compiled, "seconds"] < fits.loc[compiled, "compile_seconds"]).all()
+
+
+def test_a_warning_that_is_made_an_error_raises_and_one_that_is_ignored_still_counts(project):
+    code = """
+    warnings.simplefilter("ignore")
+    warnings.filterwarnings("error", "separation")
+
+    def careful(data, rng):
+        try:
+            warnings.warn("separation")
+        except UserWarning:
+            warnings.warn("The fallback did not converge")
+            return {"mu": 0}
+        return {"mu": 200}
+
+    def strict(data, rng):
+        warnings.simplefilter("error")
+        return {"mu": 0}
+    """
+    project.write(code, methods=["strict", "careful"])
+    with warnings.catch_warnings():  # since planning loads the file here too
+        results = project.run()
+    assert set(results.estimates["estimate"]) == {0}
+    assert set(results.fits.query("method == 'careful'")["status"]) == {"unconverged"}
+
+
+def test_a_scripts_own_settings_reach_its_fits(project):
+    script = """if True:
+        import warnings, jax, numpy as np, simstudy
+        jax.config.update("jax_enable_x64", True)
+        warnings.simplefilter("error", RuntimeWarning)
+        def fit(data, rng):
+            try:
+                return {"x": np.log(0.0)}
+            except RuntimeWarning:
+                return {"x": jax.numpy.ones(1).itemsize}
+        generate = lambda streams: simstudy.Dataset(0, {"x": 1})
+        study = simstudy.Study(generate, methods={"m": fit}, seed=1, replications=1)
+        results = simstudy.run(study, "out", workers=1, report=False, quiet=True)
+        print(results.estimates["estimate"].tolist())
+    """
+    process = project.launch(sys.executable, "-c", script)
+    assert (process.wait(120), process.output()) == (0, "[8.0]\n")

@@ -136,7 +136,20 @@ CODE_EDITS = [
     ("lambdas", "LOW, HIGH = (lambda: 0), (lambda: «1|2»)", "HIGH()", {}),
     ("dict_order", "WEIGHTS = {«'a': 1, 'b': 2|'b': 2, 'a': 1»}", "[*WEIGHTS.values()][0]", {}),
     ("integer", "STEP = «2|2.0»", "len(str(STEP))", {}),
-    ("query", "CUT = «0|2»", "len(pd.DataFrame({'x': [1]}).query('x > @CUT')) + 0 * CUT", {}),
+    ("query", "CUT = «0|2»", "len(pd.DataFrame({'x': [1]}).query('x > @CUT'))", {}),
+    (
+        "formula",
+        "import a5",
+        "pd.eval('a5.f(1)', engine='python')",
+        {"a5.py": "def f(x): return «1|2»"},
+    ),
+    (
+        "built_formula",
+        "def squash(x): return «1|2»\nTERM = 'squash'",
+        "pd.eval(f'{TERM}(1)', engine='python')",
+        {},
+    ),
+    ("cached", "@functools.cache\ndef slow(): return «1|2»", "slow()", {}),
 ]
 FILE_EDITS = [
     ("text", "", "np.loadtxt('w.txt')", {"w.txt": "«1|2»"}),
@@ -169,7 +182,7 @@ FILE_EDITS = [
         "__import__('runpy').run_path(chr(116) * 2 + '.py')['K']",
         {"tt.py": "K = «1|2»"},
     ),
-    ("plugin", "", "importlib.import_module(chr(117) * 2).K", {"uu.py": "K = «1|2»"}),
+    ("plugin", "", "importlib.import_module(chr(118) * 2).K", {"vv.py": "K = «1|2»"}),
     ("listed", "", "len(glob.glob('waves/*'))", {"waves/1": "", "waves/«1|2»": ""}),
 ]
 EDITS = CODE_EDITS + FILE_EDITS
@@ -346,3 +359,17 @@ def test_a_named_file_that_compiled_code_rewrites_is_scratch(project, monkeypatc
     assert len(project.run().fits) == 12
     (project.folder / "trace.parquet").write_text("and by yet another")
     assert len(project.run(replications=7).fits) == 14
+
+
+def test_a_function_that_only_an_options_formula_names_counts(project):
+    code = """
+    import pandas as pd
+    def clipped(x): return min(x, %d)
+    def mean(data, rng, formula): return {"mu": pd.eval(formula, engine="python")}
+    """
+    methods = {"m": {"estimator": "own.py:mean", "formula": "clipped(9)"}}
+    project.write(code % 3, methods=methods)
+    assert set(project.run().estimates["estimate"]) == {3}
+    project.write(code % 4, methods=methods)
+    with pytest.raises(InputError, match=r"the code `clipped` \(setting `formula`\) has changed"):
+        project.run()

@@ -72,8 +72,9 @@ def test_estimates_that_would_mislead_are_refused(estimates, error, message):
 def test_labelled_estimates_never_pair_with_another_label_of_the_truth():
     truth = {"b": pd.Series({"x": 1.0, "z": 2.0})}
     assert recorded({"b": pd.Series({"x": 1.1, "z": 2.1})}, truth)["b[2]", "b"][0] == 2
-    with pytest.raises(ContractError, match="different orders"):
-        recorded({"b": pd.Series({"z": 2.1, "x": 1.1})}, truth)
+    for labels in ("zx", "zw"):
+        with pytest.raises(ContractError, match="different orders"):
+            recorded({"b": pd.Series([2.1, 1.1], list(labels))}, truth)
 
 
 def test_a_missing_outcome_or_se_leaves_the_other_numbers_standing():

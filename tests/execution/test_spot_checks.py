@@ -22,6 +22,10 @@ def sampled(data, rng):
     if noise:  # as when rounding sends a chain elsewhere
         rng.random(7)
     return {"mu": data.mean() + 0.01 * rng.normal(size=200).mean() + (noise > 1)}
+
+def bootstrapped(data, rng):
+    se = rng.choice(data, (50, len(data))).mean(axis=1).std() * float(os.environ.get("SCALE", 1))
+    return {"mu": Estimate(data.mean(), sd=se)}
 """
 
 
@@ -85,6 +89,24 @@ def test_another_cpu_need_only_agree_within_rounding_or_monte_carlo_error(
     else:
         with pytest.raises(InputError, match="in the spot check"):
             project.run()
+
+
+def test_a_change_far_within_monte_carlo_error_shows_if_it_has_a_direction(project, monkeypatch):
+    project.write(SHIFTED, methods=["bootstrapped"])
+    project.run()
+    as_if_elsewhere(project)
+    monkeypatch.setenv("SCALE", "1.02")
+    with pytest.raises(InputError, match=r"bootstrapped now gives .* as the sd of `mu`"):
+        project.run()  # though it would add nothing, since the code names that variable
+
+
+def test_the_check_repeats_a_fit_of_every_condition(project, monkeypatch):
+    code = "def mean(data, rng): return {'mu': len(data) == int(os.environ.get('N' * 2, 0))}"
+    project.write(code, factors={"n": list(range(2, 32))}, replications=2)
+    project.run()
+    monkeypatch.setenv("NN", "13")
+    with pytest.raises(InputError, match="of n = 13"):
+        project.run(replications=3)
 
 
 def test_an_upgraded_package_is_reported_recorded_and_put_to_the_check(
@@ -223,7 +245,7 @@ HIDDEN = {
                 SETTINGS["sd"] = 3
             return Dataset(streams.fresh.normal(0, SETTINGS["sd"], n), {"mu": 0})
         """,
-        "changes `SETTINGS` as it runs",
+        "changes what `SETTINGS` holds",
     ),
     "cached draw": (
         """
@@ -232,7 +254,7 @@ HIDDEN = {
         def items(): return np.random.normal()
         def generate(streams, n): return Dataset(np.ones(n), {"mu": items()})
         """,
-        "changes `items` as it runs",
+        "changes what `items` holds",
     ),
     "warm start": (
         """
@@ -240,7 +262,7 @@ HIDDEN = {
             last[0] = (last[0] + data.mean()) / 2
             return {"mu": last[0]}
         """,
-        "What the method mean gives.*changes `mean` as it runs",
+        "What the method mean gives.*changes what `mean` holds",
     ),
     "no seed": (
         "def generate(s, n): return Dataset(np.random.default_rng().random(n), {'mu': 0})",

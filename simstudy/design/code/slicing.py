@@ -8,8 +8,10 @@ same file, may be edited freely.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
 from functools import cache
 
+from simstudy.design.code.formulas import builds_formulas, names_in
 from simstudy.design.code.modules import Module, Modules, Need
 from simstudy.design.code.statements import Chain, Statement
 from simstudy.design.identity import key_of
@@ -51,6 +53,13 @@ class Slice:
         for need in self._modules.imported_by(statement, package):
             self.need(*need)
 
+    def need_names(self, modules: Iterable[str], chains: Collection[Chain]) -> None:
+        """Keep whatever these modules define under some names."""
+        for module in filter(None, map(self._modules.get, modules)):
+            for chain in chains:
+                if module.defining(chain[0]):
+                    self.need(module.name, chain)
+
     def complete(self) -> None:
         self._follow_references()
         while altering := [
@@ -79,6 +88,13 @@ class Slice:
         return {label: key_of({"statements": found}) for label, found in digests.items()}
 
     def _follow_references(self) -> None:
+        while self._waiting:
+            self._follow_waiting()
+            texts = {text for kept in self.kept.values() for each in kept for text in each.texts}
+            if builds_formulas(texts):
+                self.need_names([name for name in self.kept if self.kept[name]], names_in(texts))
+
+    def _follow_waiting(self) -> None:
         while self._waiting:
             name, chain = self._waiting.pop()
             if (module := self._load(name)) is None:

@@ -9,6 +9,7 @@ from copy import copy
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
+from simstudy.design.code.formulas import names_in
 from simstudy.design.code.syntax import FUNCTIONS, is_docstring, parse, tree_digest
 
 Chain: TypeAlias = tuple[str, ...]  # a name and its attributes: ("np", "random", "seed")
@@ -21,8 +22,6 @@ _CHANGING_METHODS = re.compile(
     r"|fill|put|resize|__setitem__|(register|set_|add_).*"
 )
 _LOOKUPS = {"__subclasses__", "__init_subclass__", "__globals__", "f_globals", "getmodule"}
-#: Formulas and queries look names up in their caller: "y ~ spline(x)", "age > @CUTOFF".
-_NAMES_IN_TEXT = re.compile(r"@([A-Za-z_]\w*)|([A-Za-z_]\w*)\(")
 
 
 class Import(NamedTuple):
@@ -57,9 +56,7 @@ class Statement:
             each for each in nodes if isinstance(each, ast.Import | ast.ImportFrom)
         ]
         self.texts = [text for inner in nodes if (text := _text(inner))]
-        for text in self.texts:
-            names = re.findall(r"\w+", text) if "~" in text else _NAMES_IN_TEXT.findall(text)
-            self.refers_to |= {("".join(name),) for name in names}
+        self.refers_to |= names_in(self.texts)
 
     @property
     def lines(self) -> range:

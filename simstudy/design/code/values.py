@@ -8,10 +8,13 @@ from __future__ import annotations
 
 import dataclasses
 import dis
+import enum
 import functools
 import hashlib
 import random
+import re
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from types import BuiltinMethodType, CodeType, FunctionType, MethodType, ModuleType
@@ -20,13 +23,14 @@ from typing import Any
 import numpy as np
 
 from simstudy.contracts import InputError
-from simstudy.design.code.statements import Chain
-from simstudy.design.code.syntax import bytecode_digest, nested_code, tree_digest, tree_of
+from simstudy.design.code.statements import Chain, Statement
+from simstudy.design.code.syntax import bytecode_digest, nested_code, tree_of
 from simstudy.design.contents import Contents, enclosed
 from simstudy.design.installed import is_local
 from simstudy.design.streams import global_name
 
 _RANDOM_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_TEMPORARY = re.compile(re.escape(tempfile.gettempdir()) + r"/tmp\w{8}(?=/)")
 _WRITERS_OF_METHODS = {"collections", "dataclasses", "enum", "namedtuple", "typing"}
 
 
@@ -43,7 +47,10 @@ class Values(Contents):
     random_generators : what holds a generator that would be copied to every worker.
     """
 
-    def __init__(self, name: str, root: Any, folder: Path) -> None:
+    def __init__(
+        self, name: str, root: Any, folder: Path, also: dict[str, Any] | None = None
+    ) -> None:
+        """``also`` has further globals to follow, by name."""
         super().__init__()
         self.parts: dict[str, str] = {}
         self.functions: list[FunctionType] = []
@@ -52,7 +59,7 @@ class Values(Contents):
         self.texts: set[str] = set()
         self.random_generators: list[str] = []
         self._folder = f"{folder}/"
-        self._queue = [(name, root)]
+        self._queue = [(name, root), *(also or {}).items()]
         self._queued: set[tuple[int, str]] = set()
         for reached, value in self._queue:  # which grows as globals are met
             self._name, self._hash, self._met = reached, hashlib.blake2b(digest_size=8), {}
@@ -78,12 +85,19 @@ class Values(Contents):
     def add(self, value: Any) -> None:
         if type(value) is str:
             self.texts.add(value)
-            value = f"{value}/".replace(self._folder, "")  # a study may be moved
+            # A study may be moved, and a temporary folder has another name in every session.
+            value = _TEMPORARY.sub("", f"{value}/".replace(self._folder, ""))
         super().add(value)
 
     def add_code(self, code: CodeType) -> None:
-        tree = tree_of(code)
-        self.add_text(bytecode_digest(code) if tree is None else tree_digest(tree))
+        if (tree := tree_of(code)) is None:
+            self.add_text(bytecode_digest(code))
+            constants = [constant for inner in nested_code(code) for constant in inner.co_consts]
+            self.texts.update(text for text in constants if isinstance(text, str))
+        else:
+            definition = Statement(tree)
+            self.add_text(definition.digest)
+            self.texts.update(definition.texts)
 
     def add_object(self, value: Any) -> None:
         if isinstance(value, FunctionType):
@@ -101,6 +115,8 @@ class Values(Contents):
         elif "__wrapped__" in getattr(value, "__dict__", ()) and not _is_own(type(value)):
             # A library's wrapper also holds caches. Only `np.vectorize` can alter results.
             self.add([type(value), value.__wrapped__, getattr(value, "otypes", None)])
+        elif isinstance(value, enum.Enum):
+            self.add([type(value), value.name, value.value])
         elif isinstance(value, np.ufunc):
             self.add_text(value.__name__)
         else:
@@ -124,7 +140,6 @@ class Values(Contents):
         defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
         self._note_generators([*cells, *defaults], function.__name__)
         for inner in nested_code(code):
-            self.texts.update(text for text in inner.co_consts if isinstance(text, str))
             for chain in _globals_read(inner):
                 by_text = chain[0] in ("globals", "eval", "exec")
                 self._reach(function.__globals__, () if by_text else chain)
@@ -213,7 +228,8 @@ def _is_written(name: str, member: Any) -> bool:
         return not is_generated and author not in _WRITERS_OF_METHODS
     if name.startswith("__"):
         return callable(member)
-    return name != "_abc_impl" and type(member).__name__ != "_tuplegetter"
+    is_of_enum = name.startswith("_") and name.endswith("_")  # such as _member_map_
+    return name != "_abc_impl" and not is_of_enum and type(member).__name__ != "_tuplegetter"
 
 
 def _held_by(value: Any) -> list[Any]:
