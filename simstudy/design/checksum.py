@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import zlib
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -20,6 +21,7 @@ TOLERANCE = 1e-6  # of a checksum; different data sets differ by about 1
 _SINGLE_PRECISION_WEIGHT = 0.01  # which keeps their coarser rounding within the tolerance
 _SCALAR_WEIGHT = 0.1  # a scalar may have been computed in single precision
 _SMALLEST_SCALE = 1e-6  # an array of rounding errors must not be magnified
+_DOUBLE = np.dtype(float)
 _GOLDEN_RATIO = (1 + 5**0.5) / 2  # its multiples' fractions never repeat
 
 
@@ -27,6 +29,19 @@ class _Checksum(Contents):
     def __init__(self) -> None:
         super().__init__()
         self.crc, self.total, self._arrays = 0, 0.0, 0
+
+    def add(self, value: Any) -> None:
+        """The usual data and truths take a short way, since every replication passes here."""
+        kind = type(value)
+        if kind is np.ndarray and value.dtype == _DOUBLE:
+            self.crc = zlib.crc32(b"%a" % (value.shape,), self.crc)
+            self.add_floats(value)
+        elif kind is str:
+            self.crc = zlib.crc32(value.encode(errors="backslashreplace"), self.crc + 1)
+        elif kind is float:
+            self.add_float(value)
+        else:
+            super().add(value)
 
     def add_bytes(self, content: bytes) -> None:
         self.crc = zlib.crc32(content, self.crc)
@@ -59,11 +74,13 @@ def _weights(count: int) -> np.ndarray:
     return np.random.PCG64(0).random_raw(count) / 2.0**63 - 1
 
 
-def data_checksum(*parts: Any) -> float:
+def data_checksum(data: Any, truth: Mapping[str, Any] | None = None) -> float:
     """A positive number. Those of equal data sets are within `TOLERANCE` of each other."""
     checksum = _Checksum()
-    for part in parts:
-        checksum.add(part)
+    checksum.add(data)
+    for name, value in truth.items() if truth else ():
+        checksum.add(name)
+        checksum.add(value)
     return 1 + abs(checksum.crc / 2**22 + checksum.total)
 
 

@@ -14,6 +14,8 @@ from simstudy.design.checksum import data_checksum
 from simstudy.design.program import Program
 from simstudy.design.streams import ReplicationStreams, estimator_stream
 
+_FIXED = {int, float, str, bool}
+
 
 class ContractError(TypeError):
     """A generator or an estimator returned something that cannot be used."""
@@ -50,7 +52,7 @@ def estimate(
     """Fit a copy of the data, so that no method can alter what the next one sees."""
     rng = _rng(program, condition, replication, method)
     options = _own(program.methods[method].keywords)
-    return _aligned(dataset, program.estimators[method](deepcopy(dataset.data), rng, **options))
+    return _aligned(dataset, program.estimators[method](_copied(dataset.data), rng, **options))
 
 
 def estimate_batch(
@@ -58,7 +60,7 @@ def estimate_batch(
 ) -> list[tuple[Estimation, Truth]]:
     """Fit several replications, given by number, in one call of the estimator's ``batch``."""
     results: Sequence[Any] = program.estimators[method].batch(  # type: ignore[attr-defined]
-        [deepcopy(dataset.data) for dataset in datasets.values()],
+        [_copied(dataset.data) for dataset in datasets.values()],
         [_rng(program, condition, replication, method) for replication in datasets],
         **_own(program.methods[method].keywords),
     )
@@ -88,11 +90,17 @@ def _by_name(values: Any, what: str, example: str) -> dict[str, Any]:
     return dict(values.items())
 
 
+def _copied(data: Any) -> Any:
+    """A plain array needs none of the bookkeeping of `deepcopy`."""
+    is_plain = type(data) is np.ndarray and not data.dtype.hasobject
+    return data.copy(order="K") if is_plain else deepcopy(data)
+
+
 def _own(value: Any) -> Any:
     """A copy of settings that the callee may change without affecting later fits."""
     kind = type(value)
     if kind is dict:
-        return {key: _own(item) for key, item in value.items()}
+        return {key: item if type(item) in _FIXED else _own(item) for key, item in value.items()}
     if kind is list or kind is tuple:
         return kind(map(_own, value))
     return value.copy() if kind is np.ndarray else value
