@@ -53,8 +53,8 @@ class _Checksum(Contents):
         self._add_term(_SCALAR_WEIGHT * math.asinh(number / _SMALLEST_SCALE))
 
     def add_floats(self, array: np.ndarray) -> None:
-        numbers = np.arcsinh(array.ravel(), dtype=float)  # so large numbers hide no small ones
-        squares = numbers.dot(numbers)
+        numbers = np.arcsinh(array, dtype=float).ravel()  # so large numbers hide no small ones
+        squares = float(numbers.dot(numbers))
         if not math.isfinite(squares):
             self.add([np.isnan(numbers), np.isposinf(numbers), np.isneginf(numbers)])
             numbers[~np.isfinite(numbers)] = 0

@@ -11,6 +11,7 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 from hashlib import blake2b
 from typing import Any
 
@@ -28,7 +29,8 @@ class _Hashed(ISpawnableSeedSequence):
         self._children: SeedSequence | None = None
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
-        if n_words * np.dtype(dtype).itemsize > len(self._digest):
+        is_for_pcg64 = n_words == 4 and dtype is np.uint64
+        if not is_for_pcg64 and n_words * np.dtype(dtype).itemsize > len(self._digest):
             return self._sequence().generate_state(n_words, dtype)
         return np.frombuffer(self._digest, dtype, n_words)
 
@@ -81,6 +83,11 @@ def _bits(digest: bytes) -> PCG64:
     return PCG64(_Hashed(digest))  # type: ignore[arg-type]
 
 
+@cache
+def _fixed_digest(seed: int) -> bytes:
+    return blake2b(b"fixed %d" % seed, digest_size=32).digest()
+
+
 class ReplicationStreams:
     """The `simstudy.contracts.Streams` of one replication."""
 
@@ -94,8 +101,7 @@ class ReplicationStreams:
     @property
     def fixed(self) -> Generator:
         if self._fixed is None:
-            digest = blake2b(b"fixed %d" % self._seed, digest_size=32).digest()
-            self._fixed = Generator(_bits(digest))
+            self._fixed = Generator(_bits(_fixed_digest(self._seed)))
         return self._fixed
 
     def __getattr__(self, name: str) -> Any:

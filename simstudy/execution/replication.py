@@ -73,7 +73,9 @@ def _rng(program: Program, condition: int, replication: int, method: int) -> np.
 
 
 def _aligned(dataset: Dataset, result: Any) -> tuple[Estimation, Truth]:
-    if not isinstance(result, Estimation):
+    if type(result) is dict:
+        result = Estimation(result)
+    elif not isinstance(result, Estimation):
         example = '{"mu": Estimate(value, sd=se)}'
         result = Estimation(_by_name(result, "the estimator's result", example))
     if hasattr(type(dataset.data), "align_fit"):  # data that know what they cannot identify

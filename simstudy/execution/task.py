@@ -206,7 +206,8 @@ class _Run:
         try:
             if self.log.says_not_converged:
                 outcome = replace(outcome[0], converged=False), outcome[1]
-            self.recorder.add(fit, outcome, self._note(), *times, checksum)
+            note = self._note() if self.log.texts else None
+            self.recorder.add(fit, outcome, note, times[0], times[1], checksum)
         except Exception as error:
             self.recorder.add(fit, None, self._failure(error), *times, checksum)
 

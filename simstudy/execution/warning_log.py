@@ -34,7 +34,8 @@ class WarningLog:
 
     def start(self, texts: dict[str, None]) -> None:
         """Begin a fit or a data set, free of any filter that the last one has set."""
-        self.texts, self._not_converged[0] = texts, 0
+        self.texts = texts
+        self._not_converged[0] = 0
         if warnings.filters != self._filters:
             self._set_filters()
 
