@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simstudy.contracts import NUMBERS
 from simstudy.design.dependencies import GENERATOR
 from simstudy.design.plan import Plan
-from simstudy.execution import RunError, agreement
+from simstudy.execution import RunError, agreement, findings
 from simstudy.execution.agreement import (
     DATA,
     WHOLE,
@@ -23,26 +22,14 @@ from simstudy.execution.agreement import (
     differences,
     differing_names,
 )
+from simstudy.execution.cases import QUICK_FITS, QUICK_SECONDS, REQUIRED_FITS, choose_cases
+from simstudy.execution.findings import NotReproducible
 from simstudy.execution.repeats import Case, Fit, Repeats, Result, Results, refit, repeat
-from simstudy.store.changes import label_of
-from simstudy.store.records import listed
 
 if TYPE_CHECKING:
     from simstudy.execution.pool import Pool
 
-REQUIRED_FITS = 2  # of each method
-MAX_CONDITIONS = 40  # whose data are made again, as far as that is quick
-QUICK_FITS = 12  # of each method, if each takes under `QUICK_SECONDS`
-QUICK_SECONDS = 0.05
 OTHER_STREAMS = 7
-
-
-class NotReproducible(RunError):
-    """A replication depends on more than its seed. ``owners`` are the generator or methods."""
-
-    def __init__(self, finding: str, owners: Collection[int]) -> None:
-        super().__init__(f"Stopped, because a replication is not reproducible. {finding}")
-        self.finding, self.owners = finding, set(owners)
 
 
 @dataclass
@@ -65,37 +52,6 @@ class Likeness(IntEnum):
     OTHER = 0  # so a sampler's draws may have parted ways
     SAME_ARITHMETIC = 1  # the same CPU, numerical packages and batch
     SAME_BITS = 2  # and the same Python and simstudy
-
-
-def choose_cases(
-    stored: Results, longest: Mapping[int, float], budget: float, *, all_data: bool
-) -> list[Case]:
-    """The required cases first.
-
-    Beyond its required fits, a method gets one in each condition, and a few more if they are quick,
-    until their seconds reach the ``budget``. It gets none that took over its ``longest`` seconds.
-    """
-    places: dict[tuple[int, int], list[int]] = {}
-    for fit in stored:
-        methods = places.setdefault((fit.condition, fit.replication), [])
-        if fit.owner != GENERATOR and stored[fit].seconds <= longest[fit.owner]:
-            methods.append(fit.owner)
-    cases: list[Case] = []
-    conditions: dict[int, list[int]] = defaultdict(list)
-    spent: dict[int, float] = defaultdict(float)
-    for (condition, replication), methods in places.items():
-        chosen, is_required = [], all_data or len(cases) < REQUIRED_FITS
-        for method in methods:
-            seconds, done = stored[Fit(condition, replication, method)].seconds, conditions[method]
-            is_quick = seconds < QUICK_SECONDS and len(done) < QUICK_FITS
-            is_wanted = (condition not in done or is_quick) and spent[method] + seconds <= budget
-            is_required |= len(done) < REQUIRED_FITS
-            if is_wanted or len(done) < REQUIRED_FITS:
-                chosen.append(method)
-                done.append(condition)
-                spent[method] += seconds
-        cases.append(Case(condition, replication, tuple(sorted(chosen)), is_required))
-    return sorted(cases, key=lambda case: not case.is_required)
 
 
 @dataclass
@@ -183,9 +139,14 @@ class Examination:
                 _names(found, owner) for found in (between_processes, between_calls, after_others)
             )
             if unsteady - noisy and (drawn or owner == GENERATOR) and not (one.altered and noisy):
-                raise NotReproducible(self._per_process(owner, between_processes, drawn), [owner])
+                raise NotReproducible(
+                    findings.drawn_at_load(self.plan.layout, owner, between_processes, drawn),
+                    [owner],
+                )
             if carried - unsteady and (one.altered or owner == GENERATOR):
-                raise NotReproducible(self._leak(owner, after_others, one.altered), [owner])
+                raise NotReproducible(
+                    findings.leak(self.plan.layout, owner, after_others, one.altered), [owner]
+                )
             if never := unsteady | noisy | carried:
                 self.verdict.unrepeatable[owner] = never
             if not self._has_parameter(owner, never):
@@ -205,9 +166,13 @@ class Examination:
             return
         names = _names(found, owner)
         if not self.is_same_run:
-            self.verdict.differing[owner] = self._example(found, own)
+            self.verdict.differing[owner] = findings.difference(
+                self.plan.layout, found, self.stored, own
+            )
         elif owner == GENERATOR or repeats.altered or self._has_parameter(owner, names):
-            raise NotReproducible(self._leak(owner, found, repeats.altered), [owner])
+            raise NotReproducible(
+                findings.leak(self.plan.layout, owner, found, repeats.altered), [owner]
+            )
         else:  # such as a time, rounded
             self.verdict.unrepeatable[owner] = excused | names
 
@@ -263,9 +228,7 @@ class Examination:
             del self.verdict.unrepeatable[GENERATOR]
         elif not self.accepts_unseeded_data:
             raise NotReproducible(
-                f"The generator makes other data each time for {self._where(next(iter(found)))}. "
-                "It probably draws from a random generator or a program that has no seed: take all "
-                "random numbers and seeds from `streams`. To go on regardless, add --keep-going.",
+                findings.unseeded(self.plan.layout, found),
                 [GENERATOR],
             )
 
@@ -309,59 +272,6 @@ class Examination:
             for fit, result in self.stored.items()
             if fit.owner == owner
             for name, truth in zip(result.names, result.numbers[:, agreement.TRUTH], strict=True)
-        )
-
-    def _subject(self, owner: int) -> str:
-        if owner == GENERATOR:
-            return "the generator"
-        return f"the method {self.plan.layout['methods'][owner]['name']}"
-
-    def _where(self, fit: Fit) -> str:
-        layout = self.plan.layout
-        label = label_of(layout, layout["conditions"][fit.condition])
-        return f"replication {fit.replication}" + (f" of {label}" if layout["factors"] else "")
-
-    def _example(self, found: Differences, repeats: Results) -> str:
-        fit = next(iter(found))
-        old, new, name = self.stored[fit], repeats[fit], min(found[fit])
-        if new.error:
-            what = f"now fails ({new.error})"
-        elif old.error:
-            what = "now gives estimates, and a failure is stored,"
-        elif name == DATA:
-            what = "now makes other data or truths"
-        elif name == WHOLE:
-            what = f"now gives {listed(new.names)} in place of {listed(old.names)}"
-        else:
-            before, after = (each.numbers[each.names.index(name)] for each in (old, new))
-            column = int(np.argmax(~np.isclose(before, after, 1e-13, 0, equal_nan=True)))
-            what = (
-                f"now gives {float(after[column])!r} as the {NUMBERS[column]} of `{name}`, "
-                f"and {float(before[column])!r} is stored,"
-            )
-        return f"{self._subject(fit.owner)} {what} in {self._where(fit)}"
-
-    def _per_process(self, owner: int, found: Differences, drawn: list[str]) -> str:
-        fit = next(fit for fit in found if fit.owner == owner)
-        cause = f"{listed(drawn)} gets" if drawn else "Something that it uses gets"
-        return (
-            f"In another process, {self._subject(owner)} gives another result for "
-            f"{self._where(fit)}. {cause} another value each time that your code is loaded, as a "
-            "random draw at the top of a file does, so each worker has its own. Draw it inside "
-            "the generator from `streams.fixed`, or write it down."
-        )
-
-    def _leak(self, owner: int, found: Differences, altered: set[str]) -> str:
-        fit = next(fit for fit in found if fit.owner == owner)
-        cause = (
-            f"Your code changes what {listed(sorted(altered))} holds (a global, default or cache)"
-            if altered
-            else "Your code probably changes a module-level variable, a file or a library's setting"
-        )
-        return (
-            f"What {self._subject(owner)} gives for {self._where(fit)} depends on what the worker "
-            f"ran before. {cause}, so one replication leaks into the next. Work on a copy inside "
-            "the function, and give each fit a temporary folder of its own."
         )
 
 

@@ -13,8 +13,9 @@ import numpy as np
 from simstudy.design.dependencies import GENERATOR
 from simstudy.design.files import stamp
 from simstudy.execution import RunError
-from simstudy.execution.diagnosis import Examination, NotReproducible
+from simstudy.execution.diagnosis import Examination
 from simstudy.execution.failures import FailureWatch
+from simstudy.execution.findings import NotReproducible
 from simstudy.execution.inputs import InputChanged, InputWatch
 from simstudy.execution.ledger import Costs, Ledger
 from simstudy.execution.options import Resources
@@ -29,7 +30,7 @@ from simstudy.store.writer import Writer
 if TYPE_CHECKING:
     from simstudy.execution.backlog import Backlog
     from simstudy.execution.pool import Pool
-    from simstudy.execution.spot_checks import RunCheck
+    from simstudy.execution.run_check import RunCheck
 
 TASKS_PER_SECOND = 50  # on large clusters, cheap tasks grow so that the driver keeps up
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from simstudy.design.identity import key_of
 from simstudy.design.plan import Plan
-from simstudy.execution.diagnosis import NotReproducible
+from simstudy.execution.findings import NotReproducible
 from simstudy.store.folder import Folder
 from simstudy.store.locks import active_drivers
 from simstudy.store.manifest import read_manifest

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from simstudy.execution.diagnosis import NotReproducible
+from simstudy.execution.findings import NotReproducible
 from simstudy.execution.job_array import named_variables
 from simstudy.execution.options import Resources
 from simstudy.execution.progress import Display

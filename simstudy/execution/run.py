@@ -16,7 +16,8 @@ from simstudy.execution.job_array import JobArray
 from simstudy.execution.options import Resources
 from simstudy.execution.progress import Display
 from simstudy.execution.rounds import first_share, may_need_rounds, run_rounds
-from simstudy.execution.spot_checks import RunCheck, check_stored, record_unrepeatable
+from simstudy.execution.run_check import RunCheck
+from simstudy.execution.spot_checks import check_stored, record_unrepeatable
 from simstudy.execution.text import count
 from simstudy.store.changes import Changes, label_of
 from simstudy.store.folder import Folder, StudyChanged, claim

@@ -85,7 +85,7 @@ class Values(Contents):
     def add(self, value: Any) -> None:
         if type(value) is str:
             self.texts.add(value)
-            # A study may be moved, and a temporary folder has another name in every session.
+            # A study may be moved, and a temporary folder has another name in every process.
             value = _TEMPORARY.sub("", f"{value}/".replace(self._folder, ""))
         super().add(value)
 
