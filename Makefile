@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install paper test lint
+.PHONY: install paper test test-slow lint
 
 install: .venv/installed
 
@@ -14,7 +14,10 @@ paper: install
 	$(BIN)/simstudy run designs/paper.toml
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest --numprocesses 2 -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -24,6 +24,7 @@ def assert_recovered(estimation, truth):
     assert np.median([e.sd for e in found.values()]) < 0.3  # far narrower than the priors
 
 
+@pytest.mark.slow
 @confirmed
 def test_consecutive_one_parameter_fits_recover_variances_and_attenuate_correlations(
     simulate, trial
@@ -48,6 +49,7 @@ def test_consecutive_one_parameter_fits_recover_variances_and_attenuate_correlat
     assert value["rho[1,2]"] == pytest.approx(expected, abs=4 / np.sqrt(1000))
 
 
+@pytest.mark.slow
 @confirmed
 def test_nuts_recovers_items_that_measure_two_traits(simulate, trial):
     vectors = [[1, 0]] * 6 + [[0, 1]] * 6 + [[0.7, 0.7]] * 2 + [[0.7, -0.7]]

@@ -85,6 +85,7 @@ def test_the_nuts_program_has_the_density_of_one_written_from_the_paper(simulate
         np.testing.assert_allclose(ours, expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 @confirmed
 def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simulate, trial):
     """With no likelihood to hide it, a wrong Jacobian in any move shows in these margins."""
@@ -160,6 +161,7 @@ def test_another_data_set_compiles_nothing_and_a_repeat_is_identical(small):
     assert fitted(small, **options)[0].estimates == first.estimates
 
 
+@pytest.mark.slow
 @confirmed
 def test_the_batched_path_samples_each_data_sets_own_posterior(small, simulate, trial):
     other = simulate(fixed=1, fresh=1, **SHAPE, correlation=0.3)
