@@ -46,7 +46,7 @@ class InputWatch:
         self._code = {
             os.path.abspath(file) for each in self._owners.values() for file in each.lines
         }
-        self._results = f"{folder.path.absolute()}{os.sep}"
+        self._results = f"{os.path.abspath(folder.path)}{os.sep}"
         self._settings = {path: stamp(path) for path in plan.inputs}
         self._watched: dict[str, tuple[Stamp, str | None]] = {}
         self._inputs: dict[int, dict[str, str]] = defaultdict(dict)  # how each came to be known
@@ -138,7 +138,9 @@ class InputWatch:
     def _add(self, owner: int, path: str, kind: str) -> None:
         dependencies, inputs = self._owners[owner], self._inputs[owner]
         is_code = path in self._code or (dependencies.has_version and path.endswith(".py"))
-        is_output = path.startswith(self._results) and self._home != self._folder.path.absolute()
+        is_output = path.startswith(self._results) and not f"{self._home}/".startswith(
+            self._results
+        )
         if is_code or is_output or path in self._scratch or path in dependencies.setting_files:
             return
         is_news = path not in inputs or (inputs[path] not in (kind, READ) and kind != NAMED)

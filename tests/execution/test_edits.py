@@ -373,3 +373,17 @@ def test_a_function_that_only_an_options_formula_names_counts(project):
     project.write(code % 4, methods=methods)
     with pytest.raises(InputError, match=r"the code `clipped` \(setting `formula`\) has changed"):
         project.run()
+
+
+def test_inputs_count_when_the_results_folder_holds_the_design(project):
+    study = project.folder / "out" / "study"
+    study.mkdir(parents=True)
+    project.write("def mean(d, rng): return {'mu': np.loadtxt(Path(__file__).with_name('w.txt'))}")
+    for file in (project.design, project.code):
+        shutil.copy(file, study)
+    project.design = study / "design.toml"
+    (study / "w.txt").write_text("1")
+    project.run()
+    (study / "w.txt").write_text("2")
+    with pytest.raises(InputError, match=r"the file w\.txt has changed"):
+        project.run()
