@@ -28,6 +28,7 @@ LOCATION_STEP = 0.5  # and moves a free location by at most this
 LONG_MOVE, SUSPECT_FALL = 1.0, 1.0
 DIFFERENCE = 1e-7  # the step of the numerical derivatives
 RIDGE = 1e-6  # added to the information, which is singular along the likelihood's ridge
+LEAST_CHANCE = 1e-100  # added to every probability, so that no answer is impossible
 INFORMATION_PERSONS = 200  # the information only steers, so a sample of this many serves
 
 
@@ -47,7 +48,7 @@ class ItemLikelihood:
     ----------
     family, categories : the item's.
     given : (persons,), without missing answers.
-    posteriors : (persons, nodes), from `rest_posteriors`.
+    posteriors : (persons, nodes), from `RestPosteriors.without`.
     free_slope : False keeps the slope where it starts.
     """
 
@@ -67,6 +68,14 @@ class ItemLikelihood:
 
     def at_parameters(self, values: NDArray) -> Point:
         return self._evaluate(np.where(self.lengths, values * values[0], values))
+
+    def parameters(self, point: Point) -> NDArray:
+        return np.where(self.lengths, point.coordinates / point.coordinates[0], point.coordinates)
+
+    def log_probabilities(self, point: Point) -> NDArray:
+        """(categories, nodes)."""
+        values = self.parameters(point)[:, None]
+        return np.log(self.family.probabilities(NODES, values, self.categories) + LEAST_CHANCE)
 
     def maximum(self, start: Point) -> Point:
         """The nearest peak over all parameters."""
@@ -143,7 +152,7 @@ class ItemLikelihood:
             return Point(coordinates, -np.inf, np.zeros(rows), identity)
         # (categories, 1 + rows, nodes): the probabilities, and then their derivatives
         table[:, 1:] = (table[:, 1:] - table[:, :1]) / DIFFERENCE
-        table[:, 0] += 1e-100  # so that no answer is impossible
+        table[:, 0] += LEAST_CHANCE
 
         pairs = zip(self.by_answer, table, strict=True)
         observed = np.hstack([own @ posteriors.T for posteriors, own in pairs])

@@ -16,10 +16,14 @@ from scipy.special import ndtri
 
 from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.item_likelihood import FAR, TOLERANCE, ItemLikelihood, Point
-from simstudy.irt.assessment.rest_posteriors import rest_posteriors
+from simstudy.irt.assessment.rest_posteriors import RestPosteriors, rest_posteriors
+from simstudy.irt.models.data import MISSING
 from simstudy.irt.models.family import Roles
 from simstudy.irt.models.model import Model
 
+# Rounds in which each item moves to its own likelihood's peak before any is profiled. They take
+# the prior's pull along the ridge out of the items that a profile holds.
+SWEEPS = 2
 # The profile is followed until it lies this far below the interval's cut, in case it rises again.
 VALLEY = 10.0
 STRIDE = 0.5  # the longest step along the profile among the persons, in SDs of the trait
@@ -36,7 +40,11 @@ def free_slopes(model: Model) -> NDArray[np.bool_]:
 
 
 def location_limits(
-    calibration: Calibration, answers: NDArray, level: float, free: NDArray | None = None
+    calibration: Calibration,
+    answers: NDArray,
+    level: float,
+    free: NDArray | None = None,
+    sweeps: int = SWEEPS,
 ) -> NDArray:
     """Profile likelihood intervals for the locations, each with the other items held.
 
@@ -49,6 +57,7 @@ def location_limits(
     answers : (persons, items)
     level : such as 0.95.
     free : (items,), whether each slope may vary. By default all may.
+    sweeps : with 0, the other items are held at the estimates themselves.
 
     Returns
     -------
@@ -61,18 +70,28 @@ def location_limits(
     standard = roles.constrain(roles.rescale(roles.unconstrain(values), 0, -np.log(sd)))
     critical = float(ndtri((1 + level) / 2))
     limits = np.tile([-np.inf, np.inf], (len(sd), 1))
-    for item, given, posteriors in rest_posteriors(calibration, answers):
-        if len(given) == 0:
-            continue
-        free_slope = free is None or bool(free[item])
-        categories = structure.categories[item]
-        likelihood = ItemLikelihood(family, categories, given, posteriors, free_slope)
-        limits[item] = _interval(likelihood, standard[present[:, item], item], critical)
+    free = np.ones(len(sd), bool) if free is None else free
+    answered = (answers != MISSING).any(0)
+
+    def climb(posteriors: RestPosteriors, item: int) -> tuple[ItemLikelihood, Point]:
+        given, weights = posteriors.without(item)
+        likelihood = ItemLikelihood(family, structure.categories[item], given, weights, free[item])
+        start = likelihood.at_parameters(standard[present[:, item], item])
+        return likelihood, likelihood.maximum(start)
+
+    by_trait = zip(calibration.members, rest_posteriors(calibration, answers), strict=True)
+    for members, posteriors in by_trait:
+        items = members[answered[members]]
+        for item in np.tile(items, sweeps):
+            likelihood, peak = climb(posteriors, item)
+            standard[present[:, item], item] = likelihood.parameters(peak)
+            posteriors.replace(item, likelihood.log_probabilities(peak))
+        for item in items:
+            limits[item] = _interval(*climb(posteriors, item), critical)
     return limits * sd[:, None]
 
 
-def _interval(likelihood: ItemLikelihood, estimates: NDArray, critical: float) -> list[float]:
-    start = likelihood.maximum(likelihood.at_parameters(estimates))
+def _interval(likelihood: ItemLikelihood, start: Point, critical: float) -> list[float]:
     points = [start]
     for side in (-1, 1):
         _follow(likelihood, points, side, critical)

@@ -17,12 +17,31 @@ PROPAGATIONS = 3  # rounds of expectation propagation between correlated traits
 PERSONS = 5000  # at a time, in those rounds
 
 
-def rest_posteriors(
-    calibration: Calibration, answers: NDArray
-) -> Iterator[tuple[int, NDArray, NDArray]]:
-    """Each item, the answers given to it, and those persons' posteriors: (persons, `NODES`).
+class RestPosteriors:
+    """The persons' posteriors over one trait, from which any one item can be left out."""
 
-    The answers to the item's own trait enter exactly. Those to correlated traits enter through a
+    def __init__(self, answers: NDArray, tables: NDArray, log_posterior: NDArray) -> None:
+        self.answers, self.tables, self.log_posterior = answers, tables, log_posterior
+
+    def without(self, item: int) -> tuple[NDArray, NDArray]:
+        """The answers given to an item, and those persons' posteriors: (persons, `NODES`)."""
+        answered = self.answers[:, item] != MISSING
+        given = self.answers[answered, item]
+        weights = normalised(self.log_posterior[answered] - self.tables[item, given])[0]
+        return given, weights / weights.sum(1, keepdims=True)
+
+    def replace(self, item: int, log_probabilities: NDArray) -> None:
+        """Give an item other curves: (its categories, `NODES`)."""
+        for category, curve in enumerate(log_probabilities):
+            change = curve - self.tables[item, category]
+            self.log_posterior[self.answers[:, item] == category] += change
+            self.tables[item, category] = curve
+
+
+def rest_posteriors(calibration: Calibration, answers: NDArray) -> Iterator[RestPosteriors]:
+    """By trait.
+
+    The answers to the trait's own items enter exactly. Those to correlated traits enter through a
     normal approximation.
     """
     tables = _tables(calibration)
@@ -31,11 +50,7 @@ def rest_posteriors(
     for trait, members in enumerate(calibration.members):
         log_posterior = _log_likelihood(tables, answers, members)
         log_posterior += _log_normal(precision[:, trait], shift[:, trait])
-        for item in members:
-            answered = answers[:, item] != MISSING
-            given = answers[answered, item]
-            weights = normalised(log_posterior[answered] - tables[item, given])[0]
-            yield int(item), given, weights / weights.sum(1, keepdims=True)
+        yield RestPosteriors(answers, tables, log_posterior)
 
 
 def _tables(calibration: Calibration) -> NDArray:

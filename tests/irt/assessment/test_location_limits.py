@@ -63,7 +63,7 @@ def mixed(kit):
 
 @pytest.mark.parametrize(("item", "free_slope"), [(1, True), (2, True), (3, True), (3, False)])
 def test_finite_limits_lie_where_the_plain_profile_crosses_the_cut(kit, mixed, item, free_slope):
-    limits = location_limits(*mixed, 0.95, np.full(6, free_slope))[item]
+    limits = location_limits(*mixed, 0.95, np.full(6, free_slope), sweeps=0)[item]
     assert plain_z(kit, *mixed, item, limits, free_slope) == pytest.approx([CRITICAL] * 2, abs=0.05)
 
 
@@ -71,7 +71,7 @@ def test_finite_limits_lie_where_the_plain_profile_crosses_the_cut(kit, mixed, i
 def test_an_item_beyond_everybody_has_only_an_inner_limit(kit, mixed, side):
     calibration, answers = mixed
     calibration = replace(calibration, items=calibration.items * [[1], [side], [1], [1], [1]])
-    inner, outer = location_limits(calibration, answers, 0.9)[5, ::side]
+    inner, outer = location_limits(calibration, answers, 0.9, sweeps=0)[5, ::side]
     assert outer == side * np.inf
     at_limit, far_out = plain_z(kit, calibration, answers, 5, [inner, side * 20])
     assert at_limit == pytest.approx(stats.norm.isf(0.05), abs=0.05)
@@ -84,6 +84,17 @@ def test_limits_do_not_depend_on_where_a_prior_left_the_item_on_its_ridge(mixed,
     slid = with_item(calibration, 5, calibration.items[:4, 5] + [0, slide, -slide, -slide])
     expected = location_limits(calibration, answers, 0.95)[5]
     assert location_limits(slid, answers, 0.95)[5] == pytest.approx(expected, abs=0.03)
+
+
+def test_a_priors_pull_on_another_item_is_taken_out(mixed):
+    calibration, answers = mixed
+    pulled = with_item(calibration, 5, [0.9, 0.5, -1.0, 0.0])  # slid in among the persons
+
+    def change(**options):
+        one, other = (location_limits(c, answers, 0.95, **options) for c in (calibration, pulled))
+        return np.abs(one[1:4] - other[1:4]).max()
+
+    assert change() < change(sweeps=0) / 2
 
 
 def test_a_flat_item_has_no_limit_and_nor_has_an_unanswered_one(kit):
@@ -100,7 +111,7 @@ def test_a_flat_item_has_no_limit_and_nor_has_an_unanswered_one(kit):
 def test_a_category_that_nobody_chose_is_harmless(kit, mixed):
     calibration, answers = mixed[0], mixed[1].copy()
     answers[answers[:, 3] == 3, 3] = 2
-    limits = location_limits(calibration, answers, 0.95)[3]
+    limits = location_limits(calibration, answers, 0.95, sweeps=0)[3]
     # The plain optimiser starts where that category is impossible already.
     start = with_item(calibration, 3, [*calibration.items[:4, 3], 20])
     assert plain_z(kit, start, answers, 3, limits) == pytest.approx([CRITICAL] * 2, abs=0.1)
@@ -113,8 +124,8 @@ def test_correlated_traits_inform_the_posteriors(kit):
     exact = weights @ theta[:, 1] / weights.sum(1) / 1.4
 
     def error(calibration):
-        posteriors = {item: own for item, _, own in rest_posteriors(calibration, answers)}
-        return np.quantile(np.abs(posteriors[7] @ NODES - exact), 0.9)  # a few have two modes
+        posteriors = list(rest_posteriors(calibration, answers))[1].without(7)[1]
+        return np.quantile(np.abs(posteriors @ NODES - exact), 0.9)  # a few have two modes
 
     unrelated = replace(calibration, covariance=np.diag(calibration.sd**2))
     assert error(calibration) < 0.01 < error(unrelated) / 10
@@ -127,7 +138,7 @@ def test_limits_cover_the_true_locations_at_their_level(kit, trial):
     covered = []
     for replication in range(10 * trial.length):
         answers = kit.answers(calibration, 400, trial.seed + replication)[0]
-        lower, upper = location_limits(calibration, answers, 0.7).T
+        lower, upper = location_limits(calibration, answers, 0.7, sweeps=0).T
         covered += list((lower < calibration.items[1]) & (calibration.items[1] < upper))
     trial.assert_standard_normal((np.mean(covered) - 0.7) / np.sqrt(0.7 * 0.3 / len(covered)))
 
