@@ -212,10 +212,12 @@ def _arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    from simstudy.cli.fit_progress import showing_progress
     from simstudy.report.fit_findings import as_flags
 
     try:
-        return function(tell=lambda text: show(as_flags(text)), **arguments)
+        with showing_progress() as display:
+            return function(tell=lambda text: display.tell(as_flags(text)), **arguments)
     except InputError as error:
         raise InputError(as_flags(str(error)), error.key) from None
 
