@@ -87,6 +87,13 @@ class Fit:
         """By topic, signs of a mistake in the answers, such as a reversed item."""
         return dict(self.record.get("cautions", {}))
 
+    @property
+    def findings(self) -> dict[str, str]:
+        """By topic, the sentences that open the report."""
+        from simstudy.report.fit_findings import of_fit
+
+        return of_fit(self)
+
     def __repr__(self) -> str:
         model, persons = self.record["model"], self.record["persons"]
         state = "converged" if self.converged else "NOT converged"

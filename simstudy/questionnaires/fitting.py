@@ -6,10 +6,11 @@ import hashlib
 import json
 import os
 import time
-import warnings
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping, Sequence
+from contextvars import Context, copy_context
 from importlib import metadata
+from itertools import starmap
 from multiprocessing.pool import ThreadPool
 from os import PathLike
 from pathlib import Path
@@ -24,6 +25,7 @@ from simstudy.irt.assessment.priors import describe_priors
 from simstudy.irt.assessment.scoring import Scores, score_columns
 from simstudy.irt.assessment.tables import Assessment
 from simstudy.irt.estimators.options import ESTIMATORS, Options, SamplerOptions
+from simstudy.irt.estimators.progress import Subject, announce, concerning
 from simstudy.irt.models.build import find_family, options_for
 from simstudy.irt.models.checking import unknown
 from simstudy.irt.models.data import MISSING, Responses
@@ -37,7 +39,7 @@ from simstudy.irt.responses.selection import Columns, listed
 from simstudy.questionnaires import comparison, fits, folders
 from simstudy.questionnaires.comparison import Comparison
 from simstudy.questionnaires.fits import Fit
-from simstudy.questionnaires.messages import Tell, give_cautions
+from simstudy.questionnaires.messages import Tell, give_cautions, warn_unconverged
 from simstudy.questionnaires.scoring import score_table, with_binary_codes
 
 MIN_PERSONS = 10
@@ -77,6 +79,9 @@ def fit(
     (result,) = job.run().values()
     if out is not None:
         job.tell("Assessing the fit and writing the report.")
+        announce("assessing")
+        _ = result.criteria, result.estimates
+        announce("writing the report")
         result.save(out, overwrite=overwrite)
     return result
 
@@ -108,6 +113,7 @@ def compare(
     result = Comparison(job.run())
     if out is not None:
         job.tell("Writing the reports.")
+        announce("writing the reports")
         result.save(out, overwrite=overwrite)
     return result
 
@@ -190,30 +196,39 @@ class _Job:
         self.tell(f"Fitting {listed(names)} with {self.methods[names[0]].name}.")
         for name in sorted(names, key=self._effort, reverse=True):
             groups[self.models[name].posterior].append(name)
+        # A pool's threads do not inherit the context, which holds any listener to progress.
+        tasks = [
+            (copy_context(), self._fit, own, number, len(groups))
+            for number, own in enumerate(groups.values(), 1)
+        ]
         with one_thread():
             if len(groups) == 1 or self.responses.values.size > SIDE_BY_SIDE:
-                found = list(map(self._fit, groups.values()))
+                found = list(starmap(Context.run, tasks))
             else:
                 with ThreadPool(min(len(groups), os.cpu_count() or 1)) as pool:
-                    found = pool.map(self._fit, groups.values(), 1)
+                    found = pool.starmap(Context.run, tasks, 1)
         results = {name: ChainMap(*found)[name] for name in names}
-        for name, result in results.items():
+        for result in results.values():
             if self.silent and not result.converged:
-                warnings.warn(f"The fit of {name} has not converged.", stacklevel=3)
+                warn_unconverged(result, stacklevel=3)
         return results
 
     def _effort(self, name: str) -> tuple[int, int]:
         """The longest fits start first, so that no core ends up working alone."""
         return len(self.models[name].rows), len(self.models[name].abilities)
 
-    def _fit(self, names: list[str]) -> dict[str, Fit]:
+    def _fit(self, names: list[str], number: int, total: int) -> dict[str, Fit]:
         """Models that have one posterior. In a comparison, they are assessed at once."""
-        began = time.perf_counter()
-        (fitted,) = self.methods[names[0]].fit([self.responses], [np.random.default_rng(self.seed)])
-        seconds = time.perf_counter() - began
-        first = Assessment(fitted, self.responses.values, self.seed)
-        if len(self.methods) > 1:
-            _ = first.criteria
+        method = self.methods[names[0]]
+        with concerning(Subject(names[0], number, total, method)):
+            announce("finding starts")
+            began = time.perf_counter()
+            (fitted,) = method.fit([self.responses], [np.random.default_rng(self.seed)])
+            seconds = time.perf_counter() - began
+            first = Assessment(fitted, self.responses.values, self.seed)
+            if len(self.methods) > 1:
+                announce("assessing")
+                _ = first.criteria
         shared = {name: first.shared_with(self.models[name]) for name in names[1:]}
         return {
             name: self._result(name, assessment, seconds)
@@ -247,14 +262,16 @@ class _Job:
         return Fit(
             json.loads(json.dumps(record, default=_simple)),
             model.family,
-            lambda table: _person_table(table, assessment, read, self.answered),
+            lambda table: _table(table, assessment, read, self.answered, method.level),
         )
 
 
-def _person_table(
-    name: str, assessment: Assessment, read: Questionnaire, answered: np.ndarray
+def _table(
+    name: str, assessment: Assessment, read: Questionnaire, answered: np.ndarray, level: float
 ) -> pd.DataFrame:
     """A table of the assessment, with its persons back in their own rows."""
+    if name == "estimates":
+        return assessment.estimates_with_limits(level)
     table: pd.DataFrame = getattr(assessment, name)
     if name == "pointwise" and not table.empty:
         return table.set_axis(read.persons.index[answered])

@@ -1,9 +1,13 @@
-"""What `fit`, `compare` and `score` say about the answers before they start work."""
+"""What `fit`, `compare` and `score` say about doubtful answers and unconverged fits."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from simstudy.questionnaires.fits import Fit
 
 Tell = Callable[[str], None]
 
@@ -18,3 +22,11 @@ def give_cautions(cautions: Iterable[tuple[str, str]], tell: Tell | None, stackl
             tell(f"Warning. {topic}: {text}")
         else:
             warnings.warn(f"{topic}: {text}", stacklevel=stacklevel + 1)
+
+
+def warn_unconverged(fit: Fit, stacklevel: int) -> None:
+    """Warn with the cause and the remedy, whose options are spelt as in Python."""
+    from simstudy.report.fit_convergence import as_keyword, diagnosis
+
+    text = f"The fit of {fit.record['model']} has not converged. {diagnosis(fit, as_keyword)}"
+    warnings.warn(text, stacklevel=stacklevel + 1)

@@ -13,6 +13,8 @@ from simstudy.irt.assessment.item_fit import MISFIT
 from simstudy.irt.assessment.tables import item_fit_summary
 from simstudy.irt.responses.cautions import REVERSED
 from simstudy.irt.responses.selection import listed
+from simstudy.report.fit_convergence import convergence, diagnosis
+from simstudy.report.fit_locations import of_locations
 from simstudy.report.formats import BLANK
 
 if TYPE_CHECKING:
@@ -90,8 +92,8 @@ def criteria(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def of_fit(fit: Fit) -> dict[str, str]:
-    findings, values = {"Convergence": _convergence(fit)}, fit.criteria.iloc[0]
-    findings |= _cautions(fit)
+    findings, values = {"Convergence": convergence(fit)}, fit.criteria.iloc[0]
+    findings |= _cautions(fit) | of_locations(fit)
     pairs = zip(fit.reliability["trait"], fit.reliability["reliability"], strict=True)
     findings["Reliability"] = (
         ", ".join(f"{value:.3f} for trait {trait}" for trait, value in pairs) + "."
@@ -128,34 +130,6 @@ def _cautions(fit: Fit) -> dict[str, str]:
     return {topic: as_flags(text) for topic, text in fit.cautions.items()}
 
 
-def _convergence(fit: Fit) -> str:
-    details = fit.record["details"]
-    verdict = "Converged." if fit.converged else "NOT CONVERGED: do not rely on these results."
-    if "rhat_max" not in details:
-        return verdict + (
-            " Some estimate has no clear peak: use proper priors, or the gibbs estimator."
-            * (not fit.converged)
-        )
-    remedy = " Raise max_draws, and look at the traces."
-    if not details.get("grid_holds", True):
-        remedy = (
-            f" The grid of {details['nodes']:.0f} nodes is too coarse for these items: raise "
-            "nodes, or use the nuts estimator."
-        )
-    elif details.get("divergences"):
-        remedy = (
-            f" {details['divergences']:,.0f} transitions diverged: raise target_accept, and if "
-            "R-hat or ESS falls short, max_draws."
-        )
-    within = (fit.estimates["geweke_z"].abs() < 1.96).mean()
-    ess = min(details["ess_bulk_min"], details["ess_tail_min"])
-    return (
-        f"{verdict} After {details['draws']:,} draws a chain, R-hat is at most "
-        f"{details['rhat_max']:.3f} and ESS at least {ess:,.0f}; {within:.0%} of Geweke's z lie "
-        "within ±1.96." + remedy * (not fit.converged)
-    )
-
-
 def of_comparison(comparison: Comparison) -> dict[str, str]:
     table = comparison.table
     leaders, best, rival = _lead(table, "elpd_loo")
@@ -179,8 +153,12 @@ def of_comparison(comparison: Comparison) -> dict[str, str]:
         findings["Odds ratios"] = f"Pairs of items with an extreme one: {each}."
     for fit in comparison.fits.values():
         findings |= _cautions(fit)
+    for topic, text in of_locations(comparison.fits[comparison.best]).items():
+        findings[f"{topic} ({comparison.best})"] = text
     if unconverged := list(table.loc[~table["converged"], "model"]):
         findings["NOT CONVERGED"] = f"{listed(unconverged)}. Do not rely on this comparison."
+        for model in unconverged:
+            findings[f"Convergence of {model}"] = diagnosis(comparison.fits[model])
     return findings
 
 

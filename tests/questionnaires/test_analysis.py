@@ -9,6 +9,7 @@ from monte_carlo import confirmed
 import simstudy
 from simstudy import InputError
 from simstudy.irt import plugins
+from simstudy.irt.estimators.progress import FINISHED, listening
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "tattoo"
 
@@ -133,3 +134,12 @@ def test_a_fit_saved_in_format_1_still_opens():
     saved.record["converged"] = True  # its chains were cut short, to keep the files small
     scores = saved.score(pd.DataFrame({"q2": [None], "q3": [None], "q4": [None]}))
     assert scores[["eap", "eap_se"]].iloc[0].tolist() == pytest.approx([0, 1])
+
+
+def test_a_comparison_announces_each_model_from_its_own_thread(comparison, survey, traits):
+    heard = []
+    with listening(heard.append), pytest.warns(UserWarning, match="max_draws="):
+        simstudy.compare(survey, traits, max_draws=50)
+    for subject in (("cmggum", 1, 2), ("ggum", 2, 2)):
+        stages = [own.stage for own in heard if own.subject[:3] == subject]
+        assert [stages[0], *stages[-2:]] == ["finding starts", "assessing", FINISHED]

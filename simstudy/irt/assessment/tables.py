@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from simstudy.irt.assessment.criteria import Criteria, assess, calibration_of
 from simstudy.irt.assessment.item_fit import KINDS, MISFIT, item_fit, observed_means
 from simstudy.irt.assessment.likelihood import log_likelihood
+from simstudy.irt.assessment.location_limits import free_slopes, location_limits
 from simstudy.irt.assessment.scoring import Scores, posterior_modes, reliability, score_columns
 from simstudy.irt.estimators.diagnostics import effective_size
 from simstudy.irt.estimators.results import Draws, Fitted
@@ -86,6 +87,20 @@ class Assessment:
             z = geweke(fit.draws.columns(fit.model))
             table = table.assign(**fit.diagnostics._asdict(), geweke_z=z)
         return table.astype(dict.fromkeys(table.columns[2:], float))
+
+    def estimates_with_limits(self, level: float) -> pd.DataFrame:
+        """`estimates`, with the profile likelihood intervals of any unfolding items' locations."""
+        model, table = self.fit.model, self.estimates.copy()
+        if not model.family.unfolding:
+            return table
+        limits = location_limits(self.calibration, self.answers, level, free_slopes(model))
+        location, step = model.rows[model.roles.location.argmax()]
+        names = [location.label(item, step) for item in self.structure.items]
+        by_parameter = pd.DataFrame(limits, names).reindex(table["parameter"]).to_numpy()
+        after = table.columns.get_loc("upper") + 1
+        table.insert(after, "profile_lower", by_parameter[:, 0])
+        table.insert(after + 1, "profile_upper", by_parameter[:, 1])
+        return table
 
     @cached_property
     def draws(self) -> pd.DataFrame:
