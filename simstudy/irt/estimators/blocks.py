@@ -22,6 +22,7 @@ from simstudy.irt.estimators.chains import (
 )
 from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
 from simstudy.irt.estimators.position import Position
+from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.runtime import compiled, draw_keys, over, side_by_side, stack
 from simstudy.irt.estimators.start import Mode
 
@@ -37,6 +38,7 @@ def sample(
     rngs: Sequence[np.random.Generator],
 ) -> Iterator[tuple[int, Block]]:
     """Warm up, then add blocks to the runs until all have ended. Yields each, by its run."""
+    announce("compiling and warming up")
     model, vectorised = kernel.model, side_by_side(len(modes))
     starts = [disperse(model, mode, rng) for mode, rng in zip(modes, rngs, strict=True)]
     states = begin(kernel, np.array([draw_keys(rng, CHAINS) for rng in rngs]), stack(starts))
@@ -50,6 +52,7 @@ def sample(
             states, block = advance(kernel, vectorised, states, answers, references)
             blocks = list(map(Block, *jax.device_get(block)))
             list(threads.map(Run.add, [runs[i] for i in going], [blocks[i] for i in going]))
+            announce("sampling", runs[going[0]].columns)
             yield from ((index, blocks[index]) for index in going)
 
 

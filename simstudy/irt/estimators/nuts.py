@@ -23,6 +23,7 @@ from numpyro.infer.util import constrain_fn, unconstrain_fn
 from simstudy.irt.estimators.chains import BLOCK, Block, Run, disperse, record_block
 from simstudy.irt.estimators.options import NutsOptions
 from simstudy.irt.estimators.position import Position
+from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.runtime import compiled, draw_keys, stack
 from simstudy.irt.estimators.start import Mode, find_modes
@@ -209,15 +210,18 @@ def sample_from(
     options: NutsOptions,
 ) -> Fitted:
     """Run one chain from each start until they have converged, or reach the cap on draws."""
+    announce("compiling and warming up")
     sampler = sampler_for(model, options.warmup, options.target_accept)
     indicators = jax.device_put(data.indicators())
     states = sampler.begin(draw_keys(rng, len(starts.root)), starts, indicators)
-    for _ in range(options.warmup // BLOCK):
-        states = sampler.advance(states, indicators, reference)[0]
+    for done in range(BLOCK, options.warmup + 1, BLOCK):
+        states = jax.block_until_ready(sampler.advance(states, indicators, reference)[0])
+        announce(f"warming up, {done:,} of {options.warmup:,} steps")
     run, counts, draws = Run(model, options), np.zeros(2), 0
     while run.result is None:
         states, block, own = sampler.advance(states, indicators, reference)
         run.add(jax.device_get(block))
+        announce("sampling", run.columns)
         counts += np.asarray(own)
         draws += BLOCK * len(starts.root)
     details = {**run.result.details, "divergences": counts[0], "gradients": counts[1]}

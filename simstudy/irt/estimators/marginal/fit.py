@@ -15,6 +15,7 @@ from simstudy.irt.estimators.marginal.newton import Climb, climb
 from simstudy.irt.estimators.marginal.posterior import Posterior
 from simstudy.irt.estimators.marginal.scores import person_moments
 from simstudy.irt.estimators.options import MapOptions
+from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.start import Mode, find_modes
 from simstudy.irt.models.data import Responses
@@ -42,6 +43,7 @@ def fit_map(
 def _fit(model: Model, data: Responses, options: MapOptions) -> Fitted:
     space = coordinates_of(replace(model, correlated=False))
     modes = find_modes(space.model, [data], options.anchors)[0]
+    announce("maximising the posterior")
     x, indicators = space.start(modes.items[0]), data.indicators()
     climbs: list[Climb] = []
     for size in LADDER:
