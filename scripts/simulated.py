@@ -7,7 +7,6 @@ import numpy as np
 from simstudy.irt import plugins
 from simstudy.irt.estimators.position import Parameters, Position
 from simstudy.irt.estimators.runtime import stack
-from simstudy.irt.estimators.start import typical_pools
 
 PAPER = {"priors": "paper", "identification": "marker"}
 CORRELATIONS = (0.03, [0.6, 0.7, 0.8], 0.9)
@@ -26,6 +25,6 @@ def at_the_truth(model, dataset):
     """One chain's start at the generating values, and the true locations."""
     truth = dataset.align.__self__
     items = model.roles.unconstrain(model.structure.to_slots(truth.items, 1))
-    parameters = Parameters(items, typical_pools(model, items), np.zeros(model.traits))
+    parameters = Parameters(items, model.pooling.typical(items), np.zeros(model.traits))
     position = Position(parameters, truth.theta.T, np.linalg.cholesky(truth.covariance))
     return stack([position]), truth.items[1]

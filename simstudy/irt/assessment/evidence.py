@@ -85,7 +85,11 @@ class Coordinates:
         partial = points[:, self.cuts[0] : self.cuts[1]]
         # Under uniform correlations, the partial ones are independent betas (Lewandowski et al.).
         shape = (traits - self.pairs[1]) / 2
-        total = self.item_prior(self.items(points)).sum(1) + _log_sech2(partial) @ shape
+        items = self.items(points)
+        if model.loadings:  # its slopes' priors are on the standard scale
+            variance = (1 + np.exp(2 * links)) * np.ones(traits)
+            items[0] += np.log(variance[:, model.structure.home]) / 2
+        total = self.item_prior(items).sum(1) + _log_sech2(partial) @ shape
         if model.wishart:
             total += (
                 _wishart_constant(traits) if model.correlated else traits * _wishart_constant(1)

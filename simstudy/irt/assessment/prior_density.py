@@ -9,17 +9,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 from jax.scipy.special import logsumexp
+from jax.scipy.stats import norm
 from numpy.typing import NDArray
+from scipy.stats import qmc
+from scipy.stats import t as student
 
+from simstudy.irt.estimators.information import restrict
 from simstudy.irt.estimators.runtime import compiled
 from simstudy.irt.models import densities
-from simstudy.irt.models.densities import Pools
 from simstudy.irt.models.model import Model
+from simstudy.irt.models.pooling import Pools
 
 BATCH = 50  # draws; a fixed number, so that the density is compiled once
-NODES = np.arange(-6.0, 7.0)  # in SDs of a pool's centre, or of its log spread
-CLIMBS = 15
+POINTS, DF = 256, 4  # of the integral over the pools
+CLIMBS, DAMPING = 8, 0.7
 
 
 def item_log_density(model: Model, items: NDArray) -> NDArray:
@@ -56,48 +61,63 @@ def _loading_density(model: Model, log_loadings: Array) -> Array:
 
 
 def _density(model: Model, items: Array) -> Array:
-    """Draws do not include the pools, so each pool's centre and spread are integrated out.
+    """Draws do not include the pools, so those are integrated out, each row's by itself.
 
-    The sum runs over a grid around their mode. A smaller spread pins the centre down more, so the
-    centre's nodes close up with it.
+    The integral is by importance sampling, at fixed and evenly spread points around the mode.
     """
-    pools = Pools(*[jnp.zeros(items.shape[:2])] * 2)
+    pooling = model.pooling
+    pools = pooling.typical(items)
     total = densities.item_log_prior(model, items, pools).sum(-1)
     if not model.pooled.any():
         return total
-    centre_prior, spread_prior, _ = densities.pool_priors(model)
+    of_rows, of_pools = _groups(model)
+    used, mean, sd = (own.flat() for own in (pooling.used, pooling.mean, pooling.sd))
 
-    def members(pools: Pools) -> Array:
-        each = densities.pooled_prior(model, pools).log_prob(items)
-        return jnp.where(model.pooled, each, 0).sum(-1)
+    def log_joint(flat: Array) -> Array:
+        """(groups, traits)."""
+        members = densities.pooled_log_prior(model, items, Pools.from_flat(flat)).sum(-1)
+        return of_rows @ members + of_pools @ (used * norm.logpdf(flat, mean, sd))
 
-    mode, spread_sd, information = _mode(model, items)
-    log_spread = mode.log_spread + NODES[:, None, None, None] * spread_sd
-    centre_sd = lax.rsqrt(information * jnp.exp(-2 * log_spread) + centre_prior.scale**-2)
-    grid = Pools(mode.centre + NODES[:, None, None] * centre_sd, log_spread)
-    joint = members(grid) + centre_prior.log_prob(grid.centre) + spread_prior.log_prob(log_spread)
-    integral = logsumexp(joint + jnp.log(centre_sd * spread_sd), (0, 1))
-    return total + jnp.where(model.pooled.any(-1), integral - members(pools), 0).sum(0)
+    mode, root = _mode(model, items, pools.flat(), log_joint)  # root: of the precision
+    whitened = student.ppf(qmc.Sobol(len(used), seed=0).random(POINTS), DF)
+    points = mode + jnp.einsum("tba,pb->pat", jnp.linalg.inv(root), whitened)
+    each = student.logpdf(whitened, DF)[..., None] + jnp.log(root.diagonal(0, 1, 2)).T
+    weights = jax.vmap(log_joint)(points) - of_pools @ (used * each)
+    integral = logsumexp(weights, 0, b=1 / POINTS).sum(0)
+    return total + integral - densities.pooled_log_prior(model, items, pools).sum((0, 2))
 
 
-def _mode(model: Model, items: Array) -> tuple[Pools, Array, Array]:
-    """The pools' mode by reweighting, the log spread's SD there, and the centre's information."""
-    centre_prior, spread_prior, _ = densities.pool_priors(model)
+def _groups(model: Model) -> tuple[NDArray, NDArray]:
+    """Which rows, and which flat pools, each separate integral involves: (groups, ...)."""
+    pooling, rows = model.pooling, np.arange(len(model.rows))
+    level = pooling.level.argmax()  # all levels share the trend
+    group = np.where(pooling.level, level, rows)
+    of_pools = np.r_[level, pooling.location, group, group, group]
+    return (rows[:, None] == group).astype(np.float32), (rows[:, None] == of_pools).astype(
+        np.float32
+    )
 
-    def climb(_: int, state: tuple[Pools, Array, Array]) -> tuple[Pools, Array, Array]:
-        centre, log_spread = state[0]
-        t = densities.pooled_prior(model, state[0])
-        z = jnp.where(model.pooled, (items - t.loc) / t.scale, 0)
-        weights, spread = model.pooled * (t.df + 1) / (t.df + z**2), jnp.exp(log_spread)
-        pull = (weights * z).sum(-1) / spread + (centre_prior.loc - centre) / centre_prior.variance
-        centre += pull / (weights.sum(-1) / spread**2 + 1 / centre_prior.variance)
-        slope = (weights * z**2 - model.pooled).sum(-1)
-        slope += (spread_prior.loc - log_spread) / spread_prior.variance
-        bend = 2 * (weights * z**2 * t.df / (t.df + z**2)).sum(-1) + 1 / spread_prior.variance
-        log_spread += jnp.clip(slope / bend, -0.5, 0.5)
-        information = (model.pooled * (t.df + 1) / (t.df + 3)).sum(-1)
-        return Pools(centre, log_spread), lax.rsqrt(bend), information
 
-    mean = (items * model.pooled).sum(-1) / np.maximum(model.pooled.sum(-1), 1)
-    start = Pools(mean, spread_prior.loc + 0 * mean)
-    return lax.fori_loop(0, CLIMBS, climb, (start, mean, mean))
+def _mode(
+    model: Model, items: Array, start: Array, log_joint: Callable[[Array], Array]
+) -> tuple[Array, Array]:
+    """The flat pools' mode by Fisher scoring, and a root of their precision by trait."""
+    pooling, used = model.pooling, model.pooling.used.flat()
+
+    def precision(flat: Array) -> Array:
+        def residuals(move: Array) -> Array:
+            return pooling.residuals(items, Pools.from_flat(flat + move[:, None]))
+
+        slopes = jax.jacfwd(residuals)(jnp.zeros(len(flat)))
+        weighted = pooling.precision(Pools.from_flat(flat))[..., None] * slopes
+        own = pooling.own_precision(items).flat().T[..., None] * np.eye(len(flat))
+        return restrict(jnp.einsum("rtsa,rtsb->tab", weighted, slopes) + own, used.T)
+
+    def climb(flat: Array, _: None) -> tuple[Array, Array]:
+        root = jnp.linalg.cholesky(precision(flat))
+        gradient = jax.grad(lambda at: log_joint(at).sum())(flat)
+        step = cho_solve((root, True), gradient.T[..., None])[..., 0].T
+        return flat + jnp.clip(DAMPING * step, -0.5, 0.5), root
+
+    mode, roots = lax.scan(climb, start, length=CLIMBS)
+    return mode, roots[-1]

@@ -42,4 +42,5 @@ def _words(prior: Prior) -> str:
     kind, named = (
         ("pooled", vars(prior)) if isinstance(prior, Pooled) else (prior.kind, prior.named)
     )
+    named = {name: value for name, value in named.items() if value is not None}
     return f"{kind}({', '.join(f'{name} {value:.4g}' for name, value in named.items())})"

@@ -12,29 +12,31 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from simstudy.irt.estimators.diagnostics import diagnose, rough_rhat
+from simstudy.irt.estimators.diagnostics import Diagnostics, diagnose, rough_rhat
 from simstudy.irt.estimators.options import SamplerOptions
 from simstudy.irt.estimators.position import Parameters, Position
 from simstudy.irt.estimators.results import Draws, Fitted
 from simstudy.irt.estimators.runtime import stack
-from simstudy.irt.estimators.start import Mode, typical_pools
+from simstudy.irt.estimators.start import Mode
 from simstudy.irt.models.distributions import Distribution
 from simstudy.irt.models.model import Model
-from simstudy.irt.models.orientation import signs_towards
+from simstudy.irt.models.orientation import default_signs, signs_towards
 
 CHAINS = 4
 BLOCK = 50  # draws
 FIRST_CHECK = 5  # blocks
 WATCHED = 12  # parameters
 DISPERSION = 2.5  # starts lie this many times further from the mode than posterior draws do
-RIVAL_MARGIN = 3.0  # another mode within this many log units gets a chain of its own
+RIVAL_MARGIN = 20.0  # another mode within this many log units gets a chain of its own
+# After `PATIENCE` draws, a run gives up if its chains disagree and would need many times the cap.
+PATIENCE, HOPELESS_RHAT, HOPELESS_SHORTFALL = 2000, 1.1, 5.0
 
 ChainState = TypeVar("ChainState")
 
 
 def disperse(model: Model, modes: Mode, rng: np.random.Generator) -> Position:
     """Starts scattered around the best mode or, for the last chains, around its close rivals."""
-    ranks = range(1, min(len(modes.height), 3))
+    ranks = range(1, min(len(modes.height), CHAINS))
     rivals = [rank * (modes.height[rank] > modes.height[0] - RIVAL_MARGIN) for rank in ranks]
     centres = [modes.select(rank) for rank in [0] * (CHAINS - len(rivals)) + rivals]
     return stack([_scatter(model, mode, rng) for mode in centres])
@@ -59,13 +61,12 @@ def _scatter(model: Model, mode: Mode, rng: np.random.Generator) -> Position:
     if model.marker:
         log_sd = (items[0] - model.fixed_log_slopes).mean(1, where=model.fixed[0])
     _, sd, low, high = model.rough_prior
-    reported = np.clip(
-        model.roles.rescale(items, 0, log_sd[:, None]), low + sd / 20, high - sd / 20
-    )
-    reported = np.where(model.free, reported, model.fixed * model.fixed_log_slopes)
-    items = model.roles.rescale(reported, 0, -log_sd[:, None]) * (model.free | model.fixed)
+    stretch = model.marker * log_sd[:, None]  # to the scale of the priors
+    stated = np.clip(model.roles.rescale(items, 0, stretch), low + sd / 20, high - sd / 20)
+    stated = np.where(model.free, stated, model.fixed * model.fixed_log_slopes)
+    items = model.roles.rescale(stated, 0, -stretch) * (model.free | model.fixed)
 
-    position = Position(Parameters(items, typical_pools(model, items), log_sd), theta, root)
+    position = Position(Parameters(items, model.pooling.typical(items), log_sd), theta, root)
     return jax.tree.map(lambda values: values.astype(np.float32), position)
 
 
@@ -140,6 +141,13 @@ class Run:
     watched: NDArray = field(default_factory=lambda: np.zeros(0, int))
     next_check: int = FIRST_CHECK
     result: Fitted | None = None
+    adaptations: int = 1  # how many warm-ups have led to these draws
+    sweeps: int = 1  # between one draw and the next
+
+    def restart(self, sweeps: int) -> None:
+        """Drop every draw, since the sampler is to adapt again."""
+        vars(self).update(vars(Run(self.model, self.options, adaptations=self.adaptations + 1)))
+        self.sweeps = sweeps
 
     def add(self, block: Block) -> None:
         """Take a block of every chain, and set `result` if that is enough."""
@@ -154,13 +162,33 @@ class Run:
         columns = np.concatenate(self.columns, -1)
         ranked = np.argsort(-rough_rhat(columns))
         for suspects in (ranked[:1], np.union1d(self.watched, ranked[1:WATCHED])):
-            if not at_cap and diagnose(columns[suspects]).shortfall(min_ess).max() > 1:
+            diagnostics = diagnose(columns[suspects])
+            at_cap = at_cap or self._hopeless(diagnostics)
+            if not at_cap and diagnostics.shortfall(min_ess).max() > 1:
                 return
         diagnostics = diagnose(columns)
         shortfall = diagnostics.shortfall(min_ess)
         self.watched = np.argsort(-shortfall)[:WATCHED]
         if at_cap or shortfall.max() <= 1:
-            draws = Draws(*(np.concatenate(part, 1) for part in zip(*self.draws, strict=True)))
-            mean, square = np.swapaxes(np.divide(self.moments, count), 1, 2)
-            scores = mean, np.sqrt(square - mean**2)
-            self.result = Fitted.from_draws(self.model, draws, diagnostics, scores, self.options)
+            self.result = self._fitted(diagnostics)
+
+    def _hopeless(self, diagnostics: Diagnostics) -> bool:
+        """Whether the chains disagree so lastingly that going on to the cap would be a waste."""
+        draws = len(self.draws) * BLOCK
+        needed = draws * diagnostics.shortfall().max()
+        lasting = draws >= PATIENCE and needed > HOPELESS_SHORTFALL * self.options.max_draws
+        return bool(lasting and diagnostics.rhat.max() > HOPELESS_RHAT)
+
+    def _fitted(self, diagnostics: Diagnostics) -> Fitted:
+        """With each trait facing the way that `default_signs` gives its posterior mean."""
+        model, structure = self.model, self.model.structure
+        items, covariance = (np.concatenate(part, 1) for part in zip(*self.draws, strict=True))
+        mean, square = np.swapaxes(np.divide(self.moments, len(self.draws)), 1, 2)
+        if model.reflectable.any():
+            locations = items[..., model.roles.location.argmax(), :].mean((0, 1))
+            signs = default_signs(structure, locations, self.options.anchors)
+            signs = np.where(model.reflectable, signs, 1).astype(items.dtype)
+            items[..., model.roles.location, :] *= signs[structure.home]
+            covariance, mean = covariance * np.outer(signs, signs), mean * signs
+        scores = mean, np.sqrt(square - mean**2)
+        return Fitted.from_draws(model, Draws(items, covariance), diagnostics, scores, self.options)

@@ -32,25 +32,28 @@ from simstudy.irt.models.abilities import factor_root, general_given, with_compo
 from simstudy.irt.models.data import MISSING, Responses
 from simstudy.irt.models.distributions import KINDS
 from simstudy.irt.models.model import Model
+from simstudy.irt.models.pooling import Pools
 
 STRAY_SHARE = 0.001  # of the draws, that may diverge in a fit that counts as converged
 
 
 def sample_items(model: Model) -> Array:
-    """Unconstrained item parameters (rows, traits, slots), from their priors."""
+    """Unconstrained item parameters (rows, traits, slots), from their priors and on their scale."""
     values = model.roles.constrain(jnp.asarray(model.fixed * model.fixed_log_slopes))
     for kind, mask, arguments in densities.stated_priors(model):
         prior = KINDS[kind].build(dist, *(argument[mask] for argument in arguments))
         values = values.at[mask].set(numpyro.sample(kind, prior))
     items = model.roles.unconstrain(values)
-    if (mask := model.pooled).any():
-        centre, log_spread, _ = densities.pool_priors(model)
-        pools = numpyro.sample("centre", centre), numpyro.sample("log_spread", log_spread)
-        prior = densities.pooled_prior(model, densities.Pools(*pools))
-        fields = (jnp.broadcast_to(v, mask.shape) for v in (prior.df, prior.loc, prior.scale))
-        prior = dist.StudentT(*(field[mask] for field in fields))
-        items = items.at[mask].set(numpyro.sample("pooled", prior))
-    return numpyro.deterministic("items", items)
+    if model.pooled.any():
+        # These sites' own densities are masked, since the pooled prior is not one of NumPyro's.
+        pooling, used = model.pooling, model.pooling.used.flat()
+        drawn = numpyro.sample("pools", dist.Normal().expand([used.sum()]).mask(False))
+        pools = Pools.from_flat(jnp.asarray(pooling.mean.flat()).at[used].set(drawn))
+        drawn = numpyro.sample("pooled", dist.Normal().expand([model.pooled.sum()]).mask(False))
+        items = items.at[model.pooled].set(drawn)
+        numpyro.factor("pools' prior", densities.pool_log_prior(model, pools).sum())
+        numpyro.factor("pooled prior", densities.pooled_log_prior(model, items, pools).sum())
+    return items
 
 
 def sample_covariance_root(model: Model) -> Array:
@@ -104,6 +107,10 @@ def program(model: Model, indicators: Array) -> None:
     """The NumPyro model. ``indicators`` is `Responses.indicators`."""
     structure = model.structure
     items, root = sample_items(model), sample_covariance_root(model)
+    if model.loadings:
+        log_sd = jnp.log((root[: model.traits] ** 2).sum(1, keepdims=True)) / 2
+        items = model.roles.rescale(items, 0, log_sd)
+    numpyro.deterministic("items", items)
     z = numpyro.sample("z", dist.Normal().expand([root.shape[1], indicators.shape[-1]]))
     theta = numpyro.deterministic("theta", root @ z)
     if structure.is_between:
@@ -116,7 +123,7 @@ def program(model: Model, indicators: Array) -> None:
 
 def site_values(model: Model, position: Position) -> dict[str, Array]:
     """A position as values of `program`'s sites. Sites that a model lacks are ignored."""
-    items, pools, _ = position.parameters.reported(model)
+    items, pools, _ = position.parameters.as_in_priors(model)
     sd, values = jnp.exp(position.parameters.log_sd), model.roles.constrain(items)
     root, z = sd[:, None] * position.root, position.theta
     if model.additive:
@@ -129,7 +136,7 @@ def site_values(model: Model, position: Position) -> dict[str, Array]:
         z = jnp.linalg.solve(position.root, position.theta)
     return {
         **{kind: values[mask] for kind, mask, _ in densities.stated_priors(model)},
-        **pools._asdict(),
+        "pools": pools.flat()[model.pooling.used.flat()],
         "pooled": items[model.pooled],
         **covariance_sites(model, root @ root.T),
         "z": z,

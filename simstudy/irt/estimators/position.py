@@ -1,8 +1,9 @@
 """Where a chain stands, and the prior density there.
 
 Chains move on the *standard* scale, on which traits have mean 0 and variance 1, so that one grid
-always fits. Priors are stated on the *reporting* scale, which under marker identification and
-in hierarchical 1 is the standard one stretched by each trait's SD.
+always fits. Priors are stated on the *reporting* scale, which under marker identification is the
+standard one stretched by each trait's SD. Hierarchical 1 reports on a stretched scale too, but its
+priors are on the standard one: otherwise every slope's prior would pull on the loadings.
 """
 
 from __future__ import annotations
@@ -17,13 +18,12 @@ from numpy.typing import NDArray
 
 from simstudy.irt.estimators.grid import STEEPEST, Grid
 from simstudy.irt.models.densities import (
-    Pools,
     covariance_log_prior,
     item_log_prior,
     pool_log_prior,
 )
-from simstudy.irt.models.family import by_row
 from simstudy.irt.models.model import Model
+from simstudy.irt.models.pooling import Pools
 
 
 class Parameters(NamedTuple):
@@ -35,12 +35,14 @@ class Parameters(NamedTuple):
 
     def rescaled(self, model: Model, shift: Array, log_scale: Array) -> Parameters:
         """The same model after θ → (θ − shift)·exp(log_scale)."""
-        roles, (centre, log_spread) = model.roles, self.pools
+        roles, (centre, log_spread, *others) = model.roles, self.pools
         items = roles.rescale(self.items, shift[:, None], log_scale[:, None])
-        used = model.pooled.any(-1) & ~by_row(roles.intercept, centre)
+        used = model.pooling.used
+        moved = jnp.stack([roles.rescale(side, shift, log_scale) for side in centre])
         pools = Pools(
-            jnp.where(used, roles.rescale(centre, shift, log_scale), centre),
-            log_spread + (used & by_row(roles.linear, centre)) * log_scale,
+            jnp.where(used.centre & ~roles.intercept[:, None], moved, centre),
+            log_spread + (used.log_spread & roles.linear[:, None]) * log_scale,
+            *others,
         )
         log_sd = self.log_sd - log_scale if model.marker else self.log_sd
         return Parameters(jnp.where(model.free | model.fixed, items, 0), pools, log_sd)
@@ -49,6 +51,9 @@ class Parameters(NamedTuple):
         if not (model.marker or model.loadings):
             return self
         return self.rescaled(model, jnp.zeros_like(self.log_sd), self.log_sd)
+
+    def as_in_priors(self, model: Model) -> Parameters:
+        return self.reported(model) if model.marker else self
 
     @property
     def loadings(self) -> Array:
@@ -71,7 +76,7 @@ class Position(NamedTuple):
 
 def stretched(model: Model) -> NDArray[np.int_]:
     """How many free values grow with each trait's unit: the Jacobian's exponent, (traits,)."""
-    return (model.free.sum(-1) + model.pooled.any(-1))[model.roles.linear].sum(0)
+    return (model.free.sum(-1) + model.pooling.used.centre.sum(0))[model.roles.linear].sum(0)
 
 
 def log_prior(
@@ -83,11 +88,11 @@ def log_prior(
     So every move meets a wall there, and a fit that comes near it is repeated on a finer grid.
     """
     excess = lax.stop_gradient(parameters.items[0]) - np.log(STEEPEST / grid.spacing)
-    items, pools, _ = parameters.reported(model)
+    items, pools, _ = parameters.as_in_priors(model)
     by_trait = (
         pool_log_prior(model, pools)
         + covariance_log_prior(model, inverse_root, parameters.log_sd)
-        + stretched(model) * parameters.log_sd
+        + model.marker * stretched(model) * parameters.log_sd
     )
     return item_log_prior(model, items, pools) - 1e4 * jnp.maximum(excess, 0), by_trait
 

@@ -14,11 +14,13 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from simstudy.irt.estimators.answers import Answers
+from simstudy.irt.estimators.curvature import log_volume
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import fisher, restrict, table_and_scores
+from simstudy.irt.estimators.position import Parameters
 from simstudy.irt.estimators.runtime import compiled, over, side_by_side, stack
 from simstudy.irt.models.data import MISSING, Responses
-from simstudy.irt.models.densities import Pools, item_log_prior, log_probabilities, pool_log_prior
+from simstudy.irt.models.densities import item_log_prior, log_probabilities, pool_log_prior
 from simstudy.irt.models.family import by_row
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.orientation import default_signs, signs_towards
@@ -26,6 +28,14 @@ from simstudy.irt.models.orientation import default_signs, signs_towards
 GRID = Grid(32, 4.0)
 TRIAL_LOCATIONS = (-2.0, 0.0, 2.0)
 BEYOND = 2.5  # how much further out items are tried, so that nobody lies past them
+WITHIN = 0.7  # how near to zero items are first held, so that some persons must lie past them
+ROUNDS = 3
+
+
+class Guess(NamedTuple):
+    scores: Any  # (traits, persons)
+    outward: Any = 0.0  # how much further out than usual to try items
+    limit: Any = np.inf  # on the locations' distance from zero, in the first round
 
 
 class Mode(NamedTuple):
@@ -35,7 +45,7 @@ class Mode(NamedTuple):
     spread: Any  # (traits, slots, rows, rows): a root of each item's covariance given θ
     mean: Any  # (traits, persons): the persons' posterior means
     sd: Any  # and SDs
-    height: Any  # (traits,): the log posterior
+    height: Any  # (traits,): the log posterior, which allows for the pools' volume
 
     def select(self, index: NDArray | int) -> Mode:
         """From modes stacked along a first axis, pick one for each trait."""
@@ -65,7 +75,7 @@ def find_modes(
     model = model.without_general
     answers = Answers.of(np.stack([data.indicators() for data in datasets]))
     guesses = stack([stack(_guesses(model, data)) for data in datasets])
-    modes = jax.device_get(_climb_all(model, side_by_side(len(datasets)), answers, *guesses))
+    modes = jax.device_get(_climb_all(model, side_by_side(len(datasets)), answers, guesses))
     return [_ranked(model, own, anchors) for own in map(Mode, *modes)]
 
 
@@ -80,12 +90,13 @@ def _ranked(model: Model, modes: Mode, anchors: Sequence[str]) -> Mode:
     )
 
 
-def _guesses(model: Model, responses: Responses) -> list[tuple[NDArray, float]]:
-    """Rough scores (traits, persons), each with how much further out than usual to try items.
+def _guesses(model: Model, responses: Responses) -> list[Guess]:
+    """Where to start EM.
 
     Correspondence analysis finds an unfolding scale whose items span the trait. Where they all
     lie to one side or at both ends, as in most Likert scales, the first principal component does,
-    and the items may then lie beyond everybody. Priors that tell the two directions apart get both.
+    and the items may then lie beyond everybody, or among the persons. Priors that tell the two
+    directions apart get both.
     """
     by_trait = []
     for trait in range(model.traits):
@@ -102,10 +113,11 @@ def _guesses(model: Model, responses: Responses) -> list[tuple[NDArray, float]]:
     ranks = np.argsort(np.argsort(by_trait, kind="stable"), kind="stable")
     principal, correspondence = ndtri((ranks + 0.5) / ranks.shape[-1]).swapaxes(0, 1)
     if not model.family.unfolding:
-        return [(principal, 0.0)]
-    guesses = [(principal, 0.0), (correspondence, 0.0), (principal, BEYOND)]
+        return [Guess(principal)]
+    guesses = [Guess(principal), Guess(correspondence), Guess(principal, outward=BEYOND)]
+    guesses.append(Guess(principal, limit=WITHIN))
     if not model.reflectable.all():
-        guesses += [(-scores, outward) for scores, outward in guesses]
+        guesses += [guess._replace(scores=-guess.scores) for guess in guesses]
     return guesses
 
 
@@ -127,16 +139,14 @@ def _movable(model: Model) -> NDArray[np.bool_]:
     return model.free | (model.fixed & model.marker)
 
 
-def _improve(
-    model: Model, items: Array, counts: Array, outward: Array
-) -> tuple[Array, Array, Array]:
+def _improve(model: Model, items: Array, counts: Array, guess: Guess) -> tuple[Array, Array, Array]:
     """A damped Fisher-scoring step. Also the log posterior and a precision root before it.
 
     The prior is its normal sketch. Pooled priors would follow items that lie further out.
     """
     location, distance = by_row(model.roles.location, items), by_row(model.roles.distance, items)
-    centre = model.rough_prior[0] - model.pooled * distance * outward
-    sd = model.rough_prior[1] + model.pooled * location * outward
+    centre = model.rough_prior[0] - model.pooled * distance * guess.outward
+    sd = model.rough_prior[1] + model.pooled * location * guess.outward
     table, scores = table_and_scores(model, items, GRID.nodes)
     force = (scores * counts).sum((1, 4)) - (items - centre) / sd**2
     prior = jnp.moveaxis(sd**-2, 0, -1)[..., None] * np.eye(len(items))
@@ -150,7 +160,12 @@ def _improve(
     height = (table * counts).sum((0, 3)) - (_movable(model) * ((items - centre) / sd) ** 2).sum(
         0
     ) / 2
-    return _confine(model, items + move), height, root
+    items += move
+    if model.family.unfolding:  # an item past the limit slides back along its ridge
+        place = items[model.roles.location.argmax()]
+        excess = jnp.maximum(jnp.abs(place) - guess.limit, 0)
+        items += excess * (distance - location * jnp.sign(place))
+    return _confine(model, items), height, root
 
 
 def _typical_items(model: Model, location: float, outward: Array) -> Array:
@@ -162,14 +177,14 @@ def _typical_items(model: Model, location: float, outward: Array) -> Array:
     return _confine(model, items)
 
 
-def _search(model: Model, items: Array, counts: Array, outward: Array) -> Array:
+def _search(model: Model, items: Array, counts: Array, guess: Guess) -> Array:
     """Refit each item from where it is and from fresh locations, and keep its best fit."""
     locations = TRIAL_LOCATIONS if model.family.unfolding else ()
-    trials = [items, *(_typical_items(model, location, outward) for location in locations)]
+    trials = [items, *(_typical_items(model, location, guess.outward) for location in locations)]
 
     def refit(items: Array) -> tuple[Array, Array]:
         items, heights = lax.scan(
-            lambda v, _: _improve(model, v, counts, outward)[:2], items, length=7
+            lambda v, _: _improve(model, v, counts, guess)[:2], items, length=7
         )
         return items, heights[-1]
 
@@ -178,26 +193,24 @@ def _search(model: Model, items: Array, counts: Array, outward: Array) -> Array:
 
 
 @partial(compiled, static=2)
-def _climb_all(
-    model: Model, vectorised: bool, answers: Answers, scores: Array, outward: Array
-) -> Mode:
+def _climb_all(model: Model, vectorised: bool, answers: Answers, guesses: Guess) -> Mode:
     """Modes by data set and guess."""
 
-    def from_guesses(answers: Answers, *guesses: Array) -> Mode:
-        return over(vectorised, partial(_climb, model, answers), *guesses)
+    def from_guesses(answers: Answers, guesses: Guess) -> Mode:
+        return over(vectorised, partial(_climb, model, answers), guesses)
 
-    return over(vectorised, from_guesses, answers, scores, outward)
+    return over(vectorised, from_guesses, answers, guesses)
 
 
-def _climb(model: Model, answers: Answers, scores: Array, outward: Array) -> Mode:
-    """EM from rough scores, with a search over item locations before each of three rounds."""
+def _climb(model: Model, answers: Answers, guess: Guess) -> Mode:
+    """EM from rough scores, with a search over item locations before each round."""
     nodes = GRID.nodes[:, None]
 
     def count(weights: Array) -> Array:
         return answers.by_item((weights / weights.sum(1, keepdims=True)).mT, model.free.shape[-1])
 
-    def em(carry: tuple[Array, Array], _: Any) -> tuple[tuple[Array, Array], Mode]:
-        items, _, root = _improve(model, *carry, outward)
+    def em(guess: Guess, carry: tuple[Array, Array], _: Any) -> tuple[tuple[Array, Array], Mode]:
+        items, _, root = _improve(model, *carry, guess)
         table = log_probabilities(model, items, jnp.asarray(GRID.nodes))
         joint = answers.by_person(table) - nodes**2 / 2
         marginal = jax.nn.logsumexp(joint, 1, keepdims=True)
@@ -207,19 +220,20 @@ def _climb(model: Model, answers: Answers, scores: Array, outward: Array) -> Mod
         mode = Mode(items, root, mean, jnp.sqrt(variance), marginal.sum((1, 2)))
         return (items, count(weights)), mode
 
-    def one_round(carry: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Mode]:
-        carry, modes = lax.scan(em, (_search(model, *carry, outward), carry[1]), length=8)
+    def one_round(carry: tuple[Array, Array], limit: Array) -> tuple[tuple[Array, Array], Mode]:
+        own = guess._replace(limit=limit)
+        carry = _search(model, *carry, own), carry[1]
+        carry, modes = lax.scan(partial(em, own), carry, length=8)
         return carry, jax.tree.map(lambda values: values[-1], modes)
 
-    counts = count(jnp.exp(-(((nodes - 0.9 * scores[:, None]) / 0.4) ** 2) / 2))
-    _, modes = lax.scan(one_round, (_typical_items(model, 0.5, outward), counts), length=3)
+    counts = count(jnp.exp(-(((nodes - 0.9 * guess.scores[:, None]) / 0.4) ** 2) / 2))
+    limits = jnp.where(np.arange(ROUNDS) == 0, guess.limit, np.inf)
+    start = _typical_items(model, 0.5, guess.outward)
+    (_, counts), modes = lax.scan(one_round, (start, counts), limits)
     mode = jax.tree.map(lambda values: values[-1], modes)
-    pools = typical_pools(model, mode.items)
+    pools = model.pooling.typical(mode.items)
     prior = item_log_prior(model, mode.items, pools).sum(1) + pool_log_prior(model, pools)
+    if model.pooled.any():  # a pool's density is higher where items agree, but its volume is less
+        information = fisher(*table_and_scores(model, mode.items, GRID.nodes), counts)
+        prior += log_volume(model, information, Parameters(mode.items, pools, 0 * prior))
     return mode._replace(spread=jnp.linalg.inv(mode.spread).mT, height=mode.height + prior)
-
-
-def typical_pools(model: Model, items: Any) -> Pools:
-    """Pools that suit these items, which may be a NumPy or a JAX array."""
-    xp, members = items.__array_namespace__(), model.pooled | ~model.pooled.any(-1, keepdims=True)
-    return Pools(items.mean(-1, where=members), xp.log(items.std(-1, where=members) + 0.2))

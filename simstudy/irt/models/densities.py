@@ -4,31 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import reduce
-from typing import NamedTuple, cast
+from typing import Any, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array, lax
 from jax.typing import ArrayLike
 from numpy.typing import NDArray
+from scipy.special import betaln
 
-from simstudy.irt.models.distributions import KINDS, Distribution, Pooled
+from simstudy.irt.models.distributions import KINDS, Distribution
 from simstudy.irt.models.model import Model
+from simstudy.irt.models.pooling import BLEND, SIDES, Pools
 
-# A pool has heavy tails, so that an unusual item is not pulled to the others, and a vague spread.
-POOLED_DF, LOG_SPREAD_SD = 4.0, 0.7
-# On a log scale those would allow absurd slopes, which nearly error-free data cannot rule out.
-POSITIVE_DF, POSITIVE_LOG_SPREAD_SD = 100.0, 0.25
 WISHART_SCALE = 1e-3
 TRAIT_SD_PRIOR = Distribution("lognormal", (0.0, 1.0))
-
-
-class Pools(NamedTuple):
-    """The centre and log scale of `Pooled` parameters, each (rows, traits)."""
-
-    centre: Array
-    log_spread: Array
 
 
 def log_probabilities(
@@ -61,25 +53,27 @@ def stated_priors(model: Model) -> Iterator[tuple[str, NDArray[np.bool_], list[N
             yield kind, mask, list(arguments.T.reshape(-1, *mask.shape))
 
 
-def pool_priors(model: Model) -> tuple[dist.Normal, dist.Normal, NDArray[np.float64]]:
-    """The priors of both fields of `Pools`, and each item's offset from its pool's centre.
+def pooled_log_prior(model: Model, items: Array, pools: Pools) -> Array:
+    """Log density of each pooled value: (rows, traits, slots), and zero where there is none."""
+    pooling, log_spread = model.pooling, pools.log_spread[..., None]
+    df = pooling.df[..., None]
 
-    Offsets are zero unless items with different numbers of categories share a pool.
-    """
-    table = np.where(model.pooled, model.prior_table, Pooled(0.0, 1.0, 1.0))  # type: ignore[call-overload]
-    fields = np.array(np.vectorize(lambda prior: (prior.mean, prior.sd, prior.spread))(table))
-    members = model.pooled | ~model.pooled.any(-1, keepdims=True)
-    mean, sd, spread = fields.mean(-1, where=members)
-    offset = fields[0] - mean[..., None]
-    vagueness = np.where(model.roles.positive, POSITIVE_LOG_SPREAD_SD, LOG_SPREAD_SD)[:, None]
-    return dist.Normal(mean, sd), dist.Normal(np.log(spread), vagueness), offset
+    def log_t(residual: Array, rows: Any = slice(None)) -> Array:
+        squares = residual**2 * jnp.exp(-2 * log_spread[rows]) / df[rows]
+        return -(df[rows] + 1) / 2 * jnp.log1p(squares)
 
-
-def pooled_prior(model: Model, pools: Pools) -> dist.StudentT:
-    """The distribution of unconstrained pooled parameters: (rows, traits, slots)."""
-    centre = pools.centre[..., None] + pool_priors(model)[2]
-    df = np.where(model.roles.positive, POSITIVE_DF, POOLED_DF)[:, None, None]
-    return dist.StudentT(df, centre, jnp.exp(pools.log_spread)[..., None])
+    density = log_t(pooling.residuals(items, pools))
+    if pooling.folded.any():
+        # With its mirror image, each side's t is even. Weights that sum to 1 at δ and −δ then
+        # keep exactly half of it (Azzalini, 1985), so their mixture is a density.
+        row = pooling.location
+        centre = pooling.centres(pools)[:, row, :, None]
+        even = sum(jnp.exp(log_t(items[row] - sign * centre, row)) for sign in (1, -1))
+        shares = jax.nn.sigmoid(SIDES * pools.lean[:, None])
+        blend = sum(shares * jax.nn.sigmoid(SIDES * items[row] / BLEND) * even)
+        density = jnp.where(pooling.folded[:, None, None], jnp.log(blend), density)
+    constant = -betaln(df / 2, 1 / 2) - np.log(df) / 2
+    return jnp.where(pooling.members, density + constant - log_spread, 0)
 
 
 def log_density_within(prior: dist.Distribution, values: Array, mask: ArrayLike = True) -> Array:
@@ -98,15 +92,15 @@ def item_log_prior(model: Model, items: Array, pools: Pools) -> Array:
         density = log_density_within(KINDS[kind].build(dist, *arguments), values, mask)
         total = jnp.where(mask, density + jacobian, total)
     if model.pooled.any():
-        total = jnp.where(model.pooled, pooled_prior(model, pools).log_prob(items), total)
+        total += pooled_log_prior(model, items, pools)
     return total.sum(0)
 
 
 def pool_log_prior(model: Model, pools: Pools) -> Array:
     """Log prior density of the pools in use: (traits,)."""
-    centre, log_spread, _ = pool_priors(model)
-    density = centre.log_prob(pools.centre) + log_spread.log_prob(pools.log_spread)
-    return jnp.where(model.pooled.any(-1), density, 0).sum(0)
+    pooling = model.pooling
+    density = dist.Normal(pooling.mean.flat(), pooling.sd.flat()).log_prob(pools.flat())
+    return jnp.where(pooling.used.flat(), density, 0).sum(0)
 
 
 def loading_prior(model: Model) -> dist.Distribution:

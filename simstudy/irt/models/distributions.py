@@ -117,13 +117,27 @@ class Distribution:
 class Pooled:
     """A prior that learns the centre and spread of one kind of parameter from a trait's items.
 
-    The parameter (its logarithm, if it is positive) is Student t around a centre. That centre
-    is normal with the given ``mean`` and ``sd``, and the t's scale is lognormal around ``spread``.
+    The parameter (its logarithm, if it is positive) is Student t with ``df`` degrees of freedom
+    around a centre. That centre is normal with the given ``mean`` and ``sd``. The t's scale is
+    lognormal around ``spread``, with log SD ``spread_sd``. `Pooling` says how the locations and
+    thresholds of unfolding items differ from that.
     """
 
     mean: float
     sd: float
     spread: float
+    spread_sd: float | None = None
+    df: float | None = None
+
+    def numbers(self, positive: bool) -> tuple[float, float, float, float, float]:
+        """The fields, with defaults filled in.
+
+        Heavy tails and a vague spread keep an unusual item from being pulled to the others. On a
+        log scale they would allow absurd slopes, which nearly error-free data cannot rule out.
+        """
+        spread_sd, df = (0.25, 100) if positive else (0.7, 4)
+        given = self.mean, self.sd, self.spread, self.spread_sd or spread_sd, self.df or df
+        return tuple(map(float, given))  # type: ignore[return-value]
 
 
 @dataclass(frozen=True)

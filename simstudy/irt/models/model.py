@@ -16,6 +16,7 @@ from simstudy.irt.models.abilities import GENERAL, WITH_GENERAL, Form
 from simstudy.irt.models.distributions import Distribution, Flat, Pooled, Prior
 from simstudy.irt.models.family import Family, Roles, Row
 from simstudy.irt.models.ogive import OGIVE
+from simstudy.irt.models.pooling import Pooling
 from simstudy.irt.models.structure import Structure
 
 Identification = Literal["unit-variance", "marker"]
@@ -124,6 +125,10 @@ class Model:
         return self.has_prior(Pooled)
 
     @cached_property
+    def pooling(self) -> Pooling:
+        return Pooling(self.family, self.rows, self.prior_table)
+
+    @cached_property
     def fixed(self) -> NDArray[np.bool_]:
         """Marks the fixed slopes."""
         fixed = np.zeros_like(self.free)
@@ -166,7 +171,8 @@ def _sketch(prior: Prior | None, positive: bool) -> tuple[float, float, float, f
     if prior is None or isinstance(prior, Flat):
         return 0.0, 1.0 if positive else 3.0, -np.inf, np.inf
     if isinstance(prior, Pooled):
-        return prior.mean, max(prior.sd, prior.spread), -np.inf, np.inf
+        sd = max(prior.sd, prior.spread) if positive else prior.sd + prior.spread
+        return prior.mean, sd, -np.inf, np.inf
     quartiles = np.quantile(prior.draw(np.random.default_rng(0), 4000), [0.25, 0.5, 0.75])
     values = np.array([*quartiles, *prior.bounds])
     with np.errstate(divide="ignore"):

@@ -27,6 +27,17 @@ def signs_towards(structure: Structure, locations: Array, reference: Array) -> A
     return xp.where(agreement < 0, -1, 1).astype(locations.dtype)
 
 
+def principal_locations(structure: Structure, locations: NDArray) -> NDArray:
+    """What draws of the locations (chains, draws, items) are most like, whichever way each faces.
+
+    That is their first principal axis about zero, turned towards their mean.
+    """
+    draws, axis = locations.reshape(-1, locations.shape[-1]), np.zeros_like(locations[0, 0])
+    for own in np.unique(linked_traits(structure), axis=0)[:, structure.home] > 0:
+        axis[own] = np.linalg.eigh(draws[:, own].T @ draws[:, own])[1][:, -1]
+    return axis * signs_towards(structure, axis, draws.mean(0))[structure.home]
+
+
 def anchor_sides(structure: Structure, anchors: Sequence[str]) -> NDArray[np.float64]:
     """By item: 1 for an anchor, −1 for one named with a leading minus, and 0 for the rest."""
     sides = np.zeros(len(structure.items))

@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erfc, ndtri
 
-from simstudy.irt.models.densities import Pools, item_log_prior
+from simstudy.irt.models.densities import item_log_prior
 from simstudy.irt.models.model import Model
 
 
@@ -64,7 +64,7 @@ def reported(items: Array, correlations: Array) -> Array:
 
 def log_prior(model: Model, items: Array, correlations: Array) -> Array:
     """The log prior density of α, γ and α₀, (3, traits, slots), by item."""
-    logs, no_pools = reported(items, correlations), Pools(*jnp.zeros((2, 3, model.traits)))
+    logs, no_pools = reported(items, correlations), model.pooling.mean
     density = item_log_prior(model, logs, no_pools) - jnp.log(items[0]) - logs[2]
     return jnp.where(model.free[0], jnp.where(jnp.isnan(density), -jnp.inf, density), 0)
 

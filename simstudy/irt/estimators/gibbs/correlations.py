@@ -16,7 +16,6 @@ from simstudy.irt.estimators.information import covariance_root
 from simstudy.irt.estimators.position import Parameters, diagonal, invert
 from simstudy.irt.models.densities import (
     covariance_log_prior,
-    item_log_prior,
     loading_prior,
     log_density_within,
 )
@@ -92,7 +91,7 @@ class Unstructured(NamedTuple):
 class OneFactor(NamedTuple):
     """The chart of hierarchical 1, whose covariance is β·βᵀ + I. Its coordinates are log β.
 
-    The slopes stand still on the standard scale, so their reported values and priors change.
+    The slopes stand still on the standard scale, where their priors are stated.
     """
 
     model: Model
@@ -105,9 +104,8 @@ class OneFactor(NamedTuple):
         model, loadings = self.model, jnp.exp(free) * np.ones(self.model.traits)
         log_sd, prior = jnp.log1p(loadings**2) / 2, loading_prior(model)
         root = jnp.linalg.cholesky(jnp.outer(loadings, loadings) + np.eye(model.traits))
-        items, pools, _ = self.parameters._replace(log_sd=log_sd).reported(model)
         own = log_density_within(prior, jnp.exp(free)) + free
-        log_density = item_log_prior(model, items, pools).sum(1) + own * len(free) / model.traits
+        log_density = own * np.full(model.traits, len(free) / model.traits)
         return Place(root * jnp.exp(-log_sd)[:, None], log_sd, 0 * free, log_density)
 
 

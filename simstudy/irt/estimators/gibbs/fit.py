@@ -61,9 +61,9 @@ def fit_gibbs(
     for size in sizes:  # the posterior may turn out steeper than the start was
         kernel = LatticeGibbs(model, Grid(size, reach))
         runs = [Run(model, options) for _ in modes]
-        steep = np.zeros(len(runs), int)
+        steep: list[list[int]] = [[] for _ in runs]
         for index, block in sample(kernel, runs, modes, answers, rngs):
-            steep[index] += _count_steep(kernel, block)
+            steep[index].append(_count_steep(kernel, block))
             if size != sizes[-1] and _too_steep(runs[index], steep[index]):
                 break
         else:
@@ -80,12 +80,13 @@ def _count_steep(kernel: LatticeGibbs, block: Block) -> int:
     return int((steepest * kernel.grid.spacing > 0.9 * STEEPEST).sum())
 
 
-def _too_steep(run: Run, steep: int) -> bool:
-    """Whether the ``steep`` draws are more than 1% of the run's."""
-    return bool(steep > 0.01 * CHAINS * BLOCK * max(len(run.draws), FIRST_CHECK))
+def _too_steep(run: Run, steep: list[int]) -> bool:
+    """Whether over 1% of the run's draws are steep. ``steep`` counts them in every block so far."""
+    blocks = len(run.draws)
+    return sum(steep[-blocks:]) > 0.01 * CHAINS * BLOCK * max(blocks, FIRST_CHECK)
 
 
-def _judged(run: Run, steep: int, grid: Grid, persons: int) -> Fitted:
+def _judged(run: Run, steep: list[int], grid: Grid, persons: int) -> Fitted:
     """The run's result. On a grid that is too coarse for it, it has not converged."""
     fit, model = cast(Fitted, run.result), run.model
     items = model.roles.unconstrain(model.structure.to_slots(fit.items, 1))
@@ -94,4 +95,5 @@ def _judged(run: Run, steep: int, grid: Grid, persons: int) -> Fitted:
     error = interpolation_error(model, standard, grid)
     holds = error < 2 * tolerance(persons) and not _too_steep(run, steep)
     details = {**fit.details, "nodes": grid.size, "grid_error": error, "grid_holds": holds}
+    details |= {"adaptations": run.adaptations, "sweeps_per_draw": run.sweeps}
     return replace(fit, converged=fit.converged and holds, details=details)

@@ -12,6 +12,7 @@ from jax import Array, lax
 from numpyro.infer.mcmc import MCMCKernel
 
 from simstudy.irt.estimators.answers import Answers
+from simstudy.irt.estimators.curvature import shared_in_use
 from simstudy.irt.estimators.gibbs import correlations, items, persons, population, slides
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import fisher, table_and_scores
@@ -84,11 +85,11 @@ class LatticeGibbs(MCMCKernel):
         model_kwargs: dict[str, Any],
     ) -> State:
         rows, traits, slots = self.model.free.shape
-        shared = int(items.shared_in_use(self.model).any(1).sum())
+        shared = int(shared_in_use(self.model).any(1).sum())
         steps = Steps(np.full((traits, slots), 0.4), np.full(traits, 1.0), 1.0, 0.5, 0.6)
         metric = items.Metric(
             jnp.zeros((rows, rows, traits, slots)),
-            jnp.zeros((shared, 1 + 2 * rows, traits)),
+            jnp.zeros((shared, 3 + 3 * rows, traits)),
             jnp.zeros((shared, rows, traits, slots)),
         )
         tuning = Tuning(
@@ -137,8 +138,10 @@ class LatticeGibbs(MCMCKernel):
             parameters = slides.slide(
                 given, parameters, tuning.locations, i % 4 == 3, normal["slide"], uniform["slide"]
             )
+        # In a hard posterior, an item may reach a narrow place that only a short step can leave.
+        step = steps.items * jnp.where((warmup > self.warmup) & ~adapting & (i % 8 == 0), 0.3, 1)
         parameters, rates["items"] = items.move_items(
-            given, parameters, tuning.metric, steps.items, normal["items"], uniform["items"]
+            given, parameters, tuning.metric, step, normal["items"], uniform["items"]
         )
         if len(tuning.metric.shared):
             parameters, rates["shared"] = items.move_shared(

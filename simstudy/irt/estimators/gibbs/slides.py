@@ -27,7 +27,7 @@ def slide(
     normal: Array,
     uniform: Array,
 ) -> Parameters:
-    """Slide each item by itself, or each trait's items ``together`` with their pools.
+    """Slide each item by itself, or the items on one side of a trait ``together`` with their pools.
 
     Most items are offered a place from a Cauchy distribution around their ``usual`` location, which
     brings one back from far out in a single move. The noise is by slot, and ``uniform`` has three
@@ -37,7 +37,9 @@ def slide(
     normal, uniform = (jnp.where(together, noise[..., :1], noise) for noise in (normal, uniform))
     old, length = now.items[row], normal * (0.05 + 0.25 * 4 ** uniform[0])
     side = jnp.where(uniform[1] < 0.1, -1, 1)  # now and then an item tries the other side of zero
-    new = jnp.where(together, old + jnp.sign(old) * length / 2, side * (old + length))
+    picked = (uniform[1] * model.free[row].sum(1, keepdims=True)).astype(int)
+    outward = jnp.sign(old) * (old * jnp.take_along_axis(old, picked, 1, mode="clip") > 0)
+    new = jnp.where(together, old + outward * length / 2, side * (old + length))
     afresh = ~together & (uniform[1] > 1 - AFRESH)
     new = jnp.where(afresh, usual + SCALE * jnp.tan(np.pi * (uniform[0] - 0.5)), new)
     hastings = afresh * jnp.log((SCALE**2 + (new - usual) ** 2) / (SCALE**2 + (old - usual) ** 2))
@@ -47,8 +49,13 @@ def slide(
     )
     change = model.free * (location * (new - old) - distance * (jnp.abs(new) - jnp.abs(old)))
 
+    sides = jnp.round(model.pooling.sides(now.items)) * model.pooling.members
+
     def moved(change: Array) -> Parameters:
-        follow = (change * model.pooled).sum(-1) / np.maximum(model.pooled.sum(-1), 1)
+        pooling = model.pooling
+        strain = pooling.residuals(now.items + change, now.pools)
+        strain -= pooling.residuals(now.items, now.pools)
+        follow = (strain * sides).sum(-1) / jnp.maximum(sides.sum(-1), 1)
         pools = now.pools._replace(centre=now.pools.centre + together * follow)
         return Parameters(now.items + change, pools, now.log_sd)
 

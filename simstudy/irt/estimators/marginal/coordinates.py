@@ -1,7 +1,7 @@
 """The unbounded coordinates in which a mode is sought, and the model as a function of them.
 
-Each trait has one vector: its items' parameters slot by slot, its log SD, its pools' centres and
-their log spreads. Positive parameters are logarithms, and those whose prior has two bounds are
+Each trait has one vector: its items' parameters slot by slot, its log SD, and its `Pools`.
+Positive parameters are logarithms, and those whose prior has two bounds are
 logits. All are on the reporting scale.
 """
 
@@ -22,6 +22,7 @@ from simstudy.irt.estimators.runtime import compiled
 from simstudy.irt.models import densities
 from simstudy.irt.models.distributions import Flat
 from simstudy.irt.models.model import Model
+from simstudy.irt.models.pooling import Pools
 
 
 class Coordinates:
@@ -31,9 +32,9 @@ class Coordinates:
         self.model = model
         self.rows, traits, self.slots = model.free.shape
         self.log_sd = self.rows * self.slots  # its index, which follows the items'
-        used = np.asarray(model.pooled.any(-1))
-        self.free = self.join(model.free, np.full(traits, model.marker), used, used)
+        self.free = self.join(model.free, np.full(traits, model.marker), model.pooling.used)
         self.size = self.free.shape[1]
+        shared = self.size - self.log_sd
 
         bounds = np.vectorize(lambda prior: getattr(prior, "bounds", (0.0, np.inf)))
         low, high = bounds(model.prior_table)
@@ -43,24 +44,24 @@ class Coordinates:
 
         # Items do not interact given θ, so one direction differentiates a row of them all.
         self.direction = np.r_[
-            np.tile(np.arange(self.rows), self.slots), self.rows + np.arange(2 * self.rows + 1)
+            np.tile(np.arange(self.rows), self.slots), self.rows + np.arange(shared)
         ]
-        self.directions = np.eye(3 * self.rows + 1)[self.direction].T
+        self.directions = np.eye(self.rows + shared)[self.direction].T
         # The directions that move the likelihood, and what each item's derivatives add up to.
         self.moving = self.rows + model.marker
         cells = np.arange(self.log_sd).reshape(self.slots, self.rows)
         targets = np.c_[cells, np.full(self.slots, self.log_sd)][:, : self.moving]
         self.fold = np.eye(self.size)[targets.ravel()]
 
-    def join(self, items: NDArray, log_sd: NDArray, centre: NDArray, spread: NDArray) -> NDArray:
+    def join(self, items: NDArray, log_sd: NDArray, pools: Pools) -> NDArray:
         own = items.transpose(1, 2, 0).reshape(len(log_sd), -1)
-        return np.c_[own, log_sd, centre.T, spread.T]
+        return np.c_[own, log_sd, pools.flat().T]
 
-    def split(self, x: Array | NDArray) -> tuple[Any, Any, Any, Any]:
-        """Items (rows, traits, slots), log SDs, and centres and log spreads (rows, traits)."""
+    def split(self, x: Array | NDArray) -> tuple[Any, Any, Pools]:
+        """Items (rows, traits, slots), log SDs and pools."""
         items = x[:, : self.log_sd].reshape(len(x), self.slots, -1).transpose(2, 0, 1)
-        pools = x[:, self.log_sd + 1 :].T
-        return items, x[:, self.log_sd], pools[: self.rows], pools[self.rows :]
+        shared: Any = x[:, self.log_sd :].T
+        return items, shared[0], Pools.from_flat(shared[1:])
 
     def values(self, x: NDArray) -> NDArray:
         """The item parameters as they are reported: (rows, traits, slots)."""
@@ -83,9 +84,31 @@ class Coordinates:
         items = model.roles.rescale(standard, 0, log_sd[:, None])
         items = np.where(model.free, items, model.fixed * model.fixed_log_slopes)
         share = np.clip((model.roles.constrain(items) - self.low) / self.width, 0.02, 0.98)
-        centre = (items * model.pooled).sum(-1) / np.maximum(model.pooled.sum(-1), 1)
-        spread = np.log(np.maximum(items.std(-1), 0.2))
-        return self.join(np.where(self.bounded, logit(share), items), log_sd, centre, spread)
+        pools = model.pooling.typical(items)
+        return self.join(np.where(self.bounded, logit(share), items), log_sd, pools)
+
+    def residual_slopes(self, x: NDArray, trait: int) -> NDArray:
+        """The derivatives of a trait's pooled residuals, slot by slot: (residuals, size)."""
+        model, step = self.model, 1e-6
+
+        def residuals(x: NDArray) -> NDArray:
+            items = model.roles.unconstrain(self.values(x))
+            return model.pooling.residuals(items, self.split(x)[2])[:, trait].T.ravel()
+
+        along = np.array([residuals(x + step * own) - residuals(x) for own in self.directions])
+        slopes, slot = along.T[:, self.direction] / step, np.arange(self.log_sd) // self.rows
+        slopes[:, : self.log_sd] *= slot[:, None] == slot
+        return slopes[model.pooling.members[:, trait].T.ravel()]
+
+    def prior_precision(self, x: NDArray, trait: int) -> NDArray:
+        """The prior's typical curvature over a trait's free coordinates. It is never negative."""
+        model, pooling = self.model, self.model.pooling
+        of_pools = pooling.own_precision(model.roles.unconstrain(self.values(x)))
+        stated = ~model.pooled / model.rough_prior[1] ** 2
+        own = self.join(stated, np.ones(model.traits), of_pools)[trait]
+        weights = pooling.precision(self.split(x)[2])[:, trait].T[pooling.members[:, trait].T]
+        slopes = self.residual_slopes(x, trait)
+        return (slopes.T * weights @ slopes + np.diag(own))[np.ix_(*[self.free[trait]] * 2)]
 
     def unconstrained(self, x: Array) -> tuple[Array, Array]:
         """Items as the densities take them, and the log Jacobian of the logits by trait."""
@@ -105,9 +128,8 @@ class Coordinates:
 
     def log_prior(self, x: Array) -> Array:
         """The density of the coordinates: (traits,)."""
-        model, (_, log_sd, centre, spread) = self.model, self.split(x)
+        model, (_, log_sd, pools) = self.model, self.split(x)
         items, jacobian = self.unconstrained(x)
-        pools = densities.Pools(centre, spread)
         total = jacobian + densities.item_log_prior(model, items, pools).sum(1)
         if model.pooled.any():
             total += densities.pool_log_prior(model, pools)

@@ -13,12 +13,14 @@ from simstudy.irt.estimators.marginal.coordinates import Coordinates, coordinate
 from simstudy.irt.estimators.marginal.correlations import Correlations, correlate
 from simstudy.irt.estimators.marginal.newton import Climb, climb
 from simstudy.irt.estimators.marginal.posterior import Posterior
+from simstudy.irt.estimators.marginal.ridge import outer_widening
 from simstudy.irt.estimators.marginal.scores import person_moments
 from simstudy.irt.estimators.options import MapOptions
 from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.start import Mode, find_modes
 from simstudy.irt.models.data import Responses
+from simstudy.irt.models.distributions import Flat
 from simstudy.irt.models.model import Model
 from simstudy.irt.models.naming import columns_of
 from simstudy.irt.models.orientation import default_signs
@@ -76,20 +78,27 @@ def _fit(model: Model, data: Responses, options: MapOptions) -> Fitted:
         details["correlation_repair"] = correlations.repair
     converged = bool(accurate) and correlations.converged and all(c.converged for c in climbs)
 
+    critical, errors = NormalDist().inv_cdf((1 + options.level) / 2), np.zeros_like(x)
+    errors[space.free] = np.concatenate([np.sqrt(own.covariance.diagonal()) for own in climbs])
+    reach = critical * np.stack([errors, errors], 1)  # (traits, lower and upper, size)
+    if model.family.unfolding and not model.has_prior(Flat).any():
+        for trait in np.flatnonzero([own.converged for own in climbs]):
+            reach[trait] *= outer_widening(space, trait, x, climbs[trait].point, reach[trait, 0])
+    limits = x - reach[:, 0], x + reach[:, 1]
+
     signs = _orientation(space, x, options.anchors)
-    x = x * space.join(
+    turn = space.join(
         model.roles.reflect(np.ones(model.free.shape), signs[:, None]),
         *space.split(np.ones_like(x))[1:],
     )
+    x, limits = x * turn, np.sort(np.multiply(limits, turn), 0)
     weights = [own.point.weights for own in climbs]
     scores, score_sd = person_moments(posterior.nodes, weights, correlations.matrix)
     correlations = correlations._replace(matrix=correlations.matrix * np.outer(signs, signs))
-    errors = np.zeros_like(x)
-    errors[space.free] = np.concatenate([np.sqrt(own.covariance.diagonal()) for own in climbs])
 
-    unit, critical = np.exp(x[:, space.log_sd]), NormalDist().inv_cdf((1 + options.level) / 2)
+    unit = np.exp(x[:, space.log_sd])
     items = model.structure.from_slots(space.values(x))
-    estimate, sd, lower, upper = _summarise(model, space, x, errors, correlations, critical)
+    estimate, sd, lower, upper = _summarise(model, space, x, errors, limits, correlations, critical)
     return Fitted(
         model,
         items,
@@ -130,17 +139,18 @@ def _summarise(
     space: Coordinates,
     x: NDArray,
     errors: NDArray,
+    limits: NDArray,
     correlations: Correlations,
     critical: float,
 ) -> NDArray:
     """Estimates, standard errors, and lower and upper limits: (4, columns).
 
-    Limits are normal in the coordinates and in Fisher's z. Standard errors follow by the delta
-    method.
+    ``limits`` are the items'. The others are normal in the coordinates and in Fisher's z. Standard
+    errors follow by the delta method.
     """
     columns, sides = columns_of(model), (-critical, critical)
     items = [space.values(x), space.value_slopes(x) * space.split(errors)[0]]
-    items += [space.values(x + side * errors) for side in sides]
+    items += [space.values(limit) for limit in limits]
 
     unit, log_error = np.exp(x[:, space.log_sd]), np.diag(2 * errors[:, space.log_sd])
     rho, z_sd, covariance_sd = correlations[:3]

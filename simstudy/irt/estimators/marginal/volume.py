@@ -12,9 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.irt.estimators.marginal.coordinates import Coordinates
-from simstudy.irt.models.densities import POOLED_DF
-
-T_INFORMATION = (POOLED_DF + 1) / (POOLED_DF + 3)  # of a Student t about its centre
 
 
 class Volume:
@@ -28,25 +25,29 @@ class Volume:
     def __init__(self, space: Coordinates, trait: int, x: NDArray, person_scores: NDArray) -> None:
         model, self.free = space.model, np.flatnonzero(space.free[trait])
         slot, row = np.divmod(self.free[self.free < space.log_sd], space.rows)
-        self.pooled = model.pooled[row, trait, slot]
         scores = person_scores[:, : len(row)]
-        stated = np.where(self.pooled, 0, model.rough_prior[1, row, trait, slot] ** -2)
+        stated = ~model.pooled[row, trait, slot] / model.rough_prior[1, row, trait, slot] ** 2
         self.information = scores.T @ scores + np.diag(stated)
+        self.slopes = space.residual_slopes(x, trait)[:, self.free[: len(row)]]
 
-        # Linear maps from the free coordinates to each parameter's log slope and log spread.
+        # Linear maps from the free coordinates to each residual's log slope and log spread.
+        slot, row = np.nonzero(model.pooling.members[:, trait].T)
         rates = (space.value_slopes(x)[0] / space.values(x)[0])[trait, slot]
-        rates *= self.pooled & model.roles.linear[row]
+        rates *= model.roles.linear[row]
         self.gains = rates[:, None] * (space.rows * slot[:, None] == self.free)
         self.origin = self.gains @ x[trait, self.free]
         self.spreads = (space.size - space.rows + row)[:, None] == self.free
+        df = model.pooling.df[row, trait]
+        self.t_information = (df + 1) / (df + 3)
 
     def at(self, x: NDArray) -> tuple[float, NDArray, NDArray]:
         """The value, gradient and Hessian at one trait's coordinates."""
         gain = self.gains @ x[self.free] - self.origin
-        precision = self.pooled * T_INFORMATION * np.exp(-2 * (self.spreads @ x[self.free] + gain))
-        total = self.information + np.diag(precision)
-        # The share of each parameter's precision that comes from its pool is on the diagonal.
-        shares = np.linalg.inv(total) * precision
+        precision = self.t_information * np.exp(-2 * (self.spreads @ x[self.free] + gain))
+        weighted = self.slopes.T * precision
+        total = self.information + weighted @ self.slopes
+        # The share of each residual's precision that comes from its pool is on the diagonal.
+        shares = self.slopes @ np.linalg.solve(total, weighted)
         moves = self.spreads + self.gains
         return (
             -np.linalg.slogdet(total)[1] / 2 - gain.sum(),
