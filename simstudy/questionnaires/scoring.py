@@ -1,4 +1,4 @@
-"""Scoring new respondents with known items. This loads no JAX."""
+"""Scoring new respondents with a fit or with known items. This loads no JAX."""
 
 from __future__ import annotations
 
@@ -9,18 +9,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
 from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.lattice import one_thread
-from simstudy.irt.assessment.scoring import posterior_means, posterior_modes, score_columns
-from simstudy.irt.models.abilities import as_one_trait, check_subtests
+from simstudy.irt.assessment.scoring import (
+    averaged_means,
+    posterior_means,
+    posterior_modes,
+    score_columns,
+    with_item_error,
+)
+from simstudy.irt.estimators.results import Draws
+from simstudy.irt.models.abilities import as_one_trait, check_subtests, with_composite
 from simstudy.irt.models.build import find_family
 from simstudy.irt.models.data import MISSING
 from simstudy.irt.models.family import Family
 from simstudy.irt.models.item_files import ItemBank, read_item_bank
 from simstudy.irt.models.item_tables import from_sheet
-from simstudy.irt.models.ogive import ADDITIVE, OGIVE
+from simstudy.irt.models.naming import pair_label
+from simstudy.irt.models.ogive import ADDITIVE, LOADING, OGIVE
 from simstudy.irt.models.sheets import NOT_TEXT, from_frame
 from simstudy.irt.responses import Questionnaire, read_answers
 from simstudy.irt.responses.cautions import REVERSED, reversed_items
@@ -29,6 +38,11 @@ from simstudy.irt.responses.reading import Source
 from simstudy.questionnaires.fits import Fit, load_fit, with_rows
 from simstudy.questionnaires.folders import check_writable
 from simstudy.questionnaires.messages import Tell, give_cautions
+
+NO_DRAWS = {
+    "No draws": "The fit's stored/draws.parquet is absent or damaged, so the SEs leave out the "
+    "error in its items and are too small. Score with the whole folder that `fit` wrote."
+}
 
 
 def score(
@@ -46,7 +60,8 @@ def score(
     Parameters
     ----------
     items : a `Fit`, the folder of one, a GGUM2004 item file, or a table of items. Only a fit says
-        how the traits are distributed; otherwise they are independent and standard normal.
+        how the traits are distributed; otherwise they are independent and standard normal. A
+        sampler's fit also gives the items' uncertainty, which the EAP scores and all SEs allow for.
     model : what a table of items describes, if not the GGUM.
     out : a CSV file to write.
     reading : as for `fit`, and ``columns``: the items' columns, where their names differ. A fit
@@ -75,13 +90,26 @@ def score(
         reading = with_binary_codes(reading, [calibration.family])
     target = None if out is None else _claim(Path(out).expanduser(), overwrite, data, items)
     read = read_answers(data, calibration.structure, saved, **reading)
+    cautions, draws = _cautions(read, calibration), None
+    if isinstance(items, Fit):
+        try:
+            draws = _saved_draws(items)
+        except InputError:  # as when fit.json was copied by itself
+            cautions = cautions | NO_DRAWS
     if tell:
-        notes = [*read.notes, *["The traits are taken as independent N(0, 1)."] * (saved is None)]
+        notes = list(read.notes)
+        if saved is None:
+            notes.append("The traits are taken as independent N(0, 1).")
+        if draws is None:
+            notes.append("The items are taken as known, so the SEs leave out any error in them.")
         tell("\n  ".join(["Read the answers:", *notes]))
-    give_cautions(_cautions(read, calibration).items(), tell, stacklevel=2)
+    give_cautions(cautions.items(), tell, stacklevel=2)
     answers = read.responses.values
     with one_thread():
         means, modes = posterior_means(calibration, answers), posterior_modes(calibration, answers)
+        if draws is not None:
+            averaged = averaged_means(calibration, draws, answers, known=means)
+            means, modes = averaged, with_item_error(modes, means, averaged)
     table = score_table(read, score_columns(calibration.abilities, means, modes))
     if target:
         from simstudy.report.formats import write_csv
@@ -89,6 +117,51 @@ def score(
         target.parent.mkdir(parents=True, exist_ok=True)
         write_csv(with_rows(table), target)
     return table
+
+
+def _saved_draws(fit: Fit) -> Draws | None:
+    """A sampler's draws as one chain. Parameters that have none are fixed at their estimates."""
+    if "draws" not in fit.record["details"]:
+        return None
+    table, calibration = fit.draws, fit.calibration
+    structure = calibration.structure
+    items = np.tile(calibration.items, (len(table), 1, 1))
+    rows = calibration.family.rows(max(structure.categories))
+    for row, item in np.ndindex(calibration.items.shape):
+        name = rows[row].parameter.label(structure.items[item], rows[row].step)
+        if name in table:
+            items[:, row, item] = table[name]
+    return Draws(items[None], _covariance_draws(fit, table)[None])
+
+
+def _covariance_draws(fit: Fit, table: pd.DataFrame) -> NDArray:
+    """(draws, abilities, abilities), from the reported covariances, correlations or loadings."""
+    calibration, model = fit.calibration, fit.record["model"]
+    abilities, traits = calibration.abilities, calibration.structure.traits
+    covariance = np.tile(calibration.covariance, (len(table), 1, 1))
+    for a, b in zip(*np.triu_indices(len(abilities)), strict=True):
+        for name in ("rho", "sigma"):  # without `sigma`, variances are 1
+            if (label := pair_label(name, abilities, a, b)) in table:
+                covariance[:, a, b] = covariance[:, b, a] = table[label]
+    if len(abilities) == len(traits):
+        return covariance
+
+    if model == "ogive-hierarchical-2":
+        mean = calibration.covariance
+        weights = np.linalg.solve(mean[:-1, :-1], mean[:-1, -1])
+        composite = with_composite(tuple(weights), np.eye(len(traits)))
+        return composite @ covariance[:, :-1, :-1] @ composite.T
+    # In the other two, the subtests are independent given the general ability.
+    if calibration.additive:
+        links = covariance[:, :-1, -1]
+        residuals = 1 - links**2
+    else:
+        links = table[[LOADING.label(trait, 0) for trait in traits]].to_numpy(float)
+        residuals = np.ones_like(links)
+    links = np.column_stack([links, np.ones(len(table))])
+    covariance = links[:, :, None] * links[:, None]
+    covariance[:, :-1, :-1] += residuals[..., None] * np.eye(len(traits))
+    return covariance
 
 
 def _cautions(read: Questionnaire, calibration: Calibration) -> dict[str, str]:

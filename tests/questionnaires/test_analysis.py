@@ -62,8 +62,9 @@ def test_a_saved_fit_reopens_and_scores(fit, folder, survey):
         pd.testing.assert_frame_equal(getattr(reopened, name), getattr(fit, name))
     scores = simstudy.score(survey[survey.columns[::-1]], folder / "cmggum")
     assert scores["map_A"].to_numpy() == pytest.approx(fit.scores["map_A"], abs=1e-9)
-    # The fit's own scores also average over the items' uncertainty.
-    assert ((scores["eap_A"] - fit.scores["eap_A"]) / scores["eap_se_A"]).std() < 0.15
+    # The sampler's own scores have Monte Carlo errors of up to 1/√400 of their SEs.
+    assert ((scores["eap_A"] - fit.scores["eap_A"]) / scores["eap_se_A"]).std() < 0.1
+    assert (scores["eap_se_A"] / fit.scores["eap_se_A"]).mean() == pytest.approx(1, abs=0.03)
 
 
 def test_a_saved_fit_is_a_designs_truth(fit, folder):

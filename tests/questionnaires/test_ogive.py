@@ -9,6 +9,12 @@ from simulated import simulate
 
 import simstudy
 from simstudy import InputError
+from simstudy.irt.models.abilities import factor_root, with_composite
+from simstudy.irt.models.build import build_model
+from simstudy.irt.models.item_files import ItemBank
+from simstudy.irt.models.naming import columns_of
+from simstudy.questionnaires.fits import Fit
+from simstudy.questionnaires.scoring import _saved_draws
 from simstudy.report.fit_findings import of_fit
 
 TRAITS = {"A": "1-6", "B": "7-12"}
@@ -62,11 +68,52 @@ def test_a_saved_fit_gives_general_and_specific_scores(compared, answers, out, m
     own, again = compared.fits[model].scores, simstudy.score(answers, out / model)
     assert list(again.columns) == list(own.columns)
     for ability in compared.fits[model].calibration.abilities:
-        # The fit's own scores also average over the items' uncertainty.
+        # The sampler's own scores have Monte Carlo errors of up to 1/√400 of their SEs.
         gap = (again[f"eap_{ability}"] - own[f"eap_{ability}"]) / own[f"eap_se_{ability}"]
-        assert gap.std() < 0.25
-        # That leaves the additive model's ratio at 0.907, with an SD of 0.0014 between seeds.
-        assert 0.89 < (again[f"eap_se_{ability}"] / own[f"eap_se_{ability}"]).mean() < 1.1
+        assert gap.std() < 0.1
+        # With the items taken as known, the additive model's ratio would be 0.91.
+        assert 0.97 < (again[f"eap_se_{ability}"] / own[f"eap_se_{ability}"]).mean() < 1.03
+
+
+def test_a_fit_without_its_draws_says_that_its_errors_are_too_small(compared, answers, tmp_path):
+    (tmp_path / "fit.json").write_text(json.dumps(compared.fits[ADDITIVE].record))
+    with pytest.warns(UserWarning, match="too small"):
+        known = simstudy.score(answers, tmp_path)
+    averaged = compared.fits[ADDITIVE].score(answers)
+    assert known["map_A"].equals(averaged["map_A"])
+    for column in ("eap_se_A", "map_se_A"):
+        assert known[column].mean() < 0.97 * averaged[column].mean()
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        ("cmggum", {"identification": "marker"}),
+        ("ogive-hierarchical-1", {}),
+        (COMPOSITE, {"weights": [1, 2, 3]}),
+        (ADDITIVE, {"general_correlations": True}),
+    ],
+)
+def test_the_table_of_draws_gives_back_the_items_and_covariances(model, options):
+    data = simulate(1, model=CORRELATED, persons=10, traits=3, items_per_trait=3).data
+    built, rng = build_model(data.structure, model, **options), np.random.default_rng(0)
+    items = rng.uniform(0.5, 1, (4, len(built.rows), 9))
+    items[:, data.structure.from_slots(built.fixed)] = 1
+    roots = rng.uniform(0.1, 0.9, (4, 3, 3))
+    if built.weights:
+        roots = with_composite(built.weights, roots / np.linalg.norm(roots, axis=2, keepdims=True))
+    elif built.general:
+        residuals = np.sqrt(1 - roots[:, 0] ** 2) if built.additive else np.ones(4)
+        roots = np.array(list(map(factor_root, roots[:, 0], residuals)))
+    covariance = roots @ roots.mT
+
+    columns = columns_of(built)
+    table = pd.DataFrame(columns.gather(items, covariance).T, columns=columns.names)
+    record = ItemBank(data.structure, items.mean(0), covariance.mean(0)).record(built.family)
+    fit = Fit(record | {"model": model, "details": {"draws": 4}}, built.family, lambda _: table)
+    draws = _saved_draws(fit)
+    assert draws.items[0] == pytest.approx(items)
+    assert draws.covariance[0] == pytest.approx(covariance)
 
 
 def test_a_table_of_additive_items_scores(answers):
@@ -117,6 +164,8 @@ def test_a_reversed_item_is_named_and_then_reversed_by_fit_and_score(
     assert mended.record["answers"] == mistaken.record["answers"]  # so it may replace that fit
 
     (tmp_path / "fit.json").write_text(json.dumps(mended.record))
+    (tmp_path / "stored").mkdir()
+    mended.draws.to_parquet(tmp_path / "stored" / "draws.parquet")
     expected = clean.score(answers)["eap_B"].to_numpy()
     for flags in ([], ["--reverse=q8", "--long=id,item,value"]):
         assert command("score", data, "--items", tmp_path, "--out", tmp_path / "a", *flags)[0] == 0

@@ -1,7 +1,8 @@
-"""Person scores from known item parameters: posterior means (EAP) and modes (MAP)."""
+"""Person scores from known or estimated items: posterior means (EAP) and modes (MAP)."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,9 @@ from simstudy.irt.assessment.integration import (
     of_abilities,
 )
 from simstudy.irt.assessment.lattice import Lattice, pieces
+from simstudy.irt.estimators.results import Draws
 from simstudy.irt.models.data import MISSING
+from simstudy.irt.models.generator import draw_answers, draw_persons
 
 REACH = 7.0
 MAX_GRID = 4_000_000  # scoring visits it once, not once for each draw
@@ -25,6 +28,11 @@ POINTS = 1024
 SWEEPS, NEWTON_STEPS, MOST_STEPS = 3, 6, 50
 AROUND = np.arange(-2, 3)
 TO_QUARTIC = np.linalg.inv(np.vander(AROUND, increasing=True))  # from values at five nodes
+# Scores average over ten posterior draws for each percent of their error variance that is due to
+# the items. A pilot on simulated persons finds that share.
+DRAWS_PER_SHARE, FEWEST_DRAWS, MOST_DRAWS = 1000, 10, 200
+PILOT_PERSONS = 100
+RIDGE = 1e-4  # on a draw's covariance, which float32 can have left singular
 
 
 class Scores(NamedTuple):
@@ -50,6 +58,81 @@ def posterior_means(calibration: Calibration, answers: NDArray) -> Scores:
     blank = (answers == MISSING).all(1)
     mean[blank], variance[blank] = 0, calibration.sd**2
     return Scores(mean, np.sqrt(variance))
+
+
+def averaged_means(
+    calibration: Calibration, draws: Draws, answers: NDArray, known: Scores
+) -> Scores:
+    """EAP scores and posterior SDs that allow for the error in the items and correlations.
+
+    Over posterior draws ξ, the score is the mean of E(θ | ξ), and its variance is the mean of
+    var(θ | ξ) plus the variance of E(θ | ξ). That is what a sampler reports for its own persons.
+    New persons do not update ξ, so a score still depends on the person's own answers alone.
+
+    A few draws suffice, since they only measure how far averaging moves the scores from those at
+    the draws' own mean. That change is then applied to ``known``, as with a control variate.
+
+    Parameters
+    ----------
+    calibration : the posterior mean of the items and the covariance.
+    draws : of the same posterior.
+    answers : (persons, items)
+    known : `posterior_means` of these answers at ``calibration``.
+    """
+    chosen = _evenly_spaced(calibration, draws, _draws_needed(calibration, draws))
+    mean, within, between = _over_draws(chosen, answers)
+    centre = replace(
+        calibration,
+        items=np.mean([draw.items for draw in chosen], 0),
+        covariance=np.mean([draw.covariance for draw in chosen], 0),
+    )
+    at_centre = posterior_means(centre, answers)
+    return Scores(
+        value=known.value + mean - at_centre.value,
+        se=known.se * np.sqrt(within + between) / at_centre.se,
+    )
+
+
+def with_item_error(modes: Scores, known: Scores, averaged: Scores) -> Scores:
+    """MAP scores at the item estimates, with SEs that allow for the error in those estimates.
+
+    Each SE grows by the factor by which that error raises the root mean squared error of the EAP
+    score at the same estimates, which is ``known``.
+    """
+    error = np.hypot(averaged.se, averaged.value - known.value)
+    return Scores(modes.value, modes.se * error / known.se)
+
+
+def _draws_needed(calibration: Calibration, draws: Draws) -> int:
+    rng = np.random.default_rng(0)
+    pilot = _evenly_spaced(calibration, draws, FEWEST_DRAWS)
+    theta = draw_persons(rng, PILOT_PERSONS, pilot[0].covariance, "normal")
+    answers = draw_answers(rng, calibration.family, calibration.structure, calibration.items, theta)
+    _, within, between = _over_draws(pilot, answers)
+    share = (between.mean(0) / (within + between).mean(0)).max()
+    return int(np.clip(DRAWS_PER_SHARE * share, FEWEST_DRAWS, MOST_DRAWS))
+
+
+def _evenly_spaced(calibration: Calibration, draws: Draws, count: int) -> list[Calibration]:
+    """Up to ``count`` of the draws, from all chains."""
+    items = np.concatenate(draws.items, dtype=float)
+    covariance = np.concatenate(draws.covariance, dtype=float)
+    chosen = []
+    for draw in np.unique(np.linspace(0, len(items) - 1, count).astype(int)):
+        regular = (1 - RIDGE) * covariance[draw] + RIDGE * np.diag(covariance[draw].diagonal())
+        chosen.append(replace(calibration, items=items[draw], covariance=regular))
+    return chosen
+
+
+def _over_draws(draws: list[Calibration], answers: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """The mean of the draws' scores, the mean of their variances, and the variance between them."""
+    mean, square, within = np.zeros((3, len(answers), len(draws[0].abilities)))
+    for draw in draws:
+        value, se = posterior_means(draw, answers)
+        mean += value / len(draws)
+        square += value**2 / len(draws)
+        within += se**2 / len(draws)
+    return mean, within, (square - mean**2) * len(draws) / (len(draws) - 1)
 
 
 def posterior_modes(calibration: Calibration, answers: NDArray) -> Scores:

@@ -6,6 +6,7 @@ from scipy.optimize import minimize
 
 from simstudy.irt.assessment import scoring
 from simstudy.irt.assessment.scoring import posterior_means, posterior_modes
+from simstudy.irt.estimators.results import Draws
 
 
 def test_figure_3s_crossings(kit):
@@ -49,6 +50,58 @@ def test_sampled_means_match_the_full_grid(kit, monkeypatch):
     assert 0 < np.sqrt((errors**2).mean()) < scoring.POINTS**-0.5  # what independent draws give
     alone = posterior_means(calibration, answers[7:8]).value[0]
     assert alone == pytest.approx(sampled.value[7], abs=1e-5)  # CPUs round float32 sums differently
+
+
+def uncertain_items(kit, count):
+    """A calibration, and draws of which it is the mean. Slopes and intercepts have wide errors."""
+    calibration, rng = kit.ogive("single", traits=1, items=12), np.random.default_rng(0)
+    slopes = calibration.items[0] * rng.lognormal(0, 0.4, (count, 12))
+    intercepts = calibration.items[1] + rng.normal(0, 0.2, (count, 12))
+    intercepts += rng.normal(0, 0.2, (count, 1))  # an error in the origin, which adds up
+    items = np.stack([slopes, intercepts], 1)
+    return replace(calibration, items=items.mean(0)), Draws(items[None], np.ones((1, count, 1, 1)))
+
+
+def test_scores_over_a_few_draws_match_quadrature_over_all(kit):
+    calibration, draws = uncertain_items(kit, 1000)
+    answers = kit.answers(calibration, 30)[0]
+    moments = []
+    for items in draws.items[0]:
+        theta, joint = kit.quadrature(replace(calibration, items=items), answers)
+        moments.append([joint @ theta**power / joint.sum(1, keepdims=True) for power in (1, 2)])
+    mean, square = np.mean(moments, 0)
+    sd = np.sqrt(square - mean**2)
+    share = (np.var(moments, 0)[0] / sd**2).mean()
+
+    known = posterior_means(calibration, answers)
+    averaged = scoring.averaged_means(calibration, draws, answers, known)
+    # A variance from n normal draws has a relative SD of √(2/n), and an SE has half of that.
+    bound = 4 * share * np.sqrt(2 / (scoring.DRAWS_PER_SHARE * share)) / 2
+    assert (averaged.se / sd).mean() == pytest.approx(1, abs=bound)
+    assert (known.se / sd).mean() < 1 - bound
+    assert np.sqrt((((averaged.value - mean) / sd) ** 2).mean()) < scoring.DRAWS_PER_SHARE**-0.5
+    alone = scoring.averaged_means(
+        calibration, draws, answers[:1], posterior_means(calibration, answers[:1])
+    )
+    assert np.array(alone) == pytest.approx(np.array(averaged)[:, :1])
+
+
+def test_errors_are_calibrated_when_the_true_items_are_a_posterior_draw(kit):
+    calibration, draws = uncertain_items(kit, 3000)
+    persons = [
+        kit.answers(replace(calibration, items=items), 1, seed)
+        for seed, items in enumerate(draws.items[0])
+    ]
+    answers, theta = map(np.vstack, zip(*persons, strict=True))
+    known, modes = posterior_means(calibration, answers), posterior_modes(calibration, answers)
+    averaged = scoring.averaged_means(calibration, draws, answers, known)
+    spreads = [
+        ((value - theta) / se).std()
+        for value, se in (averaged, scoring.with_item_error(modes, known, averaged), known, modes)
+    ]
+    bound = 4 / np.sqrt(2 * len(theta))
+    assert spreads[:2] == pytest.approx([1, 1], abs=bound)
+    assert min(spreads[2:]) > 1 + bound
 
 
 def test_modes_are_the_highest_and_their_errors_the_curvature(kit):
