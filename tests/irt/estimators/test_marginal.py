@@ -12,6 +12,7 @@ from monte_carlo import confirmed
 from scipy import optimize, stats
 from scipy.special import logsumexp
 
+from simstudy.irt.estimators.marginal import scores
 from simstudy.irt.estimators.marginal.coordinates import coordinates_of
 from simstudy.irt.estimators.marginal.correlations import positive_definite
 from simstudy.irt.estimators.marginal.posterior import Posterior
@@ -129,14 +130,35 @@ def test_correlation_maximises_the_joint_likelihood_given_the_items(data, flat):
     assert flat.covariance[0, 1] == pytest.approx(best.x, abs=1e-4)
 
 
-def test_scores_are_close_to_the_exact_joint_posterior(data, flat):
+def test_scores_are_those_of_the_joint_posterior(data, flat):
     joint = joint_weights(data, flat.items, flat.covariance[0, 1])
     margins = np.stack([joint.sum(2), joint.sum(1)], 1) / joint.sum((1, 2))[:, None, None]
     mean = margins @ NODES
     sd = np.sqrt(margins @ NODES**2 - mean**2)
-    # Errors of a twentieth of a posterior SD add a quarter of a percent to the squared error.
-    assert np.sqrt(np.mean(((flat.scores - mean) / sd) ** 2)) < 0.05
-    assert np.sqrt(np.mean((flat.score_sd / sd - 1) ** 2)) < 0.05
+    assert flat.scores == pytest.approx(mean, abs=1e-3)
+    assert flat.score_sd == pytest.approx(sd, rel=1e-3)
+
+
+def three_traits(curves, correlation):
+    """`person_moments` of these likelihoods (traits, persons, nodes), and plain sums for them."""
+    grid = np.stack(np.meshgrid(NODES, NODES, NODES, indexing="ij"), -1)
+    prior = stats.multivariate_normal(cov=correlation).pdf(grid)
+    joint = np.einsum("abc,pa,pb,pc->pabc", prior, *curves).reshape(curves.shape[1], -1)
+    joint /= joint.sum(1, keepdims=True)
+    mean, square = (joint @ grid.reshape(-1, 3) ** power for power in (1, 2))
+    found = scores.person_moments(NODES, list(curves * stats.norm.pdf(NODES)), correlation)
+    return np.array(found), np.array([mean, np.sqrt(square - mean**2)])
+
+
+@pytest.mark.parametrize(("peaks", "max_grid"), [(2, scores.MAX_GRID), (1, 0)])
+def test_three_traits_scores_match_plain_sums(monkeypatch, peaks, max_grid):
+    """The grid serves likelihoods with two peaks. Without it, normal ones are still exact."""
+    monkeypatch.setattr(scores, "MAX_GRID", max_grid)
+    centres = np.random.default_rng(0).uniform(-2, 2, (peaks, 3, 5, 1))
+    curves = stats.norm.pdf(NODES, centres, 0.5).sum(0)
+    correlation = np.array([[1, 0.9, -0.5], [0.9, 1, -0.6], [-0.5, -0.6, 1]])
+    found, expected = three_traits(curves, correlation)
+    assert found == pytest.approx(expected, abs=1e-4)
 
 
 def test_separate_traits_have_the_same_items_and_exact_scores(data, flat):
