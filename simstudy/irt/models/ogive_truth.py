@@ -27,7 +27,7 @@ from simstudy.irt.models.model import Model
 from simstudy.irt.models.naming import columns_of, pair_label
 from simstudy.irt.models.ogive import ADDITIVE, LOADING, OGIVE
 from simstudy.irt.models.structure import Structure
-from simstudy.irt.models.truth import Detail, Truth, recovery
+from simstudy.irt.models.truth import Detail, Truth, recovery, warn_of_no_recovery
 
 
 class Restated(NamedTuple):
@@ -65,16 +65,24 @@ class OgiveTruth:
             return self.subtests().align(estimation)
         model = detail.model
         if model.family not in (OGIVE, ADDITIVE):
-            return (
-                (estimation, {}) if self.form == "additive" else self.subtests().align(estimation)
-            )
+            if self.form != "additive":
+                return self.subtests().align(estimation)
+            warn_of_no_recovery(detail, model.abilities)
+            return estimation, {}
 
         truth, columns = self._restated(model), columns_of(model)
         values = columns.gather(truth.items, truth.covariance).tolist()
         estimates = dict(estimation.estimates)
         if detail.recovery and detail.scores is not None:
-            for own in zip(model.abilities, detail.scores.T, truth.theta.T, strict=True):
-                estimates |= recovery(*own) if np.isfinite(own[-1]).all() else {}
+            without_truth = []
+            for name, score, theta in zip(
+                model.abilities, detail.scores.T, truth.theta.T, strict=True
+            ):
+                if np.isfinite(theta).all():
+                    estimates |= recovery(name, score, theta)
+                else:
+                    without_truth.append(name)
+            warn_of_no_recovery(detail, without_truth)
         named = {n: v for n, v in zip(columns.names, values, strict=True) if np.isfinite(v)}
         return replace(estimation, estimates=estimates), named
 

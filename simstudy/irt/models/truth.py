@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -81,6 +82,9 @@ class Truth:
         if detail and detail.recovery and (scores := self._scores(detail)) is not None:
             for own in zip(self.structure.traits, (scores * signs).T, truth.theta.T, strict=True):
                 estimates |= recovery(*own)
+            warn_of_no_recovery(detail, detail.model.abilities[len(signs) :])
+        elif detail:
+            warn_of_no_recovery(detail, detail.model.abilities)
         return replace(estimation, estimates=estimates, draws=draws), named
 
     def directions(self, estimation: Estimation) -> NDArray:
@@ -187,3 +191,17 @@ def recovery(trait: str, score: NDArray, theta: NDArray) -> dict[str, Estimate]:
     correlation = np.corrcoef(score, theta)[0, 1]
     values = np.sqrt(np.mean((score - theta) ** 2)), correlation, correlation**2
     return {f"{name}[{trait}]": Estimate(v) for name, v in zip(RECOVERY, values, strict=True)}
+
+
+def warn_of_no_recovery(detail: Detail, abilities: Sequence[str]) -> None:
+    """Say so if the outcome "persons" was asked for, and these fitted abilities have no truth.
+
+    This is no error, since a study may cross a method with data of which only some suit it.
+    """
+    if abilities and detail.recovery and detail.scores is not None:
+        warnings.warn(
+            f'The outcome "persons" has no {", ".join(RECOVERY)} for `{"`, `".join(abilities)}`, '
+            "since these data have no true values of what the fitted model scores under that name. "
+            'Fit the generating model, or ask for "reliability" alone.',
+            stacklevel=2,
+        )

@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+import warnings
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -33,7 +34,7 @@ def plan(folder, generator, settings=""):
     return Study.from_file(folder / "design.toml").plan()
 
 
-def from_saved(folder, saved, model, **settings):
+def from_saved(folder, saved, model, converged=True, **settings):
     """Data from a saved fit whose two subtests correlate at 0.8."""
     structure = simulate(0, MULTI, persons=10).data.structure
     covariance = {
@@ -43,7 +44,7 @@ def from_saved(folder, saved, model, **settings):
     }[saved]
     record = ItemBank(structure, np.ones((2, 41)), np.array(covariance, float)).record(OGIVE)
     record |= {"model": saved, "options": {"weights": [1, 3] if saved == SECOND else None}}
-    (folder / "fit.json").write_text(json.dumps(record))
+    (folder / "fit.json").write_text(json.dumps(record | {"converged": converged}))
     streams = SimpleNamespace(fixed=np.random.default_rng(0), fresh=np.random.default_rng(1))
     return plugins.ogive(streams, model=model, persons=20, items=folder, **settings)
 
@@ -162,6 +163,23 @@ def test_the_true_abilities_are_recovered_exactly_on_the_fitted_scale():
         assert estimates[f"person_rmse[{ability}]"].value == pytest.approx(0, abs=1e-12)
 
 
+@pytest.mark.parametrize("generating", [*OGIVES, "cmggum"])
+@pytest.mark.parametrize("fitted", [*OGIVES, "cmggum"])
+def test_every_fitted_ability_is_compared_with_its_truth_or_named(generating, fitted):
+    settings = {"categories": 2, "loadings": None} if generating == "cmggum" else {}
+    dataset = simulate(4, generating, persons=20, items_per_trait=[3, 3], **settings)
+    model = build_model(dataset.data.structure, fitted)
+    detail = Detail(model, np.random.default_rng(0).normal(size=(20, len(model.abilities))))
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        dataset.align(Estimation({}, detail=detail._replace(recovery=False)))
+        assert not caught
+        estimates = dataset.align(Estimation({}, detail=detail))[0].estimates
+    text = " ".join(str(warning.message) for warning in caught)
+    for ability in model.abilities:
+        assert (f"person_rmse[{ability}]" in estimates) != (f"`{ability}`" in text)
+    assert not (generating == fitted and caught)
+
+
 @pytest.mark.parametrize(
     ("settings", "options", "message"),
     [
@@ -244,6 +262,11 @@ def test_a_saved_fit_keeps_its_meaning_or_is_refused(tmp_path, saved, model):
     else:
         with pytest.raises(InputError, match=f"saved fit is of `{saved}`"):
             from_saved(tmp_path, saved, model)
+
+
+def test_an_unconverged_fit_is_no_truth(tmp_path):
+    with pytest.raises(InputError, match="has not converged"):
+        from_saved(tmp_path, MULTI, MULTI, converged=False)
 
 
 @pytest.mark.parametrize(("stated", "weights"), [(None, [1, 3]), ([2, 1], [2, 1])])
