@@ -2,6 +2,8 @@
 
 python scripts/check_ogive.py posterior     `gibbs` against `nuts`, on small tests
 python scripts/check_ogive.py coverage      of 95% intervals, at N = 1,200
+python scripts/check_ogive.py scores        SEs and coverage of `score`, after small calibrations
+python scripts/check_ogive.py ridge         the additive model on multi-unidimensional data
 python scripts/check_ogive.py real FOLDER   convergence on ecpe_simple19.csv and icar16_ability.csv
 """
 
@@ -16,6 +18,7 @@ import pandas as pd
 from ability_tests import OGIVES, real_tests, simulate
 from reference_posterior import bonferroni_bound, z_scores
 
+import simstudy
 from simstudy.irt import plugins
 
 REPLICATIONS = 20
@@ -24,6 +27,14 @@ CASES = [
     *((model, {}, {}) for model in OGIVES),
     ("ogive-hierarchical-1", {"items_per_trait": [4, 3, 3]}, {}),
     ("ogive-additive", {"items_per_trait": [4, 3, 3]}, {"general_correlations": True}),
+]
+STEEP = {"distribution": "uniform", "low": 1, "high": 2}
+MODERATE = {"distribution": "uniform", "low": 0.6, "high": 1.4}
+RIDGES = [
+    {},
+    {"persons": 600, "items_per_trait": [10, 10], "correlation": 0.5, "slopes": MODERATE},
+    {"persons": 1000, "items_per_trait": [20, 20], "correlation": 0.6, "slopes": STEEP},
+    {"persons": 4000, "items_per_trait": [10, 10], "correlation": 0.6, "slopes": MODERATE},
 ]
 
 
@@ -66,6 +77,40 @@ def coverage():
         yield 0.92 <= shares.mean() <= 0.98 and converged == REPLICATIONS
 
 
+def scores():
+    """Fit 200 persons and 12 items, and score them again with 500 new ones, for ten item sets."""
+    for model in OGIVES:
+        rows = []
+        for replication in range(10):
+            dataset = simulate(92_000 + replication, model, persons=700, items_per_trait=[6, 6])
+            answers = pd.DataFrame(dataset.data.values).add_prefix("q")
+            fit = simstudy.fit(answers[:200], {"A": "1-6", "B": "7-12"}, model=model)
+            again, abilities = fit.score(answers), fit.calibration.abilities
+            theta = dataset.align.__self__.theta[200:, : len(abilities)]
+            ses = [table.filter(regex="^eap_se").to_numpy()[:200] for table in (again, fit.scores)]
+            row = {"SE ratio": (ses[0] / ses[1]).mean()}
+            for kind in ("eap", "map"):
+                value = again.filter(regex=f"^{kind}(?!_se)").to_numpy()[200:]
+                se = again.filter(regex=f"^{kind}_se").to_numpy()[200:]
+                row[f"{kind} coverage"] = (np.abs(value - theta) < 1.96 * se).mean()
+            rows.append(row)
+        table = pd.DataFrame(rows)
+        found = (f"{name} {own.mean():.3f} (SE {own.sem():.3f})" for name, own in table.items())
+        print(f"{model}: {', '.join(found)}")
+        ratio, *coverages = table.mean()
+        yield abs(ratio - 1) < 0.02 and all(0.93 <= share <= 0.97 for share in coverages)
+
+
+def ridge():
+    """Either subtest may stand for the general ability."""
+    for settings in RIDGES:
+        data = simulate(1, "ogive-multi-unidimensional", **settings).data
+        fit = plugins.gibbs(data, np.random.default_rng(0), model="ogive-additive")
+        found = ", ".join(f"{key} {value:.4g}" for key, value in fit.diagnostics.items())
+        print(f"{data.values.shape}: {found}")
+        yield fit.converged
+
+
 def real(folder):
     for name, data in real_tests(folder).items():
         for model in OGIVES:
@@ -78,7 +123,8 @@ def real(folder):
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
-    check = {own.__name__: own for own in (posterior, coverage, real)}.get("".join(sys.argv[1:2]))
+    checks = {own.__name__: own for own in (posterior, coverage, scores, ridge, real)}
+    check = checks.get("".join(sys.argv[1:2]))
     if check is None:
         sys.exit(__doc__)
     plugins.gibbs.prepare("cpu")

@@ -4,6 +4,10 @@ With ten persons the prior is a usable proposal, and a wrong Jacobian in any mov
 reference shares no code with the samplers. scripts/check_ogive.py compares them with `nuts`.
 """
 
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from ability_tests import simulate
@@ -11,8 +15,10 @@ from arviz_stats.base import array_stats
 from monte_carlo import confirmed
 from scipy.special import ndtr
 
+from simstudy.irt.estimators.additive import ridge
 from simstudy.irt.estimators.options import GibbsOptions, NutsOptions
 from simstudy.irt.estimators.runtime import prepare
+from simstudy.irt.models.build import build_model
 from simstudy.irt.models.naming import columns_of
 
 PROPOSALS, SD = 30_000, 0.6
@@ -75,6 +81,62 @@ def test_the_samplers_match_importance_sampling(kind, model, own, trial):
     trial.assert_standard_normal(z)
     # Both runs hold over that many effective draws of an ability whose SD is under 1.
     assert fit.scores[0, -1] == pytest.approx(general @ weights, abs=4 * np.sqrt(2 / effective))
+
+
+def two_subtests():
+    data = simulate(0, "ogive-additive", persons=10, items_per_trait=[3, 2]).data
+    return build_model(data.structure, "ogive-additive")
+
+
+def test_the_ridges_coordinates_have_their_inverse_and_jacobian():
+    model, x = two_subtests(), jnp.asarray(np.random.default_rng(0).normal(size=(3, 5)))
+    straight = ridge.straightened(model, x, 1000)
+    restore = jax.jit(lambda straight: ridge.restored(model, straight, 1000))
+    jacobian, _ = jax.jit(jax.jacfwd(restore, has_aux=True))(straight)
+    back, log_jacobian = restore(straight)
+    assert np.array(back) == pytest.approx(np.array(x), abs=1e-5)
+    assert log_jacobian == pytest.approx(np.linalg.slogdet(jacobian.reshape(15, 15))[1], abs=1e-4)
+
+
+@confirmed
+def test_a_jump_along_the_ridge_keeps_a_known_distribution(trial):
+    """Independent normal draws, off the ridge's centre, must still be so after a jump each."""
+    model, rng, count = two_subtests(), trial.rng(), 20_000 * trial.length
+    centre, sd = np.zeros((3, 5)), 0.4
+    centre[0, :3] = 0.15
+    spread = sd * (np.eye(15) + 0.1 * rng.normal(size=(15, 15)))
+
+    def log_density(items, places):
+        return -(jnp.hstack([*((items - centre) / sd), *places]) ** 2) / 2
+
+    def jump(normal, momentum, uniform):
+        start = centre + sd * normal[:15].reshape(3, 5), normal[15:].reshape(3, 1)
+        items, places = ridge.jump(model, log_density, *start, spread, 0.5, momentum, uniform)
+        return jnp.hstack([*((items - centre) / sd), *places])
+
+    before, momenta = rng.normal(size=(2, count, 18))
+    after = np.array(jax.jit(jax.vmap(jump))(before, momenta, rng.random((count, 2))), float)
+    assert (np.abs(after - before).max(1) > 0.01).mean() > 0.3
+    contrast = np.r_[[1 / 3] * 3, [-1 / 2] * 2, np.zeros(13)]
+    before, after = (np.c_[values, values @ contrast] for values in (before, after))
+    changes = np.hstack([after - before, after**2 - before**2])
+    trial.assert_standard_normal(changes.mean(0) / changes.std(0) * np.sqrt(count))
+
+
+@pytest.mark.slow
+@confirmed
+def test_either_subtest_may_stand_for_the_general_ability(trial):
+    """Each person has a twin with the subtests exchanged, so the two modes have equal mass."""
+    prepare("cpu")
+    settings = {"persons": 500, "items_per_trait": [12, 12], "correlation": 0.6, "slopes": 1.5}
+    data = simulate(0, "ogive-multi-unidimensional", intercepts=0, **settings).data
+    data = replace(data, values=np.vstack([data.values, np.roll(data.values, 12, 1)]))
+    (fit,) = GibbsOptions(model="ogive-additive").fit([data], [trial.rng()])
+    specific_slopes = fit.draws.items[:, :, 0]
+    first = specific_slopes[..., :12].sum(-1) < specific_slopes[..., 12:].sum(-1)
+    assert fit.converged
+    assert (first[:, 1:] != first[:, :-1]).mean() > 0.02
+    trial.assert_standard_normal((first.mean() - 0.5) / array_stats.mcse(1.0 * first))
 
 
 def test_divergences_alone_make_a_nuts_fit_unconverged(monkeypatch):

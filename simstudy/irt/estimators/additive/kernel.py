@@ -5,6 +5,9 @@ persons they would say a lot, and a chain that took turns would creep. So all it
 and carry the persons along: each keeps their standardised place within their sketched posterior.
 Were the sketch exact, this would equal summing the abilities out. The acceptance step uses the
 exact likelihood, so the sketch biases nothing, and no grid is needed.
+
+Two subtests can leave a `ridge` with a mode at each end. Travelling along it turns the abilities'
+axes, so there the persons' places move with the items, and some of these moves are jumps.
 """
 
 from __future__ import annotations
@@ -19,7 +22,7 @@ import numpy as np
 from jax import Array, lax
 from numpyro.infer.mcmc import MCMCKernel
 
-from simstudy.irt.estimators.additive import items, persons, specific
+from simstudy.irt.estimators.additive import items, persons, ridge, specific
 from simstudy.irt.estimators.additive.persons import Normal, Sketch
 from simstudy.irt.estimators.hmc import hmc
 from simstudy.irt.estimators.information import covariance_root
@@ -36,6 +39,10 @@ SHORT, SHORT_SHARE = 0.35, 0.1
 # The mean length of the items' move, by draw. A fit that has not converged early has a long ridge
 # or two modes, which longer moves cross more than proportionally faster.
 DRAWS, LENGTHS = np.array([-1, 0, 600, 1500]), np.array([1.6, 2.4, 2.4, 9.0])
+# Every so many sweeps, the items of two subtests jump along their ridge. Early jumps find a mode
+# that no chain started in. A fit that has not converged by the late draw needs more of them.
+EARLY_JUMP_EVERY, LATE_JUMP_EVERY, LATE_DRAW = 8, 3, 400
+RIDGE_STEP = 0.7  # for jumps and late draws, of a step that was tuned at only one end of the ridge
 PERSON_STEP, PERSON_LEAPS = 0.8, 2
 CANDIDATES = 32  # for each general–specific correlation
 
@@ -51,7 +58,7 @@ class Tuning(NamedTuple):
 
     step: Array
     sketch: Sketch
-    precision: Array  # of all items' coordinates, with the abilities summed out
+    precision: Array  # of all items' straightened coordinates, with the abilities summed out
     spread: Array  # a root of its inverse
     effort: Array  # how many moves of the specific slopes a sweep has, on average
 
@@ -95,9 +102,10 @@ class AdditiveGibbs(MCMCKernel):
         model, (signs,) = self.model, model_args
         i, (now, theta, between), tuning, warmup, key = state
         key, own_key, specific_key = jax.random.split(key, 3)
+        moving = now.size + theta.size if ridge.has_ridge(model) else now.size
         normal, uniform = deal(
             own_key,
-            {"items": (now.size,), "persons": theta.shape},
+            {"items": (moving,), "persons": theta.shape},
             {
                 "items": (4,),
                 "persons": (3, theta.shape[1]),
@@ -150,25 +158,44 @@ class AdditiveGibbs(MCMCKernel):
         uniform: Array,
     ) -> tuple[Array, Array, Array]:
         """One Hamiltonian move for all items. Returns them, the abilities and the acceptance."""
-        model, start = self.model, items.coordinates(self.model, point.items)
+        model, people = self.model, places.shape[1]
+        start = ridge.straightened(model, items.coordinates(model, point.items), people)
 
-        def moved(move: Array) -> tuple[Array, Array, Normal]:
-            x = start + (tuning.spread @ move).reshape(start.shape)
+        def log_density(straight: Array, places: Array) -> Array:
+            x, log_widths = ridge.restored(model, straight, people)
             new = items.values(model, x)
-            return x, new, Normal.given(model, new, tuning.sketch)
-
-        def log_density(move: Array) -> Array:
-            x, new, sketched = moved(move)
+            sketched = Normal.given(model, new, tuning.sketch)
             by_person = persons.log_density(model, new, sketched.abilities(places), signs)
             prior = items.log_prior(model, items.in_slots(model, new), point.between)
-            return jnp.hstack([by_person + sketched.log_volume(), *prior, items.log_jacobian(x)])
+            jacobians = items.log_jacobian(x), log_widths
+            return jnp.hstack([by_person + sketched.log_volume(), *prior, *jacobians])
 
-        length = jnp.interp(draw, DRAWS, LENGTHS) * (0.5 + uniform[2])
-        leaps = jnp.clip(jnp.round(length / tuning.step), 1, MAX_LEAPS).astype(int)
-        step = tuning.step * jnp.where((draw >= 0) & (uniform[3] < SHORT_SHARE), SHORT, 1)
-        move, rate = hmc(log_density, normal, uniform, step, leaps)
-        _, new, sketched = moved(move)
-        return new, sketched.abilities(places), rate
+        def roam() -> tuple[tuple[Array, Array], Array]:
+            displaced = partial(ridge.displaced, start, places, tuning.spread)
+            length = jnp.interp(draw, DRAWS, LENGTHS) * (0.5 + uniform[2])
+            leaps = jnp.clip(jnp.round(length / tuning.step), 1, MAX_LEAPS).astype(int)
+            step = tuning.step * jnp.where((draw >= 0) & (uniform[3] < SHORT_SHARE), SHORT, 1)
+            if ridge.has_ridge(model):
+                step *= jnp.where(draw < LATE_DRAW, 1, RIDGE_STEP)
+            move, rate = hmc(
+                lambda move: log_density(*displaced(move)), normal, uniform, step, leaps
+            )
+            return displaced(move), rate
+
+        def jump() -> tuple[tuple[Array, Array], Array]:
+            step = RIDGE_STEP * tuning.step
+            end = ridge.jump(
+                model, log_density, start, places, tuning.spread, step, normal, uniform[:2]
+            )
+            return end, jnp.zeros(())  # only warm-up uses the acceptance, and it has no jumps
+
+        if ridge.has_ridge(model):
+            every = jnp.where(draw < LATE_DRAW, EARLY_JUMP_EVERY, LATE_JUMP_EVERY)
+            (straight, places), rate = lax.cond((draw >= 0) & (draw % every == 0), jump, roam)
+        else:
+            (straight, places), rate = roam()
+        new = items.values(model, ridge.restored(model, straight, people)[0])
+        return new, Normal.given(model, new, tuning.sketch).abilities(places), rate
 
     def report(self, state: State) -> tuple[Array, Array, Array]:
         """The unconstrained items, a root of the abilities' covariance, and the abilities."""
@@ -225,4 +252,11 @@ def _precision(model: Model, now: Array, between: Array, sketch: Sketch) -> Arra
     scores = (scores - scores.mean(-1, keepdims=True)).reshape(x.size, -1)
     prior = items.derivatives(unconstrained, x) / structure.from_slots(model.rough_prior[1])
     blocks = jnp.einsum("avi,bvi,ij->aibj", prior, prior, np.eye(x.shape[1]))
-    return scores @ scores.T + blocks.reshape(x.size, x.size)
+    precision = scores @ scores.T + blocks.reshape(x.size, x.size)
+    if not ridge.has_ridge(model):
+        return precision
+    people = scores.shape[1]
+    restore = partial(ridge.restored, model, persons=people)
+    jacobian, _ = jax.jacfwd(restore, has_aux=True)(ridge.straightened(model, x, people))
+    jacobian = jacobian.reshape(x.size, x.size)
+    return jacobian.T @ precision @ jacobian
