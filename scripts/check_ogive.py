@@ -78,27 +78,41 @@ def coverage():
 
 
 def scores():
-    """Fit 200 persons and 12 items, and score them again with 500 new ones, for ten item sets."""
+    """Intervals need cover only where the items come from the prior, as in the last case."""
     for model in OGIVES:
-        rows = []
-        for replication in range(10):
-            dataset = simulate(92_000 + replication, model, persons=700, items_per_trait=[6, 6])
-            answers = pd.DataFrame(dataset.data.values).add_prefix("q")
-            fit = simstudy.fit(answers[:200], {"A": "1-6", "B": "7-12"}, model=model)
-            again, abilities = fit.score(answers), fit.calibration.abilities
-            theta = dataset.align.__self__.theta[200:, : len(abilities)]
-            ses = [table.filter(regex="^eap_se").to_numpy()[:200] for table in (again, fit.scores)]
-            row = {"SE ratio": (ses[0] / ses[1]).mean()}
-            for kind in ("eap", "map"):
-                value = again.filter(regex=f"^{kind}(?!_se)").to_numpy()[200:]
-                se = again.filter(regex=f"^{kind}_se").to_numpy()[200:]
-                row[f"{kind} coverage"] = (np.abs(value - theta) < 1.96 * se).mean()
-            rows.append(row)
-        table = pd.DataFrame(rows)
-        found = (f"{name} {own.mean():.3f} (SE {own.sem():.3f})" for name, own in table.items())
-        print(f"{model}: {', '.join(found)}")
-        ratio, *coverages = table.mean()
-        yield abs(ratio - 1) < 0.02 and all(0.93 <= share <= 0.97 for share in coverages)
+        yield abs(scored(model, {}, "default")["SE ratio"].mean() - 1) < 0.02
+    yield scores_from_the_prior()
+
+
+def scores_from_the_prior():
+    slope = {"distribution": "lognormal", "mean": -0.5, "sd": 0.35}
+    priors = {"slope": slope, "general_slope": slope}
+    priors["intercept"] = {"distribution": "normal", "sd": 0.6}
+    settings = {f"{group}s": prior for group, prior in priors.items()}
+    table = scored("ogive-additive", settings, priors).filter(like="coverage")
+    return ((table.mean() - 0.95).abs() < 4 * table.sem()).all()
+
+
+def scored(model, settings, priors):
+    """Fit 200 persons and 12 items, and score them again with 500 new ones, for ten item sets."""
+    rows, size = [], {"persons": 700, "items_per_trait": [6, 6]}
+    for replication in range(10):
+        dataset = simulate(92_000 + replication, model, **size, **settings)
+        answers = pd.DataFrame(dataset.data.values).add_prefix("q")
+        fit = simstudy.fit(answers[:200], {"A": "1-6", "B": "7-12"}, model=model, priors=priors)
+        again, abilities = fit.score(answers), fit.calibration.abilities
+        theta = dataset.align.__self__.theta[200:, : len(abilities)]
+        ses = [table.filter(regex="^eap_se").to_numpy()[:200] for table in (again, fit.scores)]
+        row = {"SE ratio": (ses[0] / ses[1]).mean()}
+        for kind in ("eap", "map"):
+            value = again.filter(regex=f"^{kind}(?!_se)").to_numpy()[200:]
+            se = again.filter(regex=f"^{kind}_se").to_numpy()[200:]
+            row[f"{kind} coverage"] = (np.abs(value - theta) < 1.96 * se).mean()
+        rows.append(row)
+    table = pd.DataFrame(rows)
+    found = (f"{name} {own.mean():.3f} (SE {own.sem():.3f})" for name, own in table.items())
+    print(f"{model}, {'own' if settings else 'default'} priors: {', '.join(found)}")
+    return table
 
 
 def ridge():

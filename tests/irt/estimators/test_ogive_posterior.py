@@ -118,7 +118,11 @@ def test_a_jump_along_the_ridge_keeps_a_known_distribution(trial):
     after = np.array(jax.jit(jax.vmap(jump))(before, momenta, rng.random((count, 2))), float)
     assert (np.abs(after - before).max(1) > 0.01).mean() > 0.3
     contrast = np.r_[[1 / 3] * 3, [-1 / 2] * 2, np.zeros(13)]
-    before, after = (np.c_[values, values @ contrast] for values in (before, after))
+    # The log distance from the ridge's centre shows a wrong Jacobian best.
+    before, after = (
+        np.c_[values, values @ contrast, np.log(np.abs(sd * values @ contrast + centre[0, 0]))]
+        for values in (before, after)
+    )
     changes = np.hstack([after - before, after**2 - before**2])
     trial.assert_standard_normal(changes.mean(0) / changes.std(0) * np.sqrt(count))
 
