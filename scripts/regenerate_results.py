@@ -16,9 +16,7 @@ OUTCOMES = ["summary.csv", "figures/mean_rmse.png", "figures/outcomes.png"]
 KEPT = {
     "paper": ["summary.csv"]
     + [f"figures/mean_{m}.{kind}" for m in ("absolute_bias", "rmse") for kind in ("png", "pdf")],
-    "priors-paper": RECOVERY,
-    "priors-varied": RECOVERY,
-    "priors-tattoo": RECOVERY,
+    "priors": RECOVERY,
     "item-sets": ["summary.csv", "figures/mean_rmse.png"],
     "length-by-traits": OUTCOMES,
     "consecutive": OUTCOMES,

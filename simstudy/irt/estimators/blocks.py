@@ -67,8 +67,10 @@ def sample(
             moved = leave_minor_modes(kernel, own, visited, trouble.disputed)
         run.restart(run.sweeps if moved else trouble.sweeps)
         start = moved or visited[-1]
-        inputs = jax.tree.map(lambda values: values[None], (start, references[index], own))
-        setbacks += yield from _attempt(kernel, {index: run}, *inputs, [rngs[index]])
+        start, reference, own = jax.tree.map(
+            lambda values: values[None], (start, references[index], own)
+        )
+        setbacks += yield from _attempt(kernel, {index: run}, start, reference, own, [rngs[index]])
 
 
 def _attempt(

@@ -28,8 +28,8 @@ FIRST_CHECK = 5  # blocks
 WATCHED = 12  # parameters
 DISPERSION = 2.5  # starts lie this many times further from the mode than posterior draws do
 RIVAL_MARGIN = 20.0  # another mode within this many log units gets a chain of its own
-# After `PATIENCE` draws, a run gives up if its chains disagree and would need many times the cap.
-PATIENCE, HOPELESS_RHAT, HOPELESS_SHORTFALL = 2000, 1.1, 5.0
+# After `PATIENCE` sweeps, a run gives up if its chains disagree and would need many times the cap.
+PATIENCE, HOPELESS_RHAT, HOPELESS_SHORTFALL = 8000, 1.1, 5.0
 
 ChainState = TypeVar("ChainState")
 
@@ -174,9 +174,9 @@ class Run:
 
     def _hopeless(self, diagnostics: Diagnostics) -> bool:
         """Whether the chains disagree so lastingly that going on to the cap would be a waste."""
-        draws = len(self.draws) * BLOCK
-        needed = draws * diagnostics.shortfall().max()
-        lasting = draws >= PATIENCE and needed > HOPELESS_SHORTFALL * self.options.max_draws
+        sweeps = len(self.draws) * BLOCK * self.sweeps
+        needed = sweeps * diagnostics.shortfall().max()
+        lasting = sweeps >= PATIENCE and needed > HOPELESS_SHORTFALL * self.options.max_draws
         return bool(lasting and diagnostics.rhat.max() > HOPELESS_RHAT)
 
     def _fitted(self, diagnostics: Diagnostics) -> Fitted:

@@ -17,7 +17,7 @@ REVIEWS = (FIRST_CHECK, 10, 20, 30)  # numbers of blocks
 DISPUTED = 1.25  # an R-hat
 MISTURNED = 0.01  # a share of the draws
 # A run that would need over `SLOW` draws gets enough sweeps a draw to need about `USUAL`.
-SLOW, USUAL, MOST_SWEEPS = 2000, 1000, 8
+SLOW, USUAL, MOST_SWEEPS = 2000, 1000, 16
 
 
 class Trouble(NamedTuple):

@@ -7,6 +7,7 @@ warm-ups, whose draws are dropped, so it need not keep the posterior invariant.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -55,7 +56,7 @@ def leave_minor_modes(
     return positions if moved else None
 
 
-def _by_trait(positions: Position) -> list[NDArray]:
+def _by_trait(positions: Position) -> list[Any]:
     """Views of all that belongs to one trait or another, with the traits last."""
     items, pools, log_sd = positions.parameters
     return [items.swapaxes(-1, -2), positions.theta.swapaxes(-1, -2), *pools, log_sd]

@@ -82,16 +82,16 @@ def _fit(model: Model, data: Responses, options: MapOptions) -> Fitted:
     errors[space.free] = np.concatenate([np.sqrt(own.covariance.diagonal()) for own in climbs])
     reach = critical * np.stack([errors, errors], 1)  # (traits, lower and upper, size)
     if model.family.unfolding and not model.has_prior(Flat).any():
-        for trait in np.flatnonzero([own.converged for own in climbs]):
+        for trait in np.flatnonzero([own.converged for own in climbs]).tolist():
             reach[trait] *= outer_widening(space, trait, x, climbs[trait].point, reach[trait, 0])
-    limits = x - reach[:, 0], x + reach[:, 1]
+    limits = np.stack([x - reach[:, 0], x + reach[:, 1]])
 
     signs = _orientation(space, x, options.anchors)
     turn = space.join(
         model.roles.reflect(np.ones(model.free.shape), signs[:, None]),
         *space.split(np.ones_like(x))[1:],
     )
-    x, limits = x * turn, np.sort(np.multiply(limits, turn), 0)
+    x, limits = x * turn, np.sort(limits * turn, 0)
     weights = [own.point.weights for own in climbs]
     scores, score_sd = person_moments(posterior.nodes, weights, correlations.matrix)
     correlations = correlations._replace(matrix=correlations.matrix * np.outer(signs, signs))
