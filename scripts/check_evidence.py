@@ -14,7 +14,7 @@ from dataclasses import replace
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtr
+from jax.scipy.special import expit, ndtr
 from scipy import stats
 from simulated import simulate
 
@@ -63,6 +63,7 @@ def abilities(case, answers, rng):
         root[:, 1] = root[:, 0]
     elif case == "hierarchical-1":
         root[:, :2, 2] = beta[:, None]
+        root[:, :2] /= np.hypot(1, beta)[:, None, None]  # the slopes' priors are on this scale
     elif case != "additive":
         root[:, 1, 0], root[:, 1, 1] = rho, np.sqrt(1 - rho**2)
     measured = root[:, :2] + root[:, 2:] * (case == "additive")
@@ -77,14 +78,25 @@ def items(case, rng):
     """One trait's parameters from the prior: three of (populations or 1, items, draws)."""
     shape = (1, TINY["items_per_trait"], ITEMS)
 
-    def pooled(mean, sd, spread, spread_sd, df):
-        centre = rng.normal(mean, sd, (POPULATIONS, 1, 1))
-        scale = rng.lognormal(np.log(spread), spread_sd, (POPULATIONS, 1, 1))
-        return centre + scale * rng.standard_t(df, shape)
+    def shared(mean, sd):
+        return rng.normal(mean, sd, (POPULATIONS, 1, 1))
+
+    def scatter(spread, spread_sd, df):
+        return np.exp(shared(np.log(spread), spread_sd)) * rng.standard_t(df, shape)
 
     if case == "cmggum":
-        alpha = np.exp(pooled(0, 0.4, 0.45, 0.25, 100))
-        return alpha, pooled(0, 2, 1, 0.7, 4), pooled(-1, 2, 0.4, 0.7, 4)
+        sides = rng.random((POPULATIONS, *shape[1:])) < expit(shared(0, 2))
+        centre = np.where(sides, shared(1.1, 1.1), shared(1.1, 1.1))
+        delta = 0.1 * np.logaddexp(0, centre / 0.1) + scatter(0.4, 0.6, 6)
+        delta *= np.where(sides == (rng.random(delta.shape) < expit(delta / 0.25)), 1, -1)
+        positive = expit(delta / 0.25)
+        level = positive * shared(-1, 1.3) + (1 - positive) * shared(-1, 1.3)
+        level -= (1 - np.exp(shared(np.log(0.75), 0.25))) * np.hypot(delta, 0.25)
+        return (
+            np.exp(shared(0, 0.4) + scatter(0.45, 0.25, 100)),
+            delta,
+            level + scatter(0.35, 0.6, 4),
+        )
     if case == "cmggum-one-sided":
         return rng.lognormal(0, 0.5, shape), rng.normal(0.7, 1, shape), rng.normal(-1, 2, shape)
     alpha, gamma, alpha0 = rng.normal(0, 2, (3, *shape))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 
 from simstudy.irt.assessment.evidence import Coordinates, Evidence
 from simstudy.irt.assessment.prior_density import item_log_density
@@ -59,29 +59,50 @@ def test_the_populations_prior_has_its_constant_and_its_jacobian(kit, rng, optio
     items, covariance = coordinates.draws(point)
     steps = 1e-6 * np.eye(point.size)[first:]
     slopes = [(free(c) - free(covariance[0])) / 1e-6 for c in coordinates.draws(point + steps)[1]]
-    found = coordinates.log_prior(point) - coordinates.item_prior(coordinates.items(point)).sum()
+    in_priors = coordinates.items(point)
+    if coordinates.model.loadings:
+        in_priors[0] += np.log(covariance[0].diagonal()[coordinates.model.structure.home]) / 2
+    found = coordinates.log_prior(point) - coordinates.item_prior(in_priors).sum()
     assert found == pytest.approx(density(covariance[0]) + np.linalg.slogdet(slopes)[1], abs=1e-3)
     if not coordinates.model.loadings:  # whose covariance here lacks the general ability
         assert coordinates.of(items, covariance) == pytest.approx(point)
 
 
 @pytest.mark.parametrize(
-    "locations", [[0.3, 0.31, 0.33], [-2, -1.9, 2.1], [0.1, 0.2, 0.3, 0.2, 6] * 4]
+    "locations",
+    [[0.3, 0.31, 0.33], [-2, -1.9, 2.1], [0.1, 0.2, 0.3, 0.2, 3] * 2, np.linspace(-2, 2, 8)],
 )
 def test_pools_are_integrated_out(kit, locations):
     count = len(locations)
     model = build_model(kit.calibration(items=count, categories=(2,)).structure)
     items = np.array([np.linspace(-0.5, 1, count), locations, np.resize([-1.2, -1.15], count)])
-    centre, log_spread = np.linspace(-8, 8, 3201)[:, None], np.linspace(-6, 4, 101)
-    expected = 0
-    pools = [(0, 0.4, 0.45, 0.25, 100), (0, 2, 1, 0.7, 4), (-1, 2, 0.4, 0.7, 4)]
-    for values, (mean, sd, spread, vagueness, df) in zip(items, pools, strict=True):
-        joint = stats.norm.logpdf(centre, mean, sd)
-        joint = joint + stats.norm.logpdf(log_spread, np.log(spread), vagueness)
-        for value, repeats in zip(*np.unique(values, return_counts=True), strict=True):
-            joint += repeats * stats.t.logpdf(value, df, centre, np.exp(log_spread))
-        expected += logsumexp(joint) + np.log(0.005 * 0.1)
-    assert item_log_density(model, items[None, :, None]) == pytest.approx(expected, abs=0.01)
+    rng, size = np.random.default_rng(0), (400_000, 1)
+    slopes, locations, levels = items
+    positive = expit(locations / 0.25)
+
+    def t(residuals, df, spread):
+        constant = stats.t.pdf(0, df)
+        return constant * (1 + (residuals / spread) ** 2 / df) ** (-(df + 1) / 2) / spread
+
+    def side(spread):
+        centre = 0.1 * np.logaddexp(0, rng.normal(1.1, 1.1, size) / 0.1)
+        return t(locations - centre, 6, spread) + t(locations + centre, 6, spread)
+
+    share, spread = expit(rng.normal(0, 2, size)), rng.lognormal(np.log(0.4), 0.6, size)
+    level = positive * rng.normal(-1, 1.3, size) + (1 - positive) * rng.normal(-1, 1.3, size)
+    level -= (1 - rng.lognormal(np.log(0.75), 0.25, size)) * np.hypot(locations, 0.25)
+    by_pool = np.array(
+        [
+            t(slopes - rng.normal(0, 0.4, size), 100, rng.lognormal(np.log(0.45), 0.25, size)),
+            share * positive * side(spread) + (1 - share) * (1 - positive) * side(spread),
+            t(levels - level, 4, rng.lognormal(np.log(0.35), 0.6, size)),
+        ]
+    ).prod(-1)
+    error = np.linalg.norm(stats.sem(by_pool, 1) / by_pool.mean(1))
+    assert error < 0.05
+    # The integral's own 256 points are good to about a tenth.
+    found = item_log_density(model, items[None, :, None])
+    assert found == pytest.approx(np.log(by_pool.mean(1)).sum(), abs=0.1 + 3 * error)
 
 
 @pytest.mark.parametrize(("mean", "oriented"), [(0, True), (0, False), (0.3, True)])

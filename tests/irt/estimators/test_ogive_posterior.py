@@ -36,6 +36,7 @@ def reference(model, answers, rng, proposals):
         general_slopes = named["alpha0"] = np.abs(rng.normal(0, SD, size))
     else:
         named["beta"] = np.abs(rng.normal(0, SD, proposals)) * np.ones((2, 1))
+        named["alpha"] /= np.hypot(1, named["beta"][0])  # its prior is on the standard scale
         general_slopes = named["alpha"] * named["beta"][0]
     nodes, mass = np.polynomial.hermite_e.hermegauss(11)
     by_general = np.ones((len(answers), 11, proposals)) * mass[:, None]

@@ -23,7 +23,6 @@ from simstudy.irt.estimators.gibbs import population
 from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.models.build import build_model
-from simstudy.irt.models.densities import Pools
 
 SHAPE = {"persons": 300, "traits": 2, "items_per_trait": 6}
 PAPER = {"priors": "paper", "identification": "marker"}
@@ -92,8 +91,8 @@ def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simula
     structure = simulate(traits=3, items_per_trait=[3, 2, 1], categories=[3, 2]).data.structure
     model = build_model(structure, identification="marker")
     indicators = Responses(np.full((10, 6), MISSING, np.int8), structure).indicators()
-    rng, zeros = trial.rng(), np.zeros((4, 3))
-    parameters = position.Parameters(model.free * 0.5, Pools(zeros, zeros), np.zeros(3))
+    rng = trial.rng()
+    parameters = position.Parameters(model.free * 0.5, model.pooling.mean, np.zeros(3))
     start = position.Position(parameters, rng.normal(size=(3, 10)), np.eye(3))
     kernel = LatticeGibbs(model, Grid(128, 5.0))
     mcmc = MCMC(kernel, num_warmup=300, num_samples=40_000 * trial.length, progress_bar=False)
@@ -102,18 +101,24 @@ def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simula
     draws = mcmc.get_samples()
     items, pools, _ = jax.vmap(lambda p: p.reported(model))(draws.parameters)
     correlation = draws.root @ draws.root.mT
-    residual = (items - pools.centre[..., None]) * np.exp(-pools.log_spread)[..., None]
+    residual = jax.vmap(model.pooling.residuals)(items, pools)
+    residual *= np.exp(-pools.log_spread)[..., None]
     margins = [
         *((draws.parameters.log_sd[:, t], stats.norm()) for t in range(3)),
         *((correlation[:, a, b], stats.beta(1.5, 1.5, -1, 2)) for a, b in [(0, 1), (0, 2), (1, 2)]),
         (draws.theta[:, 1, 0], stats.norm()),
-        (pools.centre[:, 0, 0], stats.norm(0, 0.4)),
-        (pools.centre[:, 1, 1], stats.norm(0, 2)),
-        (pools.centre[:, 3, 0], stats.norm(-0.5, 2)),
-        (pools.log_spread[:, 1, 0], stats.norm(0, 0.7)),
-        (pools.log_spread[:, 2, 1], stats.norm(np.log(0.4), 0.7)),
+        (pools.centre[:, 0, 0, 0], stats.norm(0, 0.4)),
+        (pools.centre[:, 0, 1, 1], stats.norm(1.1, 1.1)),
+        (pools.centre[:, 1, 1, 0], stats.norm(-1.1, 1.1)),
+        (pools.centre[:, 1, 2, 1], stats.norm(-1.125, 1.3)),
+        (pools.centre[:, 0, 3, 0], stats.norm(1.5, 1.3)),
+        (pools.log_spread[:, 1, 0], stats.norm(np.log(0.4), 0.6)),
+        (pools.log_spread[:, 2, 1], stats.norm(np.log(0.35), 0.6)),
+        (pools.trend[:, 0], stats.norm(np.log(0.75), 0.25)),
+        (pools.lean[:, 0], stats.norm(0, 2)),
         (residual[:, 0, 0, 1], stats.t(100)),
-        (residual[:, 1, 0, 2], stats.t(4)),
+        (residual[:, 2, 0, 2], stats.t(4)),
+        (residual[:, 3, 0, 0], stats.t(4)),
     ]
     shares = np.array([prior.cdf(values) for values, prior in margins])[:, None]
     terms = np.array([shares - 1 / 2, (shares - 1 / 2) ** 2 - 1 / 12])

@@ -1,20 +1,23 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.special import expit
 
 from simstudy import InputError
 from simstudy.irt import Structure
 from simstudy.irt.models import densities
 from simstudy.irt.models.build import build_model
 from simstudy.irt.models.distributions import Distribution
+from simstudy.irt.models.pooling import Pools
 
 TEST = Structure.between_items(
     {"A": ["1", "2", "3"], "B": ["4", "5", "6"], "C": ["7", "8", "9"]},
     dict.fromkeys("123456789", 4),
 )
 ITEMS = np.random.default_rng(0).uniform(0.1, 0.9, (5, 3, 3))
-POOLS = densities.Pools(*np.random.default_rng(1).normal(size=(2, 5, 3)))
+POOLS = Pools.from_flat(np.random.default_rng(1).normal(size=(17, 3)))
 STATED = [
     ({"distribution": "normal", "mean": 1, "sd": 2}, stats.norm(1, 2)),
     ({"distribution": "lognormal", "mean": 0.2, "sd": 0.5}, stats.lognorm(0.5, scale=np.exp(0.2))),
@@ -69,16 +72,53 @@ def test_the_most_specific_prior_wins_in_any_order():
     assert build_model(TEST, priors=priors).reflectable.tolist() == [False, True, True]
 
 
-def test_the_default_priors():
-    df = np.array([100, 4, 4, 4, 4])[:, None, None]
-    pooled = stats.t(df, POOLS.centre[..., None], np.exp(POOLS.log_spread)[..., None])
-    np.testing.assert_allclose(log_prior(), pooled.logpdf(ITEMS).sum(0), atol=1e-3)
-    centre = stats.norm([0, 0, -2, -1, -0.5], [0.4, 2, 2, 2, 2]).logpdf(POOLS.centre.T)
-    spread = stats.norm(np.log([0.45, 1, 0.4, 0.4, 0.4]), [0.25, 0.7, 0.7, 0.7, 0.7]).logpdf(
-        POOLS.log_spread.T
+def test_the_default_priors_are_those_in_the_manual():
+    (centre, other), spread = POOLS.centre[..., None], np.exp(POOLS.log_spread)[..., None]
+    log_slope, location, *thresholds = items = np.random.default_rng(3).normal(size=(5, 3, 3))
+    positive, share = expit(location / 0.25), expit(POOLS.lean)[:, None]
+
+    def side(centre):
+        t = stats.t(6, np.logaddexp(0, centre / 0.1) * 0.1, spread[1])
+        return t.pdf(location) + t.pdf(-location)
+
+    density = share * positive * side(centre[1]) + (1 - share) * (1 - positive) * side(-other[1])
+    fall = (1 - np.exp(POOLS.trend))[:, None] * np.hypot(location, 0.25)
+    level = positive * centre[2] + (1 - positive) * other[2] - fall
+    expected = (
+        stats.t.logpdf(log_slope, 100, centre[0], spread[0])
+        + np.log(density)
+        + stats.t.logpdf(np.mean(thresholds, 0), 4, level, spread[2])
+        + stats.t.logpdf(np.diff(thresholds, axis=0), 4, centre[3:], spread[3:]).sum(0)
     )
+    found = densities.item_log_prior(build_model(TEST), jnp.array(items), POOLS)
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+    priors = [
+        (POOLS.centre[0], [0, 1.1, -7 / 6, 1, 0.5], [0.4, 1.1, 1.3, 1.3, 1.3]),
+        (POOLS.centre[1, 1:3], [-1.1, -7 / 6], [1.1, 1.3]),
+        (POOLS.log_spread, np.log([0.45, 0.4, 0.35, 0.35, 0.35]), [0.25, 0.6, 0.6, 0.6, 0.6]),
+        (np.stack([POOLS.trend, POOLS.lean]), [np.log(0.75), 0], [0.25, 2]),
+    ]
+    expected = sum(stats.norm.logpdf(values.T, *prior).sum(1) for values, *prior in priors)
     found = densities.pool_log_prior(build_model(TEST), POOLS)
-    np.testing.assert_allclose(found, (centre + spread).sum(1), rtol=1e-5)
+    np.testing.assert_allclose(found, expected, rtol=1e-5)
+
+
+def test_the_pooled_density_of_a_location_has_unit_mass():
+    model, places = build_model(TEST), np.linspace(-150, 150, 30_001)
+    items = jnp.array(ITEMS) * (np.arange(5) != 1)[:, None, None]
+    each = jax.vmap(lambda at: densities.pooled_log_prior(model, items.at[1].set(at), POOLS)[1])
+    np.testing.assert_allclose(np.exp(each(places)).sum(0) * 0.01, 1, atol=1e-3)
+
+
+def test_levels_and_gaps_keep_volume_whichever_thresholds_are_pooled():
+    test = Structure.between_items({"a": list("1234")}, {"1": 5, "2": 5, "3": 3, "4": 2})
+    stated = {"distribution": "normal", "sd": 1}
+    model = build_model(test, priors={"tau[1,1]": stated, "tau[2,3]": stated})
+    for item in range(4):
+        rows, columns = model.pooling.members[:, 0, item], model.pooled[:, 0, item]
+        contrasts = model.pooling.contrasts[..., 0, item][np.ix_(rows, columns)]
+        assert abs(np.linalg.det(contrasts)) == pytest.approx(1)
 
 
 @pytest.mark.parametrize("name", ["cmggum", "ggum"])
