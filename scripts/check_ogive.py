@@ -2,6 +2,7 @@
 
 python scripts/check_ogive.py posterior     `gibbs` against `nuts`, on small tests
 python scripts/check_ogive.py coverage      of 95% intervals, at N = 1,200
+python scripts/check_ogive.py correlation   hierarchical 1's bias at a correlation of 0.7
 python scripts/check_ogive.py scores        SEs and coverage of `score`, after small calibrations
 python scripts/check_ogive.py ridge         the additive model on multi-unidimensional data
 python scripts/check_ogive.py real FOLDER   convergence on ecpe_simple19.csv and icar16_ability.csv
@@ -77,6 +78,20 @@ def coverage():
         yield 0.92 <= shares.mean() <= 0.98 and converged == REPLICATIONS
 
 
+def correlation():
+    """Hierarchical 1 at a correlation of 0.7, where a prior on the wrong scale would lower it."""
+    model, rows = "ogive-hierarchical-1", []
+    for replication in range(REPLICATIONS):
+        dataset = simulate(92_000 + replication, model, loadings=(0.7 / 0.3) ** 0.5)
+        fit = plugins.gibbs(dataset.data, np.random.default_rng(replication), model=model)
+        rho = fit.estimates["rho[1,2]"]
+        rows.append((rho.value - 0.7, rho.lower <= 0.7 <= rho.upper))
+    errors, covered = pd.DataFrame(rows).T.to_numpy(float)
+    error = errors.std(ddof=1) / REPLICATIONS**0.5
+    print(f"bias {errors.mean():.3f} (SE {error:.3f}), covered {covered.sum():.0f} times")
+    yield abs(errors.mean()) < 3 * error
+
+
 def scores():
     """Intervals need cover only where the items come from the prior, as in the last case."""
     for model in OGIVES:
@@ -137,7 +152,7 @@ def real(folder):
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
-    checks = {own.__name__: own for own in (posterior, coverage, scores, ridge, real)}
+    checks = {own.__name__: own for own in (posterior, coverage, correlation, scores, ridge, real)}
     check = checks.get("".join(sys.argv[1:2]))
     if check is None:
         sys.exit(__doc__)

@@ -10,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
-from jax.scipy.special import logsumexp
-from jax.scipy.stats import norm
+from jax.scipy.special import logit, logsumexp, ndtri
+from jax.scipy.stats import logistic, norm
 from numpy.typing import NDArray
 from scipy.stats import qmc
-from scipy.stats import t as student
 
 from simstudy.irt.estimators.information import restrict
 from simstudy.irt.estimators.runtime import compiled
@@ -23,13 +22,15 @@ from simstudy.irt.models.model import Model
 from simstudy.irt.models.pooling import Pools
 
 BATCH = 50  # draws; a fixed number, so that the density is compiled once
-POINTS, DF = 256, 4  # of the integral over the pools
+POINTS = 512  # of the integral over the pools
+WIDTH = 0.7  # the scale of their logistic distribution around the mode, in its SDs
 CLIMBS, DAMPING = 8, 0.7
 
 
 def item_log_density(model: Model, items: NDArray) -> NDArray:
     """Of unconstrained items, (draws, rows, traits, slots), by trait: (draws, traits)."""
-    return _by_draw(_density, model, items)
+    shifts = np.random.default_rng(0).random((len(items), len(model.pooling.used.flat())))
+    return _by_draw(_density, model, items, shifts)
 
 
 def population_log_density(
@@ -60,10 +61,12 @@ def _loading_density(model: Model, log_loadings: Array) -> Array:
     return jnp.where(prior.support(loadings), prior.log_prob(loadings) + log_loadings, -jnp.inf)
 
 
-def _density(model: Model, items: Array) -> Array:
+def _density(model: Model, items: Array, shift: Array) -> Array:
     """Draws do not include the pools, so those are integrated out, each row's by itself.
 
-    The integral is by importance sampling, at fixed and evenly spread points around the mode.
+    The integral is by importance sampling, at evenly spread points. Half lie around the mode, and
+    half follow the prior, which finds what a few items leave open. Each draw has its own ``shift``
+    of the points, so that the errors cancel over draws.
     """
     pooling = model.pooling
     pools = pooling.typical(items)
@@ -79,10 +82,15 @@ def _density(model: Model, items: Array) -> Array:
         return of_rows @ members + of_pools @ (used * norm.logpdf(flat, mean, sd))
 
     mode, root = _mode(model, items, pools.flat(), log_joint)  # root: of the precision
-    whitened = student.ppf(qmc.Sobol(len(used), seed=0).random(POINTS), DF)
-    points = mode + jnp.einsum("tba,pb->pat", jnp.linalg.inv(root), whitened)
-    each = student.logpdf(whitened, DF)[..., None] + jnp.log(root.diagonal(0, 1, 2)).T
-    weights = jax.vmap(log_joint)(points) - of_pools @ (used * each)
+    root /= WIDTH
+    even = (qmc.Sobol(len(used), seed=0).random(POINTS) + shift) % 1
+    first, second = jnp.split(jnp.clip(even, 1e-6, 1 - 1e-6), 2)
+    near = jnp.einsum("tba,pb->pat", jnp.linalg.inv(root), logit(first))
+    points = jnp.vstack([mode + near, mean + sd * ndtri(second[..., None])])
+    whitened = jnp.einsum("tab,pat->pbt", root, points - mode)
+    of_mode = logistic.logpdf(whitened) + jnp.log(root.diagonal(0, 1, 2)).T
+    proposals = (of_pools @ (used * each) for each in (of_mode, norm.logpdf(points, mean, sd)))
+    weights = jax.vmap(log_joint)(points) - jnp.logaddexp(*proposals) + np.log(2)
     integral = logsumexp(weights, 0, b=1 / POINTS).sum(0)
     return total + integral - densities.pooled_log_prior(model, items, pools).sum((0, 2))
 

@@ -14,7 +14,14 @@ from simstudy.irt.assessment.criteria import Criteria, assess, calibration_of
 from simstudy.irt.assessment.item_fit import KINDS, MISFIT, item_fit, observed_means
 from simstudy.irt.assessment.likelihood import log_likelihood
 from simstudy.irt.assessment.location_limits import free_slopes, location_limits
-from simstudy.irt.assessment.scoring import Scores, posterior_modes, reliability, score_columns
+from simstudy.irt.assessment.scoring import (
+    Scores,
+    posterior_means,
+    posterior_modes,
+    reliability,
+    score_columns,
+    with_item_error,
+)
 from simstudy.irt.estimators.diagnostics import effective_size
 from simstudy.irt.estimators.results import Draws, Fitted
 from simstudy.irt.models.data import MISSING
@@ -75,6 +82,9 @@ class Assessment:
     @cached_property
     def scores(self) -> pd.DataFrame:
         modes = posterior_modes(self.calibration, self.answers)
+        if self.fit.draws:
+            known = posterior_means(self.calibration, self.answers)
+            modes = with_item_error(modes, known, self.means)
         return pd.DataFrame(score_columns(self.calibration.abilities, self.means, modes))
 
     @cached_property

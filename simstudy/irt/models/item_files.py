@@ -110,7 +110,7 @@ def _saved(path: Path, family: Family) -> ItemBank:
         )
     if not record.get("converged", True):
         raise InputError(
-            f"The fit in {path} has not converged, so its items may be far off. Fit it again "
-            "with a higher `max_draws`."
+            f"The fit in {path} has not converged, so its items may be far off. Its report "
+            "gives the cause and the remedy."
         )
     return ItemBank.from_record(record)

@@ -70,12 +70,12 @@ def test_the_populations_prior_has_its_constant_and_its_jacobian(kit, rng, optio
 
 @pytest.mark.parametrize(
     "locations",
-    [[0.3, 0.31, 0.33], [-2, -1.9, 2.1], [0.1, 0.2, 0.3, 0.2, 3] * 2, np.linspace(-2, 2, 8)],
+    [[0.3, 0.31, 0.33], [-2, -1.9, 2.1], [0.1, 0.2, 0.3, 0.2, 3], np.linspace(-2, 2, 8)],
 )
 def test_pools_are_integrated_out(kit, locations):
     count = len(locations)
     model = build_model(kit.calibration(items=count, categories=(2,)).structure)
-    items = np.array([np.linspace(-0.5, 1, count), locations, np.resize([-1.2, -1.15], count)])
+    items = np.array([np.linspace(-0.5, 1, count), locations, np.resize([-1.4, -0.9], count)])
     rng, size = np.random.default_rng(0), (400_000, 1)
     slopes, locations, levels = items
     positive = expit(locations / 0.25)
@@ -99,10 +99,11 @@ def test_pools_are_integrated_out(kit, locations):
         ]
     ).prod(-1)
     error = np.linalg.norm(stats.sem(by_pool, 1) / by_pool.mean(1))
+    found = np.exp(item_log_density(model, np.tile(items[:, None], (200, 1, 1, 1)))[:, 0])
+    assert np.log(found).std() < 0.3
+    error = np.hypot(error, stats.sem(found) / found.mean())
     assert error < 0.05
-    # The integral's own 256 points are good to about a tenth.
-    found = item_log_density(model, items[None, :, None])
-    assert found == pytest.approx(np.log(by_pool.mean(1)).sum(), abs=0.1 + 3 * error)
+    assert np.log(found.mean()) == pytest.approx(np.log(by_pool.mean(1)).sum(), abs=4 * error)
 
 
 @pytest.mark.parametrize(("mean", "oriented"), [(0, True), (0, False), (0.3, True)])

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from monte_carlo import confirmed
+from reference_default import log_likelihoods
 from scipy import optimize, stats
 from scipy.special import logsumexp
 
@@ -223,6 +224,37 @@ def test_standard_errors_match_the_spread_over_replications(trial):
         own = np.array(columns.groups) == group
         assert abs(np.log(ratios[own]).mean()) < bound / np.sqrt(2 * replications), group
         assert covered[:, own].mean() > 0.95 - bound * np.sqrt(0.95 * 0.05 / replications), group
+
+
+@pytest.mark.slow
+def test_an_extreme_items_outer_limit_reaches_that_of_its_profile_posterior():
+    streams = SimpleNamespace(fixed=np.random.default_rng(1), fresh=np.random.default_rng(2))
+    locations = [*np.linspace(-1.5, 1.5, 11), 2.0]
+    settings = {"persons": 600, "items_per_trait": 12, "locations": locations, "slopes": 1.5}
+    data = generate(streams, Settings.read(settings | {"threshold_trend": 0.3})).data
+    found = fit(data, priors="paper", anchors=["12"])
+    means, sds = np.array([0, 0, -2, -1, -0.5])[:, None], np.array([0.5, 2, 2, 2, 2])[:, None]
+
+    @jax.jit
+    @jax.value_and_grad
+    def loss(others, location):
+        items = jax.numpy.insert(others, 23, location).reshape(5, 12)
+        slopes = jax.numpy.exp(items[0])
+        likelihood = log_likelihoods(data.values, slopes, items[1], items[2:].T).sum()
+        return (((items - means) / sds) ** 2).sum() / 2 - likelihood
+
+    def profile(location):
+        start = np.vstack([np.log(found.items[0]), found.items[1:]])
+        start[2:, -1] -= location - start[1, -1]
+        with jax.enable_x64():
+            return optimize.minimize(loss, np.delete(start, 23), (location,), jac=True).fun
+
+    mode, normal = found.estimate[23], found.estimate[23] + 1.96 * found.sd[23]
+    peak = profile(mode)
+    ours, theirs = (np.sqrt(2 * (profile(at) - peak)) for at in (found.upper[23], normal))
+    assert theirs < 1.8 and 1.96 < ours < 2.5  # the approximation errs on the long side
+    assert found.lower[23] == pytest.approx(2 * mode - normal, abs=1e-3)
+    assert (found.estimate - found.lower > 2.1 * found.sd)[-1]  # its last threshold
 
 
 def test_pools_shrink_without_collapsing_and_have_exact_derivatives():
