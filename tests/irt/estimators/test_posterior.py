@@ -5,7 +5,6 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from arviz_stats.base import array_stats
 from monte_carlo import TRIALS, confirmed
 from numpyro import handlers
 from numpyro.infer import MCMC
@@ -14,6 +13,7 @@ from peers.plain_numpyro import cmggum
 from peers.versus_numpyro import plain_arguments, plain_sites
 from reference_posterior import summarise, z_between
 from scipy import stats
+from scipy.special import expit
 from stored_posterior import stored_dataset, stored_summary
 
 from simstudy.irt import MISSING, Responses, plugins
@@ -21,8 +21,10 @@ from simstudy.irt.estimators import blocks, nuts, position
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.gibbs import population
 from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
-from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.estimators.grid import STEEPEST, Grid
+from simstudy.irt.estimators.runtime import stack
 from simstudy.irt.models.build import build_model
+from simstudy.irt.models.pooling import Pools
 
 SHAPE = {"persons": 300, "traits": 2, "items_per_trait": 6}
 PAPER = {"priors": "paper", "identification": "marker"}
@@ -84,48 +86,58 @@ def test_the_nuts_program_has_the_density_of_one_written_from_the_paper(simulate
         np.testing.assert_allclose(ours, expected, rtol=1e-5)
 
 
+def from_the_prior(model, rng):
+    """A position of ten persons under marker identification, drawn as the manual describes."""
+    pooling, shape = model.pooling, model.free.shape
+    pools = Pools(*map(rng.normal, pooling.mean, pooling.sd))
+    noise = np.exp(pools.log_spread)[..., None] * rng.standard_t(pooling.df[..., None], shape)
+    positive = rng.random(shape[1:]) < expit(pools.lean)[:, None]
+    distance = np.where(positive, *np.abs(pooling.centres(pools))[:, 1, :, None]) + noise[1]
+    items = np.zeros(shape)
+    items[1] = distance * np.where(positive == (rng.random(shape[1:]) < expit(4 * distance)), 1, -1)
+    change = (noise - pooling.residuals(items, pools)) * (np.arange(4) != 1)[:, None, None]
+    items += np.einsum(
+        "tsab,bts->ats", np.linalg.pinv(pooling.contrasts.transpose(2, 3, 0, 1)), change
+    )
+    reported = position.Parameters(items, pools, np.zeros(3))
+    scatter = stats.wishart.rvs(4, np.eye(3), random_state=rng)  # whose correlations are uniform
+    root = np.linalg.cholesky(scatter) / np.sqrt(scatter.diagonal())[:, None]
+    parameters = reported.rescaled(model, np.zeros(3), -rng.normal(size=3))
+    return position.Position(parameters, root @ rng.normal(size=(3, 10)), root)
+
+
 @pytest.mark.slow
 @confirmed
-def test_without_answers_the_kernel_samples_the_prior_under_numpyros_mcmc(simulate, trial):
-    """With no likelihood to hide it, a wrong Jacobian in any move shows in these margins."""
+def test_without_answers_sweeps_leave_the_prior_as_it_is(simulate, trial):
+    """With no likelihood to hide it, a wrong Jacobian in any move shifts some parameter."""
     structure = simulate(traits=3, items_per_trait=[3, 2, 1], categories=[3, 2]).data.structure
-    model = build_model(structure, identification="marker")
-    indicators = Responses(np.full((10, 6), MISSING, np.int8), structure).indicators()
-    rng = trial.rng()
-    parameters = position.Parameters(model.free * 0.5, model.pooling.mean, np.zeros(3))
-    start = position.Position(parameters, rng.normal(size=(3, 10)), np.eye(3))
-    kernel = LatticeGibbs(model, Grid(128, 5.0))
-    mcmc = MCMC(kernel, num_warmup=300, num_samples=40_000 * trial.length, progress_bar=False)
-    start = jax.tree.map(jax.numpy.array, start)
-    mcmc.run(jax.random.key(trial.seed), Answers.of(indicators), init_params=start)
-    draws = mcmc.get_samples()
-    items, pools, _ = jax.vmap(lambda p: p.reported(model))(draws.parameters)
-    correlation = draws.root @ draws.root.mT
-    residual = jax.vmap(model.pooling.residuals)(items, pools)
-    residual *= np.exp(-pools.log_spread)[..., None]
-    margins = [
-        *((draws.parameters.log_sd[:, t], stats.norm()) for t in range(3)),
-        *((correlation[:, a, b], stats.beta(1.5, 1.5, -1, 2)) for a, b in [(0, 1), (0, 2), (1, 2)]),
-        (draws.theta[:, 1, 0], stats.norm()),
-        (pools.centre[:, 0, 0, 0], stats.norm(0, 0.4)),
-        (pools.centre[:, 0, 1, 1], stats.norm(1.1, 1.1)),
-        (pools.centre[:, 1, 1, 0], stats.norm(-1.1, 1.1)),
-        (pools.centre[:, 1, 2, 1], stats.norm(-1.125, 1.3)),
-        (pools.centre[:, 0, 3, 0], stats.norm(1.5, 1.3)),
-        (pools.log_spread[:, 1, 0], stats.norm(np.log(0.4), 0.6)),
-        (pools.log_spread[:, 2, 1], stats.norm(np.log(0.35), 0.6)),
-        (pools.trend[:, 0], stats.norm(np.log(0.75), 0.25)),
-        (pools.lean[:, 0], stats.norm(0, 2)),
-        (residual[:, 0, 0, 1], stats.t(100)),
-        (residual[:, 2, 0, 2], stats.t(4)),
-        (residual[:, 3, 0, 0], stats.t(4)),
-    ]
-    shares = np.array([prior.cdf(values) for values, prior in margins])[:, None]
-    terms = np.array([shares - 1 / 2, (shares - 1 / 2) ** 2 - 1 / 12])
-    errors = array_stats.mcse(terms, method="mean")
-    z = terms.mean((2, 3)) / errors
-    assert errors.max() < 0.02  # else the check would be blunt
-    trial.assert_standard_normal(z)
+    model, rng = build_model(structure, identification="marker"), trial.rng()
+    answers = Answers.of(Responses(np.full((10, 6), MISSING, np.int8), structure).indicators())
+    kernel = LatticeGibbs(model, Grid(32, 4.0))
+    starts = stack([from_the_prior(model, rng) for _ in range(2000 * trial.length)])
+    # The sampler keeps to slopes that its grid can resolve.
+    within = starts.parameters.items[:, 0].max((1, 2)) < np.log(STEEPEST / kernel.grid.spacing)
+    starts = jax.tree.map(lambda values: values[within].astype(np.float32), starts)
+    mcmc = MCMC(kernel, num_warmup=100, num_samples=1, progress_bar=False)
+    first = jax.tree.map(lambda values: jax.numpy.array(values[0]), starts)
+    mcmc.run(jax.random.key(trial.seed), answers, init_params=first)
+
+    def sweeps(inputs):
+        state = mcmc.last_state._replace(i=1000 + 4 * inputs[0], z=inputs[1])
+        return jax.lax.fori_loop(0, 4, lambda _, s: kernel.sample(s, (answers,), {}), state).z
+
+    def values(positions):
+        items, pools, _ = jax.vmap(lambda p: p.reported(model))(positions.parameters)
+        correlations = (positions.root @ positions.root.mT)[:, *np.triu_indices(3, 1)]
+        pools = jax.vmap(Pools.flat)(pools)[:, model.pooling.used.flat()]
+        own = positions.parameters.log_sd, positions.theta[..., 0], correlations
+        return np.hstack([items[:, model.free], pools, *own])[1:]
+
+    before, after = values(starts), values(jax.lax.map(sweeps, (np.arange(within.sum()), starts)))
+    assert (np.abs(after - before) > 1e-3).mean(0).min() > 0.1  # else the check would be blunt
+    before, after = (np.tanh((own - before.mean(0)) / before.std(0)) for own in (before, after))
+    changes = np.hstack([after - before, after**2 - before**2])
+    trial.assert_standard_normal(changes.mean(0) / stats.sem(changes))
 
 
 @pytest.mark.parametrize(
