@@ -55,6 +55,11 @@ def convergence(fit: Fit) -> str:
             f"and ESS at least {_lowest_ess(details):,.0f}; {within:.0%} of Geweke's z lie within "
             "±1.96."
         )
+    if details.get("adaptations", 1) > 1:
+        sentences.append(
+            f"The sampler had to adapt {details['adaptations']:.0f} times; these draws follow the "
+            f"last time, with {details['sweeps_per_draw']:.0f} sweep(s) each."
+        )
     if not fit.converged:
         sentences.append(diagnosis(fit))
     return " ".join(sentences)
@@ -119,7 +124,8 @@ def _mixing(fit: Fit, spell: Spelling) -> str:
         (rhat - 1) / (MAX_RHAT - 1), fit.record["options"]["min_ess"] / _lowest_ess(details)
     )
     needed = shortfall * details["draws"]
-    if rhat <= AGREEING_RHAT or (rhat < HOPELESS_RHAT and needed <= HOPELESS_DRAWS):
+    sweeps = needed * details.get("sweeps_per_draw", 1)
+    if rhat <= AGREEING_RHAT or (rhat < HOPELESS_RHAT and sweeps <= HOPELESS_DRAWS):
         state = "agree" if rhat <= AGREEING_RHAT else "overlap"
         more = _rounded_up(min(MARGIN * needed, MOST_DRAWS))
         return f"The chains {state}, and need more draws: try {spell('max_draws', more)}."

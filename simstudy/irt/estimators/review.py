@@ -49,7 +49,7 @@ def review(run: Run) -> Trouble | None:
         return None
     columns = np.concatenate(run.columns, -1)
     needed = draws * diagnose(columns[np.argsort(-rough_rhat(columns))[:WATCHED]]).shortfall().max()
-    if needed <= SLOW or (run.adaptations > 1 and run.sweeps >= MOST_SWEEPS):
+    if needed <= SLOW or run.sweeps >= MOST_SWEEPS:
         return None
     return Trouble(disputed, math.ceil(min(run.sweeps * needed / USUAL, MOST_SWEEPS)))
 

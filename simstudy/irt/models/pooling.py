@@ -92,9 +92,8 @@ class Pooling:
         centre = self._average(self.values(mean))
         self.offset = self.values(mean) - centre[..., None]
         # A level's or a gap's pool takes its other numbers from the thresholds that it involves.
-        shares = np.abs(self.contrasts) / np.maximum(
-            np.abs(self.contrasts).sum(1, keepdims=True), 1
-        )
+        shares = np.abs(self.contrasts)
+        shares /= np.maximum(shares.sum(1, keepdims=True), 1)
         sd, spread, spread_sd, self.df = (
             np.where(used, self._average((shares * numbers).sum(1)), 1) for numbers in others
         )
@@ -109,6 +108,7 @@ class Pooling:
 
     def values(self, items: Array) -> Array:
         """The pooled values of unconstrained items."""
+        # JAX would reuse the float32 copy of a constant in `map`'s double precision.
         return (self.contrasts.astype(items.dtype) * items).sum(1)
 
     def sides(self, items: Array) -> Array:
@@ -126,10 +126,8 @@ class Pooling:
 
     def residuals(self, items: Array, pools: Pools) -> Array:
         """How far the pooled values lie from what the pools expect: (rows, traits, slots)."""
-        xp, values = (
-            items.__array_namespace__(),
-            self.values(items) - self.offset.astype(items.dtype),
-        )
+        xp = items.__array_namespace__()
+        values = self.values(items) - self.offset.astype(items.dtype)
         if not self.used.centre[1].any():
             return values - pools.centre[0, ..., None]
         distance = xp.sqrt(items[self.location] ** 2 + BLEND**2)

@@ -49,13 +49,14 @@ def slide(
     )
     change = model.free * (location * (new - old) - distance * (jnp.abs(new) - jnp.abs(old)))
 
-    sides = jnp.round(model.pooling.sides(now.items)) * model.pooling.members
+    pooling = model.pooling
+    sides = jnp.round(pooling.sides(now.items)) * pooling.members
+    # How far the centres follow must not depend on them, or the move could not be undone.
+    uncentred = now.pools._replace(centre=jnp.zeros_like(now.pools.centre))
 
     def moved(change: Array) -> Parameters:
-        pooling = model.pooling
-        strain = pooling.residuals(now.items + change, now.pools)
-        strain -= pooling.residuals(now.items, now.pools)
-        follow = (strain * sides).sum(-1) / jnp.maximum(sides.sum(-1), 1)
+        before, after = (pooling.residuals(now.items + own, uncentred) for own in (0, change))
+        follow = ((after - before) * sides).sum(-1) / jnp.maximum(sides.sum(-1), 1)
         pools = now.pools._replace(centre=now.pools.centre + together * follow)
         return Parameters(now.items + change, pools, now.log_sd)
 

@@ -31,6 +31,8 @@ def outer_widening(
     model, free = space.model, space.free[trait]
     row, widening = model.roles.location.argmax(), np.ones((2, space.size))
     slots = np.flatnonzero(model.free[row, trait] & ~space.bounded[:, trait].any(0))
+    if not len(slots):
+        return widening
     location = space.values(x)[row, trait, slots]
     # Each item's outward direction: (size, items).
     by_row = np.outer(model.roles.location, np.sign(location)) - model.roles.distance[:, None]
@@ -48,7 +50,7 @@ def outer_widening(
         return np.sqrt(np.linalg.inv(scores.T @ scores + prior).diagonal())
 
     effect = _effect_of_sliding(space, trait, x, slots, by_row)
-    normal, rate = reach[free][own], effect(STEP) / STEP
+    normal, rate = reach[free][own], effect(STEP) / STEP + 1e-12
     at_mode, factor = errors(np.ones(len(own))), np.ones(free.sum())
     for _ in range(ITERATIONS):
         distance = normal * factor[own]
