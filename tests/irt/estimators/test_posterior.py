@@ -59,6 +59,7 @@ def test_gibbs_matches_the_reference_posterior(small, identification, trial):
     trial.assert_standard_normal(z_from_reference(estimation, identification))
 
 
+@pytest.mark.slow
 def test_that_comparison_fails_in_every_trial_without_a_jacobian_term(small, monkeypatch):
     monkeypatch.setattr(population, "stretched", lambda model: 0 * position.stretched(model))
     # A grid of its own keeps the faulty code out of the other tests' compiled functions.
@@ -140,6 +141,7 @@ def test_without_answers_sweeps_leave_the_prior_as_it_is(simulate, trial):
     trial.assert_standard_normal(changes.mean(0) / stats.sem(changes))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
