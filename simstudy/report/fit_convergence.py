@@ -56,9 +56,10 @@ def convergence(fit: Fit) -> str:
             "±1.96."
         )
     if details.get("adaptations", 1) > 1:
+        sweeps = int(details["sweeps_per_draw"])
         sentences.append(
-            f"The sampler had to adapt {details['adaptations']:.0f} times; these draws follow the "
-            f"last time, with {details['sweeps_per_draw']:.0f} sweep(s) each."
+            "The sampler adapted again and dropped its earlier draws"
+            + (f"; these are {sweeps} sweeps apart." if sweeps > 1 else ".")
         )
     if not fit.converged:
         sentences.append(diagnosis(fit))
