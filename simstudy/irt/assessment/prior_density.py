@@ -101,9 +101,8 @@ def _groups(model: Model) -> tuple[NDArray, NDArray]:
     level = pooling.level.argmax()  # all levels share the trend
     group = np.where(pooling.level, level, rows)
     of_pools = np.r_[level, pooling.location, group, group, group]
-    return (rows[:, None] == group).astype(np.float32), (rows[:, None] == of_pools).astype(
-        np.float32
-    )
+    membership = np.eye(len(rows), dtype=np.float32)
+    return membership[:, group], membership[:, of_pools]
 
 
 def _mode(

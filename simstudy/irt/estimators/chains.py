@@ -146,7 +146,9 @@ class Run:
 
     def restart(self, sweeps: int) -> None:
         """Drop every draw, since the sampler is to adapt again."""
-        vars(self).update(vars(Run(self.model, self.options, adaptations=self.adaptations + 1)))
+        self.draws, self.columns, self.moments = [], [], 0.0
+        self.watched, self.next_check, self.result = np.zeros(0, int), FIRST_CHECK, None
+        self.adaptations += 1
         self.sweeps = sweeps
 
     def add(self, block: Block) -> None:

@@ -63,6 +63,7 @@ class Pooling:
         share a pool.
     level, folded : (rows,), which rows hold levels, and which hold locations pooled by side.
     df : (rows, traits), of the pools' Student t distributions.
+    t_information : like ``df``, such a t's information about its centre, at a scale of 1.
     used : which of the `Pools` have items.
     mean, sd : of the normal prior of each of the `Pools`.
     """
@@ -97,6 +98,7 @@ class Pooling:
         sd, spread, spread_sd, self.df = (
             np.where(used, self._average((shares * numbers).sum(1)), 1) for numbers in others
         )
+        self.t_information = (self.df + 1) / (self.df + 3)
         ones = np.ones(used.shape[1])
         self.mean = Pools(
             centre + SIDES * self.folded[:, None] * sd, np.log(spread), TREND_MEAN * ones, 0 * ones
@@ -137,8 +139,8 @@ class Pooling:
 
     def precision(self, pools: Pools) -> Array:
         """Each residual's Fisher information about its centre: (rows, traits, slots)."""
-        xp, share = pools.log_spread.__array_namespace__(), (self.df + 1) / (self.df + 3)
-        return self.members * (share * xp.exp(-2 * pools.log_spread))[..., None]
+        xp = pools.log_spread.__array_namespace__()
+        return self.members * (self.t_information * xp.exp(-2 * pools.log_spread))[..., None]
 
     def own_precision(self, items: Array) -> Pools:
         """Each pool's from its prior, with roughly what items say about a spread and the lean."""

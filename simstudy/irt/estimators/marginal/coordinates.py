@@ -1,8 +1,8 @@
 """The unbounded coordinates in which a mode is sought, and the model as a function of them.
 
 Each trait has one vector: its items' parameters slot by slot, its log SD, and its `Pools`.
-Positive parameters are logarithms, and those whose prior has two bounds are
-logits. All are on the reporting scale.
+Positive parameters are logarithms, and those whose prior has two bounds are logits. All are on the
+reporting scale.
 """
 
 from __future__ import annotations

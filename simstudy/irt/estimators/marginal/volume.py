@@ -37,8 +37,7 @@ class Volume:
         self.gains = rates[:, None] * (space.rows * slot[:, None] == self.free)
         self.origin = self.gains @ x[trait, self.free]
         self.spreads = (space.size - space.rows + row)[:, None] == self.free
-        df = model.pooling.df[row, trait]
-        self.t_information = (df + 1) / (df + 3)
+        self.t_information = model.pooling.t_information[row, trait]
 
     def at(self, x: NDArray) -> tuple[float, NDArray, NDArray]:
         """The value, gradient and Hessian at one trait's coordinates."""
