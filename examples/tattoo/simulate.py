@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from simstudy.irt.models.generator import draw_answers, draw_persons
-from simstudy.irt.models.ggum import GGUM
-from simstudy.irt.models.item_files import read_item_bank
+from simstudy.irt.generation.generator import draw_answers, draw_persons
+from simstudy.irt.io.item_files import read_item_bank
+from simstudy.irt.items.ggum import GGUM
 
 HERE = Path(__file__).parent
 PERSONS = 1172

@@ -5,8 +5,8 @@ from pathlib import Path
 from time import process_time
 
 import numpy as np
-from simulated import PAPER, simulate
 
+from scripts.support.simulated import PAPER, simulate
 from simstudy.irt import plugins
 
 HERE = Path(__file__).parent

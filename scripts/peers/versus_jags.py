@@ -10,11 +10,11 @@ import time
 import numpy as np
 import pandas as pd
 import psutil
-from peers.common import HERE, NoRatio, check, gibbs, paper_data, sample_sizes, truth_of
-from simulated import PAPER
 
-from simstudy.irt.models.build import build_model
-from simstudy.irt.models.densities import log_probabilities
+from scripts.peers.common import HERE, NoRatio, check, gibbs, paper_data, sample_sizes, truth_of
+from scripts.support.simulated import PAPER
+from simstudy.irt.build import build_model
+from simstudy.irt.densities import log_probabilities
 
 PERSONS, ITERATIONS = 500, 6000
 SCRIPT = """

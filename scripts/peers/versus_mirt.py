@@ -8,8 +8,8 @@ import subprocess
 
 import numpy as np
 import pandas as pd
-from peers.common import HERE, NoRatio, check, paper_data, sample_sizes, time_ours, truth_of
 
+from scripts.peers.common import HERE, NoRatio, check, paper_data, sample_sizes, time_ours, truth_of
 from simstudy.irt import plugins
 
 PARAMETERS = {"alpha": "alpha[{}]", "delta": "delta[{}]"} | {

@@ -16,13 +16,13 @@ import numpy as np
 import numpyro
 from numpyro.infer import MCMC, NUTS, init_to_value
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
-from peers.common import check, gibbs, paper_data, sample_sizes, truth_of
-from peers.plain_numpyro import cmggum
-from simulated import PAPER, at_the_truth
-from timed_nuts import run_nuts
 
+from scripts.peers.common import check, gibbs, paper_data, sample_sizes, truth_of
+from scripts.peers.plain_numpyro import cmggum
+from scripts.support.simulated import PAPER, at_the_truth
+from scripts.support.timed_nuts import run_nuts
+from simstudy.irt.build import build_model
 from simstudy.irt.estimators.nuts import program
-from simstudy.irt.models.build import build_model
 
 VERSION = f"NumPyro {numpyro.__version__}, JAX {jax.__version__}"
 

@@ -10,7 +10,8 @@ from time import perf_counter
 
 import numpy as np
 import pandas as pd
-from peers.common import HERE, check
+
+from scripts.peers.common import HERE, check
 
 MEANS, BOOTSTRAP = HERE.parents[1] / "designs" / "means.toml", HERE / "bootstrap.toml"
 # The task, its design, replications for each of six conditions, resamples, and our report.

@@ -19,9 +19,9 @@ from rich.text import Text
 from simstudy.cli.printing import show
 from simstudy.execution.progress import LOG_SECONDS
 from simstudy.execution.text import printable
-from simstudy.irt.estimators.diagnostics import MAX_RHAT, diagnose
 from simstudy.irt.estimators.options import SamplerOptions
 from simstudy.irt.estimators.progress import FINISHED, Announcement, listening
+from simstudy.mcmc.diagnostics import MAX_RHAT, diagnose
 
 REFRESH_SECONDS = 0.5
 DIAGNOSING_SHARE = 0.03  # of the time; long chains' R-hat and ESS are renewed less often

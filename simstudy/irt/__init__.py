@@ -3,10 +3,10 @@
 These names are for researchers who add a response function or simulate answers themselves.
 """
 
-from simstudy.irt.models.data import MISSING, Responses, Structure
-from simstudy.irt.models.distributions import Distribution, Pooled
-from simstudy.irt.models.family import Family, Parameter
-from simstudy.irt.simulation import simulate
+from simstudy.irt.data import MISSING, Responses, Structure
+from simstudy.irt.distributions import Distribution, Pooled
+from simstudy.irt.generation.simulation import simulate
+from simstudy.irt.items.family import Family, Parameter
 
 __all__ = [
     "MISSING",

@@ -13,15 +13,15 @@ import numpy as np
 
 from simstudy.contracts import Dataset, Estimate, Estimation, InputError, Streams
 from simstudy.irt.assessment.outcomes import check_criterion, check_outcomes, compute_outcomes
+from simstudy.irt.build import MODELS
+from simstudy.irt.data import Responses, Structure
 from simstudy.irt.estimators.options import GibbsOptions, MapOptions, NutsOptions, Options
-from simstudy.irt.models.build import MODELS
-from simstudy.irt.models.data import Responses, Structure
-from simstudy.irt.models.generator import check_passed_over, draw_test, generate
-from simstudy.irt.models.idle_factors import check_factors
-from simstudy.irt.models.naming import columns_of, pair_label
-from simstudy.irt.models.outline import Outline, why_not_default
-from simstudy.irt.models.settings import Settings
-from simstudy.irt.models.truth import Detail
+from simstudy.irt.generation.generator import check_passed_over, draw_test, generate
+from simstudy.irt.generation.idle_factors import check_factors
+from simstudy.irt.generation.settings import Settings
+from simstudy.irt.naming import columns_of, pair_label
+from simstudy.irt.truth.alignment import Detail
+from simstudy.irt.truth.outline import Outline, why_not_default
 
 if TYPE_CHECKING:
     from simstudy.irt.estimators.results import Fitted

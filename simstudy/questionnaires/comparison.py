@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from simstudy.irt.abilities import GENERAL
 from simstudy.irt.assessment.criteria import standard_error
 from simstudy.irt.assessment.scoring import length_increment
-from simstudy.irt.models.abilities import GENERAL
 from simstudy.questionnaires import folders
 from simstudy.questionnaires.fits import Fit
 

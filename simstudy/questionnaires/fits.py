@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from simstudy.contracts import InputError
-from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.lattice import one_thread
-from simstudy.irt.models.build import find_family
-from simstudy.irt.models.family import Family
-from simstudy.irt.models.item_files import FIT_FILE, ItemBank, read_fit_record
+from simstudy.irt.build import find_family
+from simstudy.irt.io.item_files import FIT_FILE, ItemBank, read_fit_record
+from simstudy.irt.items.family import Family
+from simstudy.irt.parameters import Parameters
 from simstudy.questionnaires import folders
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class Fit:
         self.record, self._source = record, tables
         self._tables: dict[str, pd.DataFrame] = {}
         bank = ItemBank.from_record(record)
-        self.calibration = Calibration(
+        self.calibration = Parameters(
             family, bank.structure, bank.values, np.asarray(bank.covariance)
         )
 

@@ -21,21 +21,21 @@ import pandas as pd
 
 from simstudy.contracts import InputError
 from simstudy.irt.assessment.lattice import one_thread
-from simstudy.irt.assessment.priors import describe_priors
 from simstudy.irt.assessment.scoring import Scores, score_columns
 from simstudy.irt.assessment.tables import Assessment
+from simstudy.irt.build import find_family, options_for
+from simstudy.irt.checking import unknown
+from simstudy.irt.data import MISSING, Responses
 from simstudy.irt.estimators.options import ESTIMATORS, Options, SamplerOptions
 from simstudy.irt.estimators.progress import Subject, announce, concerning
-from simstudy.irt.models.build import find_family, options_for
-from simstudy.irt.models.checking import unknown
-from simstudy.irt.models.data import MISSING, Responses
-from simstudy.irt.models.family import Family
-from simstudy.irt.models.item_files import REVERSING_VERSION, ItemBank
-from simstudy.irt.models.model import Model
-from simstudy.irt.responses import Questionnaire, read_responses
-from simstudy.irt.responses.cautions import REVERSED, reversed_items
-from simstudy.irt.responses.reading import Reading, Source
-from simstudy.irt.responses.selection import Columns, listed
+from simstudy.irt.io.item_files import REVERSING_VERSION, ItemBank
+from simstudy.irt.io.responses import Questionnaire, read_responses
+from simstudy.irt.io.responses.cautions import REVERSED, reversed_items
+from simstudy.irt.io.responses.reading import Reading, Source
+from simstudy.irt.io.responses.selection import Columns, listed
+from simstudy.irt.items.family import Family
+from simstudy.irt.model import Model
+from simstudy.irt.priors.description import describe_priors
 from simstudy.questionnaires import comparison, fits, folders
 from simstudy.questionnaires.comparison import Comparison
 from simstudy.questionnaires.fits import Fit

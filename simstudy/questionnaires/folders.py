@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.contracts import InputError
-from simstudy.irt.models.item_files import FIT_FILE
+from simstudy.irt.io.item_files import FIT_FILE
 
 COMPARISON_FILE = "comparison.json"
 RECORDS = (FIT_FILE, COMPARISON_FILE)

@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
-from simstudy.irt.assessment.curves import Calibration
+from simstudy.irt.abilities import as_one_trait, check_subtests, with_composite
 from simstudy.irt.assessment.lattice import one_thread
 from simstudy.irt.assessment.scoring import (
     averaged_means,
@@ -21,20 +21,20 @@ from simstudy.irt.assessment.scoring import (
     score_columns,
     with_item_error,
 )
+from simstudy.irt.build import find_family
+from simstudy.irt.data import MISSING
 from simstudy.irt.estimators.results import Draws
-from simstudy.irt.models.abilities import as_one_trait, check_subtests, with_composite
-from simstudy.irt.models.build import find_family
-from simstudy.irt.models.data import MISSING
-from simstudy.irt.models.family import Family
-from simstudy.irt.models.item_files import ItemBank, read_item_bank
-from simstudy.irt.models.item_tables import from_sheet
-from simstudy.irt.models.naming import pair_label
-from simstudy.irt.models.ogive import ADDITIVE, LOADING, OGIVE
-from simstudy.irt.models.sheets import NOT_TEXT, from_frame
-from simstudy.irt.responses import Questionnaire, read_answers
-from simstudy.irt.responses.cautions import REVERSED, reversed_items
-from simstudy.irt.responses.coding import RIGHT_OR_WRONG
-from simstudy.irt.responses.reading import Source
+from simstudy.irt.io.item_files import ItemBank, read_item_bank
+from simstudy.irt.io.item_tables import from_sheet
+from simstudy.irt.io.responses import Questionnaire, read_answers
+from simstudy.irt.io.responses.cautions import REVERSED, reversed_items
+from simstudy.irt.io.responses.coding import RIGHT_OR_WRONG
+from simstudy.irt.io.responses.reading import Source
+from simstudy.irt.io.sheets import NOT_TEXT, from_frame
+from simstudy.irt.items.family import Family
+from simstudy.irt.items.ogive import ADDITIVE, LOADING, OGIVE
+from simstudy.irt.naming import pair_label
+from simstudy.irt.parameters import Parameters
 from simstudy.questionnaires.fits import Fit, load_fit, with_rows
 from simstudy.questionnaires.folders import check_writable
 from simstudy.questionnaires.messages import Tell, give_cautions
@@ -164,7 +164,7 @@ def _covariance_draws(fit: Fit, table: pd.DataFrame) -> NDArray:
     return covariance
 
 
-def _cautions(read: Questionnaire, calibration: Calibration) -> dict[str, str]:
+def _cautions(read: Questionnaire, calibration: Parameters) -> dict[str, str]:
     """New respondents may be few or alike, so only clearly reversed items are named."""
     if calibration.family.unfolding:
         return read.cautions
@@ -172,7 +172,7 @@ def _cautions(read: Questionnaire, calibration: Calibration) -> dict[str, str]:
     return read.cautions | ({REVERSED: text} if text else {})
 
 
-def _from_table(items: str | PathLike[str] | pd.DataFrame, model: str | Family) -> Calibration:
+def _from_table(items: str | PathLike[str] | pd.DataFrame, model: str | Family) -> Parameters:
     family, form = find_family(model)
     if form.startswith("hierarchical"):
         raise InputError(
@@ -189,7 +189,7 @@ def _from_table(items: str | PathLike[str] | pd.DataFrame, model: str | Family) 
         )
     structure = as_one_trait(bank.structure) if form == "single" else bank.structure
     identity = np.eye(len(structure.traits) + family.has_general_slope)
-    return Calibration(family, structure, bank.values, identity)
+    return Parameters(family, structure, bank.values, identity)
 
 
 def _read_bank(items: str | PathLike[str] | pd.DataFrame, family: Family) -> ItemBank:

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from simstudy.irt.assessment.disagreement import APART, SHORT, places
-from simstudy.irt.estimators.diagnostics import MAX_RHAT
-from simstudy.irt.responses.selection import listed
+from simstudy.irt.io.responses.selection import listed
+from simstudy.mcmc.diagnostics import MAX_RHAT
+from simstudy.mcmc.disagreement import APART, SHORT, places
 
 if TYPE_CHECKING:
     from simstudy.questionnaires import Fit

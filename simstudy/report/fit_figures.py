@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from simstudy.contracts import InputError
 from simstudy.irt.assessment.predictive import MOST_PAIRED, TAIL
-from simstudy.irt.models.checking import unknown
+from simstudy.irt.checking import unknown
 from simstudy.report import style
 from simstudy.report.formats import shortened
 from simstudy.report.style import COLOURS, GREY, LIGHT_GREY, Panels, Plot

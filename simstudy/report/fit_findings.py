@@ -11,8 +11,8 @@ import pandas as pd
 
 from simstudy.irt.assessment.item_fit import MISFIT
 from simstudy.irt.assessment.tables import item_fit_summary
-from simstudy.irt.responses.cautions import REVERSED
-from simstudy.irt.responses.selection import listed
+from simstudy.irt.io.responses.cautions import REVERSED
+from simstudy.irt.io.responses.selection import listed
 from simstudy.report.fit_convergence import convergence, diagnosis
 from simstudy.report.fit_locations import of_locations
 from simstudy.report.formats import BLANK

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from simstudy.irt.responses.selection import listed
+from simstudy.irt.io.responses.selection import listed
 
 if TYPE_CHECKING:
     from simstudy.questionnaires import Fit

@@ -7,9 +7,9 @@ from rich.console import Console
 
 from simstudy.cli import fit_progress
 from simstudy.cli.fit_progress import FitDisplay, showing_progress
-from simstudy.irt.estimators.diagnostics import diagnose
 from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.estimators.progress import Subject, announce, concerning, listening
+from simstudy.mcmc.diagnostics import diagnose
 
 OPTIONS = GibbsOptions(min_ess=1000)
 

@@ -1,4 +1,4 @@
-"""Against a real SLURM on loopback, as scripts/slurm-up.sh starts it."""
+"""Against a real SLURM on loopback, as scripts/slurm/up.sh starts it."""
 
 import os
 import stat
@@ -14,7 +14,7 @@ import simstudy
 ON_TEST_CLUSTER = Path(os.environ.get("SLURM_CONF", "")).parent.name.startswith("slurm-test.")
 pytestmark = [
     pytest.mark.slurm,
-    pytest.mark.skipif(not ON_TEST_CLUSTER, reason="start scripts/slurm-up.sh and set SLURM_CONF"),
+    pytest.mark.skipif(not ON_TEST_CLUSTER, reason="start scripts/slurm/up.sh and set SLURM_CONF"),
 ]
 # Each fit notes its job. While the file `gate` exists, the study is too slow to finish.
 NOTED = """

@@ -3,14 +3,14 @@
 import json
 
 import pytest
-from pin_algorithms import PINS, changed_unannounced, current_pins
 
+from scripts.release.pin_algorithms import PINS, changed_unannounced, current_pins
 from simstudy.design.sources import Sources
 
 
 def test_each_algorithm_is_the_one_that_its_version_stands_for(tmp_path):
     assert current_pins(Sources(tmp_path)) == json.loads(PINS.read_text()), (
-        "Raise the version wherever results can differ, and run scripts/pin_algorithms.py."
+        "Raise the version wherever results can differ, and run scripts/release/pin_algorithms.py."
     )
 
 

@@ -11,12 +11,12 @@ import pytest
 
 import simstudy
 from simstudy.cli.questionnaires import _arguments
-from simstudy.irt.estimators.diagnostics import diagnose
-from simstudy.irt.models.build import build_model
-from simstudy.irt.models.data import Structure
-from simstudy.irt.models.ggum import GGUM
-from simstudy.irt.models.item_files import ItemBank
-from simstudy.irt.models.naming import columns_of
+from simstudy.irt.build import build_model
+from simstudy.irt.data import Structure
+from simstudy.irt.io.item_files import ItemBank
+from simstudy.irt.items.ggum import GGUM
+from simstudy.irt.naming import columns_of
+from simstudy.mcmc.diagnostics import diagnose
 from simstudy.questionnaires import Fit
 from simstudy.report.fit_convergence import as_keyword, convergence, diagnosis
 from simstudy.report.fit_locations import of_locations

@@ -5,14 +5,14 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from simulated import simulate
 
 import simstudy
+from scripts.support.simulated import simulate
 from simstudy import InputError
-from simstudy.irt.models.abilities import factor_root, with_composite
-from simstudy.irt.models.build import build_model
-from simstudy.irt.models.item_files import ItemBank
-from simstudy.irt.models.naming import columns_of
+from simstudy.irt.abilities import factor_root, with_composite
+from simstudy.irt.build import build_model
+from simstudy.irt.io.item_files import ItemBank
+from simstudy.irt.naming import columns_of
 from simstudy.questionnaires.fits import Fit
 from simstudy.questionnaires.scoring import _saved_draws
 from simstudy.report.fit_findings import of_fit

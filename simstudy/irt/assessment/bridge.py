@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, ndtr
 
-from simstudy.irt.estimators.diagnostics import effective_size
+from simstudy.mcmc.diagnostics import effective_size
 
 KNOTS = np.array([-2.3, -1.2, 0.0, 1.2, 2.3])  # normal scores
 MOST_AXES = 400

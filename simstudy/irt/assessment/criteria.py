@@ -15,14 +15,14 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax, logsumexp
 
 from simstudy.irt.assessment.bridge import Bridged, effective
-from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.integration import fits_grid
 from simstudy.irt.assessment.lattice import Lattice, pieces
 from simstudy.irt.assessment.likelihood import PERSONS, REACH, Likelihood, log_likelihood
 from simstudy.irt.assessment.predictive import TAIL, Conditional
-from simstudy.irt.estimators.diagnostics import effective_size
+from simstudy.irt.data import MISSING
 from simstudy.irt.estimators.results import Fitted
-from simstudy.irt.models.data import MISSING
+from simstudy.irt.parameters import Parameters
+from simstudy.mcmc.diagnostics import effective_size
 
 DRAWS, DRAWS_WHEN_SMALL, DRAWS_WHEN_LARGE = 1000, 4000, 400
 SMALL = 1000  # answers
@@ -94,8 +94,8 @@ def standard_error(by_person: NDArray) -> float:
     return float(np.sqrt(len(by_person)) * by_person.std(ddof=1))
 
 
-def calibration_of(fit: Fitted) -> Calibration:
-    return Calibration(fit.model.family, fit.model.structure, fit.items, fit.covariance)
+def calibration_of(fit: Fitted) -> Parameters:
+    return Parameters(fit.model.family, fit.model.structure, fit.items, fit.covariance)
 
 
 def assess(
@@ -201,7 +201,7 @@ def _marginal_criteria(logs: NDArray) -> dict[str, NDArray]:
     }
 
 
-def _deviance(calibration: Calibration, answers: NDArray, theta: NDArray) -> float:
+def _deviance(calibration: Parameters, answers: NDArray, theta: NDArray) -> float:
     total = 0.0
     for some in pieces(len(answers), 100_000 // answers.shape[1]):
         own = theta[some].T

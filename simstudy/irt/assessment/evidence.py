@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln, logsumexp, multigammaln
 
+from simstudy.irt.abilities import factor_root
 from simstudy.irt.assessment.bridge import Bridge, Bridged, effective
 from simstudy.irt.assessment.lattice import cholesky
 from simstudy.irt.assessment.prior_density import item_log_density, population_log_density
+from simstudy.irt.densities import WISHART_SCALE
 from simstudy.irt.estimators.results import Draws
-from simstudy.irt.models.abilities import factor_root
-from simstudy.irt.models.densities import WISHART_SCALE
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.orientation import signs_towards
+from simstudy.irt.model import Model
+from simstudy.irt.orientation import signs_towards
 
 MOST_VALUES = 2_000_000  # of the further draws that shape the proposals
 

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.lattice import (
     FLOORS,
     Lattice,
@@ -23,6 +22,7 @@ from simstudy.irt.assessment.lattice import (
     normalised,
     pieces,
 )
+from simstudy.irt.parameters import Parameters
 
 MAX_GRID = 300_000  # points, in up to three correlated traits
 CACHED = 300_000  # values at a time
@@ -62,7 +62,7 @@ def _prior_terms(nodes: list[NDArray], correlation: NDArray) -> tuple[NDArray, N
     return np.linalg.inv(correlation), volume - np.linalg.slogdet(correlation)[1] / 2
 
 
-def of_abilities(calibration: Calibration, mean: NDArray, covariance: NDArray) -> NDArray:
+def of_abilities(calibration: Parameters, mean: NDArray, covariance: NDArray) -> NDArray:
     """The abilities' means and variances, (2, persons, abilities), from the standard traits'.
 
     Items do not measure a hierarchical model's general ability, so it follows its regression.

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
-from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.integration import NestedGrid
 from simstudy.irt.assessment.lattice import Lattice, pieces
-from simstudy.irt.models.data import MISSING
+from simstudy.irt.data import MISSING
+from simstudy.irt.parameters import Parameters
 
 KINDS = {1: "single", 2: "pair", 3: "triple"}
 MISFIT = 3.0  # the customary limit for the adjusted ratio
@@ -39,7 +39,7 @@ class SetFit(NamedTuple):
         return max(0.0, excess + self.df) / self.df
 
 
-def item_fit(calibration: Calibration, answers: NDArray) -> Iterator[SetFit]:
+def item_fit(calibration: Parameters, answers: NDArray) -> Iterator[SetFit]:
     """Drasgow et al.'s (1995) chi-squares, within each trait.
 
     They compare the counts of a set's answer patterns with those expected of a normal population.
@@ -86,7 +86,7 @@ def _pooled_chi_square(observed: NDArray, expected: NDArray) -> tuple[float, int
 
 
 def observed_means(
-    calibration: Calibration, answers: NDArray
+    calibration: Parameters, answers: NDArray
 ) -> Iterator[tuple[int, float, float, float]]:
     """An item, a trait value, the mean answer of the persons near it, and their number.
 
@@ -111,7 +111,7 @@ def observed_means(
                     yield int(item), theta / persons, answer / persons, persons
 
 
-def _posteriors(calibration: Calibration, lattice: Lattice, answers: NDArray) -> list[NDArray]:
+def _posteriors(calibration: Parameters, lattice: Lattice, answers: NDArray) -> list[NDArray]:
     """By ability of ``calibration.curves``, whose ``lattice`` this is: (persons, nodes)."""
     if calibration.additive:
         nested = replace(Lattice.covering(calibration, 5.0), general=lattice.nodes[0])

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.irt.assessment.rest_posteriors import NODES
-from simstudy.irt.models.family import Family, Roles
+from simstudy.irt.items.family import Family, Roles
 
 FAR = 50.0  # a location this far out stands for infinity
 FLATTEST, STEEPEST = 1e-3, 15.0  # slopes; the nodes resolve no steeper one

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from simstudy.irt.assessment.curves import Calibration
-from simstudy.irt.models.abilities import independent_slopes
+from simstudy.irt.abilities import independent_slopes
+from simstudy.irt.parameters import Parameters
 
 WIDTH = 1.3  # the spacing, in posterior SDs
 WIDEST_SD, MIN_SPACING = 0.33, 0.005  # in SDs of the trait
@@ -32,18 +32,18 @@ class Lattice:
     of a trait that is independent of it, and a trait's table covers every pair of the two.
     """
 
-    calibration: Calibration
+    calibration: Parameters
     nodes: list[NDArray]
     general: NDArray | None = None
 
     @classmethod
-    def covering(cls, calibration: Calibration, reach: float, width: float = WIDTH) -> Lattice:
+    def covering(cls, calibration: Parameters, reach: float, width: float = WIDTH) -> Lattice:
         """Nodes out to ±``reach``, at most ``width`` posterior SDs apart."""
         sds = posterior_sds(calibration, calibration.items[None], calibration.covariance[None])
         return cls.spaced(calibration, reach, width * sds[0])
 
     @classmethod
-    def spaced(cls, calibration: Calibration, reach: float, spacings: NDArray) -> Lattice:
+    def spaced(cls, calibration: Parameters, reach: float, spacings: NDArray) -> Lattice:
         """``spacings`` runs over any additive general ability, and then the traits."""
         halves = np.ceil(reach / np.maximum(spacings, MIN_SPACING)).astype(int)
         nodes = [np.linspace(-reach, reach, 1 + 2 * half) for half in halves]
@@ -106,7 +106,7 @@ class Lattice:
         return [x @ table[0] for x, table in zip(self.indicators(answers), tables, strict=True)]
 
 
-def posterior_sds(calibration: Calibration, items: NDArray, covariance: NDArray) -> NDArray:
+def posterior_sds(calibration: Parameters, items: NDArray, covariance: NDArray) -> NDArray:
     """What the nodes must resolve at some draws: (draws, axes), in `Lattice.spaced`'s order.
 
     That is each trait's SD given the earlier ones, since the later ones are summed out first.

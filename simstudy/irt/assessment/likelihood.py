@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.irt.assessment import sketches
-from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.integration import Integrals, Particles, even_points, exact, fits_grid
 from simstudy.irt.assessment.lattice import (
     WIDTH,
@@ -19,6 +18,7 @@ from simstudy.irt.assessment.lattice import (
     posterior_sds,
 )
 from simstudy.irt.assessment.sketches import Sketches
+from simstudy.irt.parameters import Parameters
 
 REACH = 5.0
 POINTS = 128
@@ -90,7 +90,7 @@ class Likelihood:
             yield lattice, np.flatnonzero(group == number)
 
 
-def _widened(covariance: NDArray, calibration: Calibration) -> NDArray:
+def _widened(covariance: NDArray, calibration: Parameters) -> NDArray:
     """The same SDs, with ridges at least as wide as `NARROWEST`, which answers hardly see."""
     least = np.sqrt(NARROWEST / np.maximum(calibration.peak_information, 5))
     root, diagonal = cholesky(correlations(covariance, len(least))), range(len(least))
@@ -100,7 +100,7 @@ def _widened(covariance: NDArray, calibration: Calibration) -> NDArray:
 
 
 def log_likelihood(
-    calibration: Calibration, answers: NDArray, rng: np.random.Generator
+    calibration: Parameters, answers: NDArray, rng: np.random.Generator
 ) -> tuple[float, float]:
     """The marginal log-likelihood at one value of the parameters, and its sampling variance."""
     lattice = Lattice.covering(calibration, REACH + 1)

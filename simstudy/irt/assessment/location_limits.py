@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.item_likelihood import FAR, TOLERANCE, ItemLikelihood, Point
 from simstudy.irt.assessment.rest_posteriors import RestPosteriors, rest_posteriors
-from simstudy.irt.models.data import MISSING
-from simstudy.irt.models.family import Roles
-from simstudy.irt.models.model import Model
+from simstudy.irt.data import MISSING
+from simstudy.irt.items.family import Roles
+from simstudy.irt.model import Model
+from simstudy.irt.parameters import Parameters
 
 # Rounds in which each item moves to its own likelihood's peak before any is profiled. They take
 # the prior's pull along the ridge out of the items that a profile holds.
@@ -40,7 +40,7 @@ def free_slopes(model: Model) -> NDArray[np.bool_]:
 
 
 def location_limits(
-    calibration: Calibration,
+    calibration: Parameters,
     answers: NDArray,
     level: float,
     free: NDArray | None = None,

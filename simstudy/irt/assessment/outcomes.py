@@ -11,12 +11,12 @@ import numpy as np
 
 from simstudy.contracts import Estimate, InputError
 from simstudy.irt.assessment.predictive import MOST_PAIRED
+from simstudy.irt.checking import unknown
+from simstudy.irt.data import Responses, Structure
 from simstudy.irt.estimators.options import Options, SamplerOptions
-from simstudy.irt.models.checking import unknown
-from simstudy.irt.models.data import Responses, Structure
-from simstudy.irt.models.estimate_arrays import stem
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.truth import RECOVERY
+from simstudy.irt.model import Model
+from simstudy.irt.truth.alignment import RECOVERY
+from simstudy.irt.truth.estimate_arrays import stem
 
 if TYPE_CHECKING:
     from simstudy.irt.assessment.tables import Assessment

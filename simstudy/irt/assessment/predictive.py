@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.irt.models.data import MISSING
+from simstudy.irt.data import MISSING
 
 MOST_PAIRED = 200  # items
 TAIL = 0.025

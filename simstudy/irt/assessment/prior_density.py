@@ -15,11 +15,11 @@ from jax.scipy.stats import logistic, norm
 from numpy.typing import NDArray
 from scipy.stats import qmc
 
+from simstudy.irt import densities
 from simstudy.irt.estimators.information import restrict
 from simstudy.irt.estimators.runtime import compiled
-from simstudy.irt.models import densities
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.pooling import Pools
+from simstudy.irt.model import Model
+from simstudy.irt.priors.pooling import Pools
 
 BATCH = 50  # draws; a fixed number, so that the density is compiled once
 POINTS = 512  # of the integral over the pools

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.lattice import normalised, pieces
-from simstudy.irt.models.data import MISSING
+from simstudy.irt.data import MISSING
+from simstudy.irt.parameters import Parameters
 
 # In SDs of the trait. They only average one item's curves, so a longer test needs no more of them.
 NODES = np.linspace(-5, 5, 51)
@@ -38,7 +38,7 @@ class RestPosteriors:
             self.tables[item, category] = curve
 
 
-def rest_posteriors(calibration: Calibration, answers: NDArray) -> Iterator[RestPosteriors]:
+def rest_posteriors(calibration: Parameters, answers: NDArray) -> Iterator[RestPosteriors]:
     """By trait.
 
     The answers to the trait's own items enter exactly. Those to correlated traits enter through a
@@ -53,7 +53,7 @@ def rest_posteriors(calibration: Calibration, answers: NDArray) -> Iterator[Rest
         yield RestPosteriors(answers, tables, log_posterior)
 
 
-def _tables(calibration: Calibration) -> NDArray:
+def _tables(calibration: Parameters) -> NDArray:
     """Log probabilities as (items, categories, nodes)."""
     theta = calibration.sd[calibration.structure.home, None] * NODES
     return calibration.log_probabilities(theta).swapaxes(0, 1)
@@ -72,7 +72,7 @@ def _log_normal(precision: NDArray, shift: NDArray) -> NDArray:
     return np.outer(shift, NODES) - np.outer(precision, NODES**2 / 2)
 
 
-def _priors(calibration: Calibration, tables: NDArray, answers: NDArray) -> NDArray:
+def _priors(calibration: Parameters, tables: NDArray, answers: NDArray) -> NDArray:
     """Each trait's normal distribution given the answers to the other traits.
 
     These are the cavity distributions of expectation propagation, which replaces each trait's

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
-from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.integration import (
     Particles,
     even_points,
@@ -18,9 +17,10 @@ from simstudy.irt.assessment.integration import (
     of_abilities,
 )
 from simstudy.irt.assessment.lattice import Lattice, pieces
+from simstudy.irt.data import MISSING
 from simstudy.irt.estimators.results import Draws
-from simstudy.irt.models.data import MISSING
-from simstudy.irt.models.generator import draw_answers, draw_persons
+from simstudy.irt.generation.generator import draw_answers, draw_persons
+from simstudy.irt.parameters import Parameters
 
 REACH = 7.0
 MAX_GRID = 4_000_000  # scoring visits it once, not once for each draw
@@ -42,7 +42,7 @@ class Scores(NamedTuple):
     se: NDArray
 
 
-def posterior_means(calibration: Calibration, answers: NDArray) -> Scores:
+def posterior_means(calibration: Parameters, answers: NDArray) -> Scores:
     """EAP scores with posterior SDs. A score depends on the person's own answers alone."""
     lattice = Lattice.covering(calibration, REACH)
     tables, parts, small = lattice.tables(), [], fits_grid(lattice, MAX_GRID)
@@ -61,7 +61,7 @@ def posterior_means(calibration: Calibration, answers: NDArray) -> Scores:
 
 
 def averaged_means(
-    calibration: Calibration, draws: Draws, answers: NDArray, known: Scores
+    calibration: Parameters, draws: Draws, answers: NDArray, known: Scores
 ) -> Scores:
     """EAP scores and posterior SDs that allow for the error in the items and correlations.
 
@@ -103,7 +103,7 @@ def with_item_error(modes: Scores, known: Scores, averaged: Scores) -> Scores:
     return Scores(modes.value, modes.se * error / known.se)
 
 
-def _draws_needed(calibration: Calibration, draws: Draws) -> int:
+def _draws_needed(calibration: Parameters, draws: Draws) -> int:
     rng = np.random.default_rng(0)
     pilot = _evenly_spaced(calibration, draws, FEWEST_DRAWS)
     theta = draw_persons(rng, PILOT_PERSONS, pilot[0].covariance, "normal")
@@ -113,7 +113,7 @@ def _draws_needed(calibration: Calibration, draws: Draws) -> int:
     return int(np.clip(DRAWS_PER_SHARE * share, FEWEST_DRAWS, MOST_DRAWS))
 
 
-def _evenly_spaced(calibration: Calibration, draws: Draws, count: int) -> list[Calibration]:
+def _evenly_spaced(calibration: Parameters, draws: Draws, count: int) -> list[Parameters]:
     """Up to ``count`` of the draws, from all chains."""
     items = np.concatenate(draws.items, dtype=float)
     covariance = np.concatenate(draws.covariance, dtype=float)
@@ -124,7 +124,7 @@ def _evenly_spaced(calibration: Calibration, draws: Draws, count: int) -> list[C
     return chosen
 
 
-def _over_draws(draws: list[Calibration], answers: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+def _over_draws(draws: list[Parameters], answers: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """The mean of the draws' scores, the mean of their variances, and the variance between them."""
     mean, square, within = np.zeros((3, len(answers), len(draws[0].abilities)))
     for draw in draws:
@@ -135,7 +135,7 @@ def _over_draws(draws: list[Calibration], answers: NDArray) -> tuple[NDArray, ND
     return mean, within, (square - mean**2) * len(draws) / (len(draws) - 1)
 
 
-def posterior_modes(calibration: Calibration, answers: NDArray) -> Scores:
+def posterior_modes(calibration: Parameters, answers: NDArray) -> Scores:
     """MAP scores, with SEs from the curvature of the log posterior.
 
     An unfolding posterior can have a mode at each end of a trait. So the search visits every
@@ -162,7 +162,7 @@ def posterior_modes(calibration: Calibration, answers: NDArray) -> Scores:
     return Scores(mode, np.sqrt(variance))
 
 
-def _additive_modes(calibration: Calibration, answers: NDArray) -> Scores:
+def _additive_modes(calibration: Parameters, answers: NDArray) -> Scores:
     """A probit posterior is log-concave, so Newton's method needs no search."""
     alpha, gamma, alpha0 = calibration.items
     slopes = np.column_stack([alpha[:, None] * np.array(calibration.structure.vectors), alpha0])

@@ -22,11 +22,11 @@ from simstudy.irt.assessment.scoring import (
     score_columns,
     with_item_error,
 )
-from simstudy.irt.estimators.diagnostics import effective_size
+from simstudy.irt.data import MISSING
 from simstudy.irt.estimators.results import Draws, Fitted
-from simstudy.irt.models.data import MISSING
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.naming import columns_of, pair_label
+from simstudy.irt.model import Model
+from simstudy.irt.naming import columns_of, pair_label
+from simstudy.mcmc.diagnostics import effective_size
 
 
 def geweke(draws: NDArray) -> NDArray:

@@ -28,7 +28,7 @@ from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.review import Trouble, review
 from simstudy.irt.estimators.runtime import compiled, draw_keys, over, side_by_side, stack
 from simstudy.irt.estimators.start import Mode
-from simstudy.irt.models.orientation import principal_locations
+from simstudy.irt.orientation import principal_locations
 
 HOST_THREADS = 6  # to check a batch's convergence, which would otherwise keep a GPU waiting
 REMEMBERED = 10  # positions of each chain, a block apart

@@ -12,15 +12,15 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from simstudy.irt.estimators.diagnostics import Diagnostics, diagnose, rough_rhat
+from simstudy.irt.distributions import Distribution
 from simstudy.irt.estimators.options import SamplerOptions
 from simstudy.irt.estimators.position import Parameters, Position
 from simstudy.irt.estimators.results import Draws, Fitted
 from simstudy.irt.estimators.runtime import stack
 from simstudy.irt.estimators.start import Mode
-from simstudy.irt.models.distributions import Distribution
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.orientation import default_signs, signs_towards
+from simstudy.irt.model import Model
+from simstudy.irt.orientation import default_signs, signs_towards
+from simstudy.mcmc.diagnostics import Diagnostics, diagnose, rough_rhat
 
 CHAINS = 4
 BLOCK = 50  # draws

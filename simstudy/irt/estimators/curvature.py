@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from simstudy.irt.estimators.information import restrict
 from simstudy.irt.estimators.position import Parameters
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.pooling import Pools
+from simstudy.irt.model import Model
+from simstudy.irt.priors.pooling import Pools
 
 
 def shared_in_use(model: Model) -> NDArray[np.bool_]:

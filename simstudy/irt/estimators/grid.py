@@ -18,7 +18,7 @@ from jax import Array
 from numpy.typing import NDArray
 
 from simstudy.irt.estimators.answers import Answers
-from simstudy.irt.models.model import Model
+from simstudy.irt.model import Model
 
 LADDER = (32, 48, 80, 128)  # a short one, since each size is compiled anew
 STEEPEST = 1.8  # the largest slope × spacing that a sampler may visit

@@ -8,8 +8,8 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
-from simstudy.irt.models.densities import log_probabilities
-from simstudy.irt.models.model import Model
+from simstudy.irt.densities import log_probabilities
+from simstudy.irt.model import Model
 
 
 def table_and_scores(model: Model, items: Array, nodes: NDArray) -> tuple[Array, Array]:

@@ -20,6 +20,10 @@ from numpyro.infer import NUTS
 from numpyro.infer.hmc import HMCState
 from numpyro.infer.util import constrain_fn, unconstrain_fn
 
+from simstudy.irt import densities
+from simstudy.irt.abilities import factor_root, general_given, with_composite
+from simstudy.irt.data import MISSING, Responses
+from simstudy.irt.distributions import KINDS
 from simstudy.irt.estimators.chains import BLOCK, Block, Run, disperse, record_block
 from simstudy.irt.estimators.options import NutsOptions
 from simstudy.irt.estimators.position import Position
@@ -27,12 +31,8 @@ from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.runtime import compiled, draw_keys, stack
 from simstudy.irt.estimators.start import Mode, find_modes
-from simstudy.irt.models import densities
-from simstudy.irt.models.abilities import factor_root, general_given, with_composite
-from simstudy.irt.models.data import MISSING, Responses
-from simstudy.irt.models.distributions import KINDS
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.pooling import Pools
+from simstudy.irt.model import Model
+from simstudy.irt.priors.pooling import Pools
 
 STRAY_SHARE = 0.001  # of the draws, that may diverge in a fit that counts as converged
 

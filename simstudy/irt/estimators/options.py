@@ -10,17 +10,17 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from simstudy.contracts import InputError
-from simstudy.irt.models.build import build_model
-from simstudy.irt.models.checking import Checked, OneOrMore, Whole
-from simstudy.irt.models.data import Responses, Structure
-from simstudy.irt.models.distributions import Flat
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.orientation import anchor_sides
+from simstudy.irt.build import build_model
+from simstudy.irt.checking import Checked, OneOrMore, Whole
+from simstudy.irt.data import Responses, Structure
+from simstudy.irt.distributions import Flat
+from simstudy.irt.model import Model
+from simstudy.irt.orientation import anchor_sides
+from simstudy.mcmc.diagnostics import MIN_ESS
 
 if TYPE_CHECKING:
     from simstudy.irt.estimators.results import Fitted
 
-MIN_ESS = 400
 MIN_ITEMS = 3
 MAX_ADDITIVE_ITEMS = 500  # its sampler's metric grows with their square
 Names = Annotated[list[Annotated[str, BeforeValidator(str)]], OneOrMore]

@@ -16,14 +16,14 @@ from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 from numpy.typing import NDArray
 
-from simstudy.irt.estimators.grid import STEEPEST, Grid
-from simstudy.irt.models.densities import (
+from simstudy.irt.densities import (
     covariance_log_prior,
     item_log_prior,
     pool_log_prior,
 )
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.pooling import Pools
+from simstudy.irt.estimators.grid import STEEPEST, Grid
+from simstudy.irt.model import Model
+from simstudy.irt.priors.pooling import Pools
 
 
 class Parameters(NamedTuple):

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.irt.estimators.diagnostics import Diagnostics
 from simstudy.irt.estimators.options import SamplerOptions
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.naming import columns_of
+from simstudy.irt.model import Model
+from simstudy.irt.naming import columns_of
+from simstudy.mcmc.diagnostics import Diagnostics
 
 
 @dataclass(frozen=True)

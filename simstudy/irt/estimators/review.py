@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.irt.estimators.chains import BLOCK, FIRST_CHECK, WATCHED, Run
-from simstudy.irt.estimators.diagnostics import diagnose, rough_rhat
-from simstudy.irt.models.orientation import principal_locations, signs_towards
+from simstudy.irt.orientation import principal_locations, signs_towards
+from simstudy.mcmc.diagnostics import diagnose, rough_rhat
 
 MOST_ADAPTATIONS = 5
 REVIEWS = (FIRST_CHECK, 10, 20, 30)  # numbers of blocks

@@ -13,17 +13,17 @@ from jax import Array, lax
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from simstudy.irt.data import MISSING, Responses
+from simstudy.irt.densities import item_log_prior, log_probabilities, pool_log_prior
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.curvature import log_volume
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import fisher, restrict, table_and_scores
 from simstudy.irt.estimators.position import Parameters
 from simstudy.irt.estimators.runtime import compiled, over, side_by_side, stack
-from simstudy.irt.models.data import MISSING, Responses
-from simstudy.irt.models.densities import item_log_prior, log_probabilities, pool_log_prior
-from simstudy.irt.models.family import by_row
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.orientation import default_signs, signs_towards
+from simstudy.irt.items.family import by_row
+from simstudy.irt.model import Model
+from simstudy.irt.orientation import default_signs, signs_towards
 
 GRID = Grid(32, 4.0)
 TRIAL_LOCATIONS = (-2.0, 0.0, 2.0)

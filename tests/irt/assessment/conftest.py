@@ -5,16 +5,16 @@ import pytest
 from scipy.special import ndtr
 
 from simstudy.irt.assessment import criteria, likelihood
-from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.scoring import posterior_means
-from simstudy.irt.estimators.diagnostics import diagnose
+from simstudy.irt.build import build_model
+from simstudy.irt.data import Structure
 from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.estimators.results import Draws, Fitted
-from simstudy.irt.models.build import build_model
-from simstudy.irt.models.data import Structure
-from simstudy.irt.models.generator import draw_answers, draw_persons
-from simstudy.irt.models.ggum import GGUM
-from simstudy.irt.models.ogive import ADDITIVE, OGIVE
+from simstudy.irt.generation.generator import draw_answers, draw_persons
+from simstudy.irt.items.ggum import GGUM
+from simstudy.irt.items.ogive import ADDITIVE, OGIVE
+from simstudy.irt.parameters import Parameters
+from simstudy.mcmc.diagnostics import diagnose
 
 
 class Kit:
@@ -30,7 +30,7 @@ class Kit:
         rows += [np.full(count, tau) for tau in (-1.6, -1.0, -0.4)[: max(categories) - 1]]
         correlation = rho + (1 - rho) * np.eye(traits)
         scale = np.broadcast_to(sd, traits)
-        return Calibration(GGUM, structure, np.array(rows), correlation * np.outer(scale, scale))
+        return Parameters(GGUM, structure, np.array(rows), correlation * np.outer(scale, scale))
 
     @classmethod
     def ogive(cls, form, traits=2, items=5, link=0.0):
@@ -39,11 +39,11 @@ class Kit:
         low, high = np.array([[0.4, -1, 0.3], [1.2, 1, 1.1]])[..., None]
         values = np.random.default_rng(0).uniform(low, high, (3, traits * items))
         if form in ("single", "correlated"):
-            return Calibration(OGIVE, structure, values[:2], link + (1 - link) * np.eye(traits))
+            return Parameters(OGIVE, structure, values[:2], link + (1 - link) * np.eye(traits))
         root = np.diag([np.sqrt(1 - link**2) if form == "additive" else 1.0] * traits + [1])
         root[:-1, -1] = link
         family = ADDITIVE if form == "additive" else OGIVE
-        return Calibration(family, structure, values[: len(family.parameters)], root @ root.T)
+        return Parameters(family, structure, values[: len(family.parameters)], root @ root.T)
 
     @classmethod
     def answers(cls, calibration, persons, seed=0):

@@ -7,9 +7,9 @@ from scipy.special import expit, logsumexp
 
 from simstudy.irt.assessment.evidence import Coordinates, Evidence
 from simstudy.irt.assessment.prior_density import item_log_density
-from simstudy.irt.assessment.priors import describe_priors
+from simstudy.irt.build import build_model
 from simstudy.irt.estimators.results import Draws
-from simstudy.irt.models.build import build_model
+from simstudy.irt.priors.description import describe_priors
 
 WISHART = {"priors": "paper", "identification": "marker"}
 ABOVE = np.triu_indices(3, 1)

@@ -10,13 +10,13 @@ from monte_carlo import confirmed
 from scipy import optimize, stats
 
 from simstudy.irt import Distribution, Family, Parameter
-from simstudy.irt.assessment.curves import Calibration
 from simstudy.irt.assessment.location_limits import free_slopes, location_limits
 from simstudy.irt.assessment.rest_posteriors import NODES, rest_posteriors
-from simstudy.irt.models.build import build_model
-from simstudy.irt.models.generator import draw_answers
-from simstudy.irt.models.ggum import GGUM
-from simstudy.irt.models.item_files import read_item_bank
+from simstudy.irt.build import build_model
+from simstudy.irt.generation.generator import draw_answers
+from simstudy.irt.io.item_files import read_item_bank
+from simstudy.irt.items.ggum import GGUM
+from simstudy.irt.parameters import Parameters
 
 DESIGNS = Path(__file__).parents[3] / "designs"
 CRITICAL = stats.norm.isf(0.025)
@@ -145,7 +145,7 @@ def test_limits_cover_the_true_locations_at_their_level(kit, trial):
 
 def test_tattoo_item_21_is_open_and_the_central_items_are_not(kit):
     bank = read_item_bank(DESIGNS / "tattoo_items.csv", GGUM)
-    calibration = Calibration(GGUM, bank.structure, bank.values, np.diag([1, 1, 0.36]))
+    calibration = Parameters(GGUM, bank.structure, bank.values, np.diag([1, 1, 0.36]))
     limits = location_limits(calibration, kit.answers(calibration, 1500)[0], 0.99)
     limits = pd.DataFrame(limits, bank.structure.items)
     assert limits.loc["21", 0] == -np.inf
@@ -176,7 +176,7 @@ def test_a_family_with_another_ridge_is_followed_along_it(kit, rng, function, th
     items = np.array([np.full(13, 1.5), np.linspace(-1.5, 1.5, 13), np.full(13, 1.2)])
     items[:, 12] = far
     answers = draw_answers(rng, family, structure, items, rng.normal(size=(1000, 1)))
-    limits = location_limits(Calibration(family, structure, items, np.eye(1)), answers, 0.999)
+    limits = location_limits(Parameters(family, structure, items, np.eye(1)), answers, 0.999)
     assert 0 < limits[12, 0] < far[1] < limits[12, 1] == np.inf
     assert -0.4 < limits[6, 0] < 0 < limits[6, 1] < 0.4
 

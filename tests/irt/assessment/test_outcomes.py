@@ -7,8 +7,8 @@ import pytest
 
 from simstudy import InputError
 from simstudy.irt.assessment.outcomes import OUTCOMES, check_outcomes, compute_outcomes
+from simstudy.irt.data import Responses
 from simstudy.irt.estimators.options import GibbsOptions, MapOptions
-from simstudy.irt.models.data import Responses
 
 
 def test_every_outcome_gives_finite_numbers(kit):

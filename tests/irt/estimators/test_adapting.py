@@ -9,6 +9,7 @@ import pytest
 from scipy.signal import lfilter
 
 from simstudy.irt import Responses
+from simstudy.irt.build import build_model
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.chains import BLOCK, Block, Run, disperse
 from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
@@ -18,9 +19,8 @@ from simstudy.irt.estimators.options import GibbsOptions, MapOptions
 from simstudy.irt.estimators.review import review
 from simstudy.irt.estimators.runtime import prepare
 from simstudy.irt.estimators.start import find_modes
-from simstudy.irt.models.build import build_model
-from simstudy.irt.models.orientation import principal_locations
-from simstudy.irt.models.structure import Structure
+from simstudy.irt.orientation import principal_locations
+from simstudy.irt.structure import Structure
 
 TEST = Structure.between_items({"a": list("123"), "b": list("456")}, dict.fromkeys("123456", 2))
 LOCATIONS = np.array([-1, 1, 2, -2, 1, 1])

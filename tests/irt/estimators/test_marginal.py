@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 import pytest
 from monte_carlo import confirmed
-from reference_default import log_likelihoods
 from scipy import optimize, stats
 from scipy.special import logsumexp
 
+from scripts.references.default_priors import log_likelihoods
+from simstudy.irt.data import MISSING, Responses, Structure
 from simstudy.irt.estimators.marginal import scores
 from simstudy.irt.estimators.marginal.coordinates import coordinates_of
 from simstudy.irt.estimators.marginal.correlations import positive_definite
 from simstudy.irt.estimators.marginal.posterior import Posterior
 from simstudy.irt.estimators.options import MapOptions
-from simstudy.irt.models.data import MISSING, Responses, Structure
-from simstudy.irt.models.generator import generate
-from simstudy.irt.models.naming import columns_of
-from simstudy.irt.models.settings import Settings
+from simstudy.irt.generation.generator import generate
+from simstudy.irt.generation.settings import Settings
+from simstudy.irt.naming import columns_of
 
 NODES = np.linspace(-6.5, 6.5, 81)
 # Two unequal subscales with mixed categories: slopes, locations and thresholds.

@@ -1,7 +1,7 @@
 """The samplers of the models with a general ability, against importance sampling from the prior.
 
 With ten persons the prior is a usable proposal, and a wrong Jacobian in any move shows. The
-reference shares no code with the samplers. scripts/check_ogive.py compares them with `nuts`.
+reference shares no code with the samplers. scripts/checks/ogive.py compares them with `nuts`.
 """
 
 from dataclasses import replace
@@ -10,16 +10,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from ability_tests import simulate
 from arviz_stats.base import array_stats
 from monte_carlo import confirmed
 from scipy.special import ndtr
 
+from scripts.support.ability_tests import simulate
+from simstudy.irt.build import build_model
 from simstudy.irt.estimators.additive import ridge
 from simstudy.irt.estimators.options import GibbsOptions, NutsOptions
 from simstudy.irt.estimators.runtime import prepare
-from simstudy.irt.models.build import build_model
-from simstudy.irt.models.naming import columns_of
+from simstudy.irt.naming import columns_of
 
 PROPOSALS, SD = 30_000, 0.6
 PRIORS = {

@@ -13,11 +13,11 @@ from scipy.signal import lfilter
 
 from simstudy import InputError
 from simstudy.irt import plugins
+from simstudy.irt.build import build_model
 from simstudy.irt.estimators import runtime
 from simstudy.irt.estimators.answers import Answers
-from simstudy.irt.estimators.diagnostics import Diagnostics, diagnose
 from simstudy.irt.estimators.grid import Grid, choose_grid
-from simstudy.irt.models.build import build_model
+from simstudy.mcmc.diagnostics import Diagnostics, diagnose
 
 
 @pytest.mark.parametrize("memory", [-0.6, 0.0, 0.7, 0.98])

@@ -9,22 +9,22 @@ from monte_carlo import TRIALS, confirmed
 from numpyro import handlers
 from numpyro.infer import MCMC
 from numpyro.infer.util import log_density
-from peers.plain_numpyro import cmggum
-from peers.versus_numpyro import plain_arguments, plain_sites
-from reference_posterior import summarise, z_between
 from scipy import stats
 from scipy.special import expit
-from stored_posterior import stored_dataset, stored_summary
 
+from scripts.peers.plain_numpyro import cmggum
+from scripts.peers.versus_numpyro import plain_arguments, plain_sites
+from scripts.references.paper_priors import summarise, z_between
+from scripts.references.stored import stored_dataset, stored_summary
 from simstudy.irt import MISSING, Responses, plugins
+from simstudy.irt.build import build_model
 from simstudy.irt.estimators import blocks, nuts, position
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.gibbs import population
 from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
 from simstudy.irt.estimators.grid import STEEPEST, Grid
 from simstudy.irt.estimators.runtime import stack
-from simstudy.irt.models.build import build_model
-from simstudy.irt.models.pooling import Pools
+from simstudy.irt.priors.pooling import Pools
 
 SHAPE = {"persons": 300, "traits": 2, "items_per_trait": 6}
 PAPER = {"priors": "paper", "identification": "marker"}

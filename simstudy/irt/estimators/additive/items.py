@@ -18,8 +18,8 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erfc, ndtri
 
-from simstudy.irt.models.densities import item_log_prior
-from simstudy.irt.models.model import Model
+from simstudy.irt.densities import item_log_prior
+from simstudy.irt.model import Model
 
 
 def _widest(model: Model) -> float:

@@ -22,14 +22,14 @@ import numpy as np
 from jax import Array, lax
 from numpyro.infer.mcmc import MCMCKernel
 
+from simstudy.irt.abilities import factor_root
 from simstudy.irt.estimators.additive import items, persons, ridge, specific
 from simstudy.irt.estimators.additive.persons import Normal, Sketch
-from simstudy.irt.estimators.hmc import hmc
 from simstudy.irt.estimators.information import covariance_root
-from simstudy.irt.estimators.noise import deal
 from simstudy.irt.estimators.position import Position
-from simstudy.irt.models.abilities import factor_root
-from simstudy.irt.models.model import Model
+from simstudy.irt.model import Model
+from simstudy.mcmc.hmc import hmc
+from simstudy.mcmc.noise import deal
 
 RETUNE_EVERY = 4
 TARGET_RATE = 0.8

@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from simstudy.irt.models.data import MISSING, Responses
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.ogive import scaled_tail
+from simstudy.irt.data import MISSING, Responses
+from simstudy.irt.items.ogive import scaled_tail
+from simstudy.irt.model import Model
 
 
 def signs_of(data: Responses) -> NDArray[np.float32]:

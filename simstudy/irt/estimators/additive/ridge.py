@@ -21,8 +21,8 @@ from jax import Array, lax
 from jax.scipy.special import erfc
 from numpy.typing import NDArray
 
-from simstudy.irt.estimators.hmc import acceptance
-from simstudy.irt.models.model import Model
+from simstudy.irt.model import Model
+from simstudy.mcmc.hmc import acceptance
 
 # These describe the posteriors of simulated tests with 600 to 4,000 persons.
 CURVATURE = 0.17  # the mean angle falls by this times the square of the place along the ridge

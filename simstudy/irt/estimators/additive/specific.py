@@ -16,9 +16,9 @@ from jax import Array
 from jax.scipy.special import erfc, ndtri
 
 from simstudy.irt.estimators.additive import items, persons
-from simstudy.irt.estimators.hmc import hmc
-from simstudy.irt.estimators.noise import deal
-from simstudy.irt.models.model import Model
+from simstudy.irt.model import Model
+from simstudy.mcmc.hmc import hmc
+from simstudy.mcmc.noise import deal
 
 LEAPS = 30
 

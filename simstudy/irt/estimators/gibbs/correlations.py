@@ -9,17 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from simstudy.irt.estimators.gibbs.persons import Sketch, combine
-from simstudy.irt.estimators.grid import Grid
-from simstudy.irt.estimators.hmc import hmc
-from simstudy.irt.estimators.information import covariance_root
-from simstudy.irt.estimators.position import Parameters, diagonal, invert
-from simstudy.irt.models.densities import (
+from simstudy.irt.densities import (
     covariance_log_prior,
     loading_prior,
     log_density_within,
 )
-from simstudy.irt.models.model import Model
+from simstudy.irt.estimators.gibbs.persons import Sketch, combine
+from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.estimators.information import covariance_root
+from simstudy.irt.estimators.position import Parameters, diagonal, invert
+from simstudy.irt.model import Model
+from simstudy.mcmc.hmc import hmc
 
 PATIENCE = 1000  # sweeps
 

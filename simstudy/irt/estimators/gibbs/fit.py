@@ -9,6 +9,7 @@ from typing import cast
 import jax
 import numpy as np
 
+from simstudy.irt.data import Responses
 from simstudy.irt.estimators.additive.kernel import AdditiveGibbs
 from simstudy.irt.estimators.additive.persons import signs_of
 from simstudy.irt.estimators.answers import Answers
@@ -32,8 +33,7 @@ from simstudy.irt.estimators.grid import (
 from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.start import find_modes
-from simstudy.irt.models.data import Responses
-from simstudy.irt.models.model import Model
+from simstudy.irt.model import Model
 
 
 def fit_gibbs(

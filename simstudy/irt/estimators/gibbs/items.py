@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from simstudy.irt.densities import log_probabilities
 from simstudy.irt.estimators.curvature import normal_approximation, shared_in_use
 from simstudy.irt.estimators.grid import Grid
-from simstudy.irt.estimators.hmc import hmc
 from simstudy.irt.estimators.information import covariance_root
 from simstudy.irt.estimators.position import Parameters, log_prior
-from simstudy.irt.models.densities import log_probabilities
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.pooling import Pools
+from simstudy.irt.model import Model
+from simstudy.irt.priors.pooling import Pools
+from simstudy.mcmc.hmc import hmc
 
 LEAPS = 3  # about two thirds of a half turn, which over-relaxes
 

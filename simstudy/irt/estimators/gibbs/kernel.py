@@ -11,16 +11,16 @@ import numpy as np
 from jax import Array, lax
 from numpyro.infer.mcmc import MCMCKernel
 
+from simstudy.irt.abilities import factor_root, general_given, with_composite
+from simstudy.irt.densities import log_probabilities
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.curvature import shared_in_use
 from simstudy.irt.estimators.gibbs import correlations, items, persons, population, slides
 from simstudy.irt.estimators.grid import Grid
 from simstudy.irt.estimators.information import fisher, table_and_scores
-from simstudy.irt.estimators.noise import deal, keyed
 from simstudy.irt.estimators.position import Parameters, Position, invert
-from simstudy.irt.models.abilities import factor_root, general_given, with_composite
-from simstudy.irt.models.densities import log_probabilities
-from simstudy.irt.models.model import Model
+from simstudy.irt.model import Model
+from simstudy.mcmc.noise import deal, keyed
 
 RETUNE_EVERY = 10
 DEMANDING, LONG_WARMUP = 0.65, 250  # an effort for the correlations, and the sweeps that it earns

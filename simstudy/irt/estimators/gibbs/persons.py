@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from simstudy.irt.estimators.grid import Grid, pick
-from simstudy.irt.estimators.hmc import acceptance
 from simstudy.irt.estimators.position import invert
+from simstudy.mcmc.hmc import acceptance
 
 OPPOSITE_BLUR = 0.2
 

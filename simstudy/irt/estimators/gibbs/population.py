@@ -8,10 +8,10 @@ from jax import Array
 
 from simstudy.irt.estimators.gibbs.persons import combine
 from simstudy.irt.estimators.grid import Grid
-from simstudy.irt.estimators.hmc import hmc
 from simstudy.irt.estimators.information import covariance_root
 from simstudy.irt.estimators.position import Parameters, diagonal, invert, log_prior, stretched
-from simstudy.irt.models.model import Model
+from simstudy.irt.model import Model
+from simstudy.mcmc.hmc import hmc
 
 
 def restandardise(

@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 
 from simstudy.irt.estimators.gibbs.items import Conditional
-from simstudy.irt.estimators.hmc import acceptance
 from simstudy.irt.estimators.position import Parameters, log_prior
-from simstudy.irt.models.family import by_row
-from simstudy.irt.models.model import Model
+from simstudy.irt.items.family import by_row
+from simstudy.irt.model import Model
+from simstudy.mcmc.hmc import acceptance
 
 AFRESH, SCALE = 0.7, 0.4  # the share of Cauchy proposals, and their scale
 

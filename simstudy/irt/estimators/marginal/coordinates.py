@@ -18,11 +18,11 @@ from jax import Array
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
+from simstudy.irt import densities
+from simstudy.irt.distributions import Flat
 from simstudy.irt.estimators.runtime import compiled
-from simstudy.irt.models import densities
-from simstudy.irt.models.distributions import Flat
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.pooling import Pools
+from simstudy.irt.model import Model
+from simstudy.irt.priors.pooling import Pools
 
 
 class Coordinates:

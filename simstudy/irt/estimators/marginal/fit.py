@@ -9,6 +9,8 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.irt.data import Responses
+from simstudy.irt.distributions import Flat
 from simstudy.irt.estimators.marginal.coordinates import Coordinates, coordinates_of, is_flat
 from simstudy.irt.estimators.marginal.correlations import Correlations, correlate
 from simstudy.irt.estimators.marginal.newton import Climb, climb
@@ -19,11 +21,9 @@ from simstudy.irt.estimators.options import MapOptions
 from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.start import Mode, find_modes
-from simstudy.irt.models.data import Responses
-from simstudy.irt.models.distributions import Flat
-from simstudy.irt.models.model import Model
-from simstudy.irt.models.naming import columns_of
-from simstudy.irt.models.orientation import default_signs
+from simstudy.irt.model import Model
+from simstudy.irt.naming import columns_of
+from simstudy.irt.orientation import default_signs
 
 LADDER = (61, 121, 241, 481)  # numbers of nodes
 REACH = 6.0

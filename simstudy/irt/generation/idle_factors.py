@@ -1,0 +1,42 @@
+"""Refusing a factor of the built-in generator whose levels would all give the same kind of data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from simstudy.contracts import InputError
+from simstudy.irt.generation.generator import draw_test
+from simstudy.irt.generation.settings import Settings
+
+
+def check_factors(conditions: Sequence[Settings], factors: Sequence[str]) -> None:
+    """Refuse a factor that no condition uses: its levels would differ by chance alone.
+
+    One that some conditions use is fine, as `correlation` is when `traits` is a factor too.
+    """
+    for key in factors:
+        if all(why_idle(settings, key) for settings in conditions):
+            reason = why_idle(conditions[0], key)
+            raise InputError(f"This factor would change nothing. {reason}", key)
+
+
+def why_idle(settings: Settings, key: str) -> str | None:
+    """Why a setting has no effect beside the others, and the remedy. None if it has one."""
+    if key == "correlation" and len(settings.structure.traits) == 1:
+        return "One trait has no correlation. Set `traits` to 2 or more, or remove `correlation`."
+    if key in settings.passed_over:
+        return f"`{settings.model}` does not use `{key}`. Remove it, or choose another model."
+    if key == "correlation" and settings.form == "hierarchical-1" and settings.loadings is not None:
+        return "`loadings` already settles `correlation`. Remove one of them."
+    if key == "first_slope" and not settings.draws_slopes:
+        return "It replaces a drawn slope, and `slopes` gives them all. Remove one of the two."
+    if key in ("item_set", "redraw_items") and not _draws_anything(settings):
+        return f"Every item parameter is given, so none is drawn. Remove `{key}`."
+    return None
+
+
+def _draws_anything(settings: Settings) -> bool:
+    one, other = (draw_test(settings, np.random.SeedSequence(seed)) for seed in (0, 1))
+    return not all(map(np.array_equal, one, other))

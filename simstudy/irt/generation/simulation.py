@@ -1,0 +1,125 @@
+"""The built-in generator, as a function for researchers' own generators to call."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from simstudy.contracts import Dataset, InputError, Streams
+from simstudy.irt.abilities import with_composite
+from simstudy.irt.generation.generator import check_passed_over, draw_responses
+from simstudy.irt.generation.idle_factors import why_idle
+from simstudy.irt.generation.settings import Settings
+from simstudy.irt.truth.estimate_arrays import stem
+from simstudy.irt.truth.stated_truth import StatedTruth
+from simstudy.irt.truth.truth_table import THETA, THETA_MEAN
+
+# Models whose general ability is drawn with the specific ones, and so belongs in `theta`.
+WITH_DRAWN_GENERAL = ("hierarchical-1", "additive")
+
+
+def simulate(streams: Streams, theta: ArrayLike | None = None, **settings: Any) -> Dataset:
+    """Simulate answers to a test, as the built-in generator does.
+
+    Parameters
+    ----------
+    streams : the first argument of your generator. Items come from ``streams.fixed``, and persons
+        and answers from ``streams.fresh``.
+    theta : (persons, traits), or (persons,) for one trait, optional
+        The persons' traits, in place of drawn ones. They set ``persons`` and ``traits``. The
+        additive and hierarchical 1 models take the general ability as a last column.
+    **settings : those of ``generator = "cmggum"``, whose ``model`` may name any other model. With
+        ``theta``, a ``correlation`` or ``covariance`` says what population it was drawn from.
+
+    Returns
+    -------
+    Dataset
+        Its ``data`` are `Responses`. Its ``truth`` has the parameters by name, such as
+        ``"delta[3]"``, and the traits as ``"theta"``. Both may be edited or replaced: fits are
+        scored against the truth that your generator returns.
+
+    Examples
+    --------
+    >>> def generate(streams, *, persons):
+    ...     dataset = simulate(streams, persons=persons, locations="even")
+    ...     dataset.data.values[dataset.truth["theta"][:, 0] > 1, 0] = MISSING
+    ...     return dataset
+    """
+    if not hasattr(streams, "fresh"):
+        raise InputError(
+            f"`simulate` takes your generator's `streams` first, not a {type(streams).__name__}."
+        )
+    if theta is None:
+        checked, abilities = Settings.read(settings), None
+    else:
+        checked, abilities = _with_theta(settings, theta)
+    check_passed_over(checked)
+    if checked.correlation is not None and checked.traits is None:
+        # A stated `traits` may be a factor, whose other levels have a correlation.
+        one_trait = len(checked.structure.traits) == 1
+        if one_trait and (reason := why_idle(checked, "correlation")):
+            raise InputError(reason, "correlation")
+
+    responses, known = draw_responses(streams, checked, abilities)
+    truth: dict[str, Any] = known.named()
+    if theta is None:
+        truth[THETA_MEAN] = np.zeros(len(checked.structure.traits))
+    elif checked.form not in WITH_DRAWN_GENERAL:
+        truth = {name: value for name, value in truth.items() if _is_known(name, checked)}
+    truth[THETA] = known.theta
+    stated = StatedTruth(truth, checked.structure, checked.persons, checked.family, checked.form)
+    return Dataset(responses, truth, stated.align)
+
+
+def _is_known(name: str, settings: Settings) -> bool:
+    """The settings' defaults say nothing about the population behind given traits."""
+    if "," not in name or settings.covariance is not None:
+        return True
+    if stem(name) == "rho":
+        return settings.correlation is not None or settings.form == "single"
+    return stem(name) != "sigma"
+
+
+def _with_theta(settings: dict[str, Any], given: ArrayLike) -> tuple[Settings, NDArray]:
+    """The settings that go with given traits, and those as (persons, abilities)."""
+    theta = _read_theta(given)
+    persons, columns = theta.shape
+    checked = Settings.read({"persons": persons, **settings})
+    if checked.persons != persons:
+        raise InputError(
+            f"`theta` has {persons:,} rows, but `persons` is {checked.persons:,}. Give a row for "
+            "each person.",
+            "theta",
+        )
+    if "population" in settings or isinstance(checked.correlation, str):
+        key = "population" if "population" in settings else "correlation"
+        raise InputError(f"`theta` is given, so this `{key}` cannot be drawn. Remove it.", key)
+
+    general = checked.form in WITH_DRAWN_GENERAL
+    counts_traits = checked.traits or checked.items or checked.design_vectors
+    if not counts_traits and len(checked.items_per_trait) == 1 and columns - general > 1:
+        checked = Settings.read({**settings, "persons": persons, "traits": columns - general})
+    traits = len(checked.structure.traits)
+    if checked.form == "single" and (theta == theta[:, :1]).all():
+        return checked, theta[:, :1].repeat(traits, 1)
+    if checked.form == "single" or columns != traits + general:
+        needed = 1 if checked.form == "single" else traits + general
+        order = ", with the general ability last" if general else ""
+        raise InputError(
+            f"`theta` has {columns} columns, but this model and test need {needed}{order}.", "theta"
+        )
+    if checked.form == "hierarchical-2":
+        theta = with_composite(tuple(checked.links), theta.T).T
+    return checked, theta
+
+
+def _read_theta(given: ArrayLike) -> NDArray:
+    try:
+        theta = np.array(given, float)
+    except (TypeError, ValueError):
+        theta = np.empty(())
+    if theta.ndim not in (1, 2) or not theta.size or not np.isfinite(theta).all():
+        raise InputError("Give `theta` as finite numbers, persons × traits.", "theta")
+    return theta.reshape(len(theta), -1)

@@ -1,0 +1,1 @@
+"""Response functions: one file for each kind of item."""

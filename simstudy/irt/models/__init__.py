@@ -1,1 +1,0 @@
-"""Response functions, priors, populations and generators."""

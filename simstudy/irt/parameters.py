@@ -1,0 +1,137 @@
+"""What items with known parameters imply: category curves, expected answers and information."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simstudy.irt.abilities import GENERAL, as_one_trait, independent_slopes
+from simstudy.irt.data import Structure
+from simstudy.irt.items.family import Family
+from simstudy.irt.items.ogive import OGIVE
+
+STEP = 1e-4  # of the central differences
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """A test with known parameters, whose items each measure one trait and perhaps a general one.
+
+    Methods take ``theta``, values of an item's own trait that broadcast against (items, points),
+    and ``items``, an index that selects some items.
+    """
+
+    family: Family
+    structure: Structure
+    items: NDArray  # (rows, items), constrained
+    covariance: NDArray  # of the `abilities`
+
+    @property
+    def abilities(self) -> tuple[str, ...]:
+        """The traits, then any general ability."""
+        return (*self.structure.traits, GENERAL)[: len(self.covariance)]
+
+    @property
+    def additive(self) -> bool:
+        return self.family.has_general_slope
+
+    @cached_property
+    def sd(self) -> NDArray:
+        """Of each ability."""
+        return np.sqrt(self.covariance.diagonal())
+
+    @cached_property
+    def correlation(self) -> NDArray:
+        """Of the traits alone."""
+        traits = len(self.structure.traits)
+        return (self.covariance / np.outer(self.sd, self.sd))[:traits, :traits]
+
+    @cached_property
+    def members(self) -> list[NDArray]:
+        """The items of each trait."""
+        return [np.flatnonzero(self.structure.home == t) for t in range(len(self.correlation))]
+
+    @cached_property
+    def peak_information(self) -> NDArray:
+        """The most that each trait's items say about it, in units of its SD."""
+        theta = np.linspace(-4, 4, 81)
+        pairs = zip(self.members, self.sd, strict=False)
+        return np.array(
+            [self.information(sd * theta, own).sum(0).max() * sd**2 for own, sd in pairs]
+        )
+
+    @cached_property
+    def curves(self) -> Parameters:
+        """The items as curves of one ability each.
+
+        Additive items become curves of the general ability, with the specific one integrated out.
+        """
+        if not self.additive:
+            return self
+        alpha, gamma, alpha0 = independent_slopes(
+            self.structure, self.items, self.covariance[:-1, -1]
+        )
+        items = np.array([alpha0, gamma]) / np.hypot(1, alpha)
+        return Parameters(OGIVE, as_one_trait(self.structure), items, np.eye(1))
+
+    @cached_property
+    def sections(self) -> list[Parameters]:
+        """The items as curves of each ability that they measure, with the other one at 0."""
+        if not self.additive:
+            return [self]
+        alpha, gamma, alpha0 = self.items
+        return [
+            Parameters(OGIVE, self.structure, np.array([alpha, gamma]), self.correlation),
+            Parameters(OGIVE, as_one_trait(self.structure), np.array([alpha0, gamma]), np.eye(1)),
+        ]
+
+    def probabilities(self, theta: NDArray, items: Any = slice(None)) -> NDArray:
+        """(categories, items, points), with zeros for the categories that an item lacks."""
+        return np.exp(self.log_probabilities(theta, items))
+
+    def log_probabilities(
+        self,
+        theta: NDArray,
+        items: Any = slice(None),
+        values: NDArray | None = None,
+        general: NDArray | None = None,
+    ) -> NDArray:
+        """(categories, ..., items, points), in the precision of ``values``.
+
+        ``values``, (rows, ..., items), replaces the own. ``general`` is (points,).
+        """
+        values = self.items.astype(float) if values is None else values
+        categories = np.array(self.structure.categories)
+        weights = self.family.masked_log_weights(
+            np.asarray(theta, values.dtype),
+            values[..., items, None],
+            categories[items, None],
+            categories.max(),
+            None if general is None else general.astype(values.dtype),
+        )
+        weights = weights - weights.max(0)
+        np.maximum(weights, -600 if weights.dtype == float else -80, out=weights)
+        return weights - np.log(np.exp(weights).sum(0))
+
+    def expected(self, theta: NDArray, items: Any = slice(None)) -> NDArray:
+        """The mean answer, counted from 0: (items, points)."""
+        probabilities = self.probabilities(theta, items)
+        return np.tensordot(np.arange(len(probabilities)), probabilities, 1)
+
+    def information(self, theta: NDArray, items: Any = slice(None)) -> NDArray:
+        """Fisher information about the trait, Σ P·(∂ log P / ∂θ)²: (items, points)."""
+        below, above = (self.log_probabilities(theta + step, items) for step in (-STEP, STEP))
+        return (np.exp((below + above) / 2) * ((above - below) / (2 * STEP)) ** 2).sum(0)
+
+    def crossings(self, item: int) -> NDArray:
+        """The trait values, within 8 SDs, at which another category becomes the most probable."""
+        theta = np.linspace(-8, 8, 4001) * self.sd[self.structure.home[item]]
+        logs = self.log_probabilities(theta, [item])[:, 0]
+        best = logs.argmax(0)
+        last = np.flatnonzero(np.diff(best))
+        before, after = (logs[best[last], at] - logs[best[last + 1], at] for at in (last, last + 1))
+        return theta[last] + (theta[1] - theta[0]) * before / (before - after)

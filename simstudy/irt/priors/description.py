@@ -1,0 +1,46 @@
+"""A model's priors in words, since a Bayes factor means nothing without them."""
+
+from __future__ import annotations
+
+from simstudy.irt.distributions import Distribution, Pooled, Prior
+from simstudy.irt.items.ogive import LOADING
+from simstudy.irt.model import Model
+
+MOST_NAMED = 3  # parameters that share a prior
+
+
+def describe_priors(model: Model) -> str:
+    """Such as "alpha ~ half-normal(sd 2); gamma ~ normal(mean 0, sd 2); uniform correlations"."""
+    parts = []
+    for (parameter, step), priors in zip(model.rows, model.priors, strict=True):
+        labels: dict[Prior, list[str]] = {}
+        for item, prior in zip(model.structure.items, priors, strict=True):
+            if prior is not None:
+                labels.setdefault(prior, []).append(parameter.label(item, step))
+        usual = max(labels.values(), key=len, default=None)
+        for prior, own in labels.items():
+            more = f" and {len(own) - MOST_NAMED:,} more" * (len(own) > MOST_NAMED)
+            name = ", ".join(own[:MOST_NAMED]) + more
+            if own is usual:
+                name = parameter.label("·", step).removesuffix("[·]")
+            parts.append(f"{name} ~ {_words(prior)}")
+    if fixed := sum(value is not None for value in model.fixed_slopes):
+        parts.append(f"{fixed:,} fixed slope" + "s" * (fixed > 1))
+    if model.loading_prior:
+        parts.append(f"{LOADING.name} ~ {_words(model.loading_prior)}")
+    elif model.wishart:
+        parts.append("inverse Wishart covariance (scale 0.001·I, as many df as correlated traits)")
+    else:
+        parts += ["uniform correlations"] * (model.has_correlations or model.general_correlations)
+        parts += ["trait SDs ~ lognormal(mean 0, sd 1)"] * model.marker
+    return "; ".join(parts)
+
+
+def _words(prior: Prior) -> str:
+    if not isinstance(prior, Distribution | Pooled):
+        return "flat"
+    kind, named = (
+        ("pooled", vars(prior)) if isinstance(prior, Pooled) else (prior.kind, prior.named)
+    )
+    named = {name: value for name, value in named.items() if value is not None}
+    return f"{kind}({', '.join(f'{name} {value:.4g}' for name, value in named.items())})"

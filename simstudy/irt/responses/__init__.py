@@ -1,6 +1,0 @@
-"""Reading and checking response files. Nothing here loads JAX."""
-
-from simstudy.irt.responses.coding import Coding
-from simstudy.irt.responses.reading import Questionnaire, read_answers, read_responses
-
-__all__ = ["Coding", "Questionnaire", "read_answers", "read_responses"]

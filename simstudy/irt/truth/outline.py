@@ -1,0 +1,56 @@
+"""What a method may learn about the data before it runs, so that it can refuse them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from simstudy.contracts import InputError
+from simstudy.irt.items.family import Family
+from simstudy.irt.items.ggum import GGUM
+from simstudy.irt.items.ogive import ADDITIVE, OGIVE
+from simstudy.irt.structure import Structure
+
+
+@dataclass(frozen=True)
+class Outline(Structure):
+    """A test's structure, with the reasons why its data set would not suit a method.
+
+    Attributes
+    ----------
+    needs_model : why the default model does not apply, or None if it may.
+    lacks_traits : why persons' scores have no truth, or None if they have.
+    """
+
+    needs_model: str | None = None
+    lacks_traits: str | None = None
+
+    @classmethod
+    def of(
+        cls, structure: Structure, needs_model: str | None, lacks_traits: str | None = None
+    ) -> Outline:
+        parts = structure.items, structure.traits, structure.categories, structure.vectors
+        return cls(*parts, needs_model, lacks_traits)
+
+    def check_method(self, *, model_named: bool, recovery: bool) -> None:
+        """Refuse a method that would fit the wrong model unasked, or score persons in vain."""
+        if self.needs_model and not model_named:
+            raise InputError(
+                f"Say which model to fit to these answers. {self.needs_model}", "model"
+            )
+        if self.lacks_traits and recovery:
+            raise InputError(
+                f'The outcome "persons" compares scores with the true traits. {self.lacks_traits}',
+                "outcomes",
+            )
+
+
+def why_not_default(family: Family) -> str | None:
+    """Why a method must name its model to fit answers of this family, or None for the GGUM."""
+    if family is GGUM:
+        return None
+    if family in (OGIVE, ADDITIVE):
+        return 'They are of an ability test: write, for example, model = "ogive-unidimensional".'
+    return (
+        f"They come from the {family.name} model, and the default is the unfolding one. Give the "
+        'method the generator\'s `model`, or model = "cmggum" if you mean to fit that.'
+    )

@@ -1,0 +1,251 @@
+"""Scoring a fit against the truth that a researcher's own generator states.
+
+The truth is read into the form that the built-in generator has, and aligned by the same rules.
+All of this happens after the fit, so the estimator sees none of it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from simstudy.contracts import Dataset, Estimation, InputError
+from simstudy.irt.abilities import WITH_GENERAL, Form
+from simstudy.irt.items.family import Family
+from simstudy.irt.items.ggum import GGUM
+from simstudy.irt.items.ogive import ADDITIVE, LOADING, OGIVE
+from simstudy.irt.model import Model
+from simstudy.irt.naming import pair_label
+from simstudy.irt.structure import Structure, numbered
+from simstudy.irt.truth.alignment import RECOVERY, Detail, Truth
+from simstudy.irt.truth.estimate_arrays import by_element, indices, stem, turned_by_position
+from simstudy.irt.truth.known_truth import KnownTruth
+from simstudy.irt.truth.ogive_truth import OgiveTruth
+from simstudy.irt.truth.outline import Outline, why_not_default
+from simstudy.irt.truth.truth_table import OF_TRAITS, THETA, TruthTable
+
+Aligned = tuple[Estimation, Mapping[str, Any]]
+
+
+def align_dataset(dataset: Dataset, estimation: Estimation) -> Aligned:
+    """A fit of a data set of `Responses`, with its truth on the same scale."""
+    owner = getattr(dataset.align, "__self__", None)
+    if isinstance(owner, Truth | OgiveTruth):
+        return owner.align(estimation)
+    stated = StatedTruth.of(dataset)
+    if dataset.align is None or isinstance(owner, StatedTruth):
+        return stated.align(estimation)
+
+    # The researcher's own `align` settles all but the persons, whose scores it cannot reach.
+    aligned, truth = dataset.align(estimation)
+    detail = estimation.detail
+    if isinstance(detail, Detail) and detail.recovery and not _recovery(aligned):
+        scored = stated.align(replace(estimation, detail=detail._replace(model_named=True)))[0]
+        aligned = replace(aligned, estimates={**aligned.estimates, **_recovery(scored)})
+    return aligned, truth
+
+
+def outline_dataset(dataset: Dataset) -> Outline:
+    """What methods may know of a data set of `Responses`. An own `align` may supply anything."""
+    if dataset.align is None or isinstance(getattr(dataset.align, "__self__", None), StatedTruth):
+        return StatedTruth.of(dataset).outline()
+    return Outline.of(dataset.data.structure, needs_model=None)
+
+
+@dataclass(frozen=True)
+class StatedTruth:
+    """A truth by name. Its names show the generating ``family`` and ``form``, if those are None."""
+
+    truth: Mapping[str, Any]
+    structure: Structure
+    persons: int
+    family: Family | None = None
+    form: Form | None = None
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> StatedTruth:
+        """As the data set now stands, which a generator may have edited since `simulate`."""
+        stated = cls(dataset.truth, dataset.data.structure, len(dataset.data.values))
+        made = getattr(dataset.align, "__self__", None)
+        if isinstance(made, StatedTruth):
+            return replace(stated, family=made.family, form=made.form)
+        return stated
+
+    def outline(self) -> Outline:
+        table = TruthTable(self.truth, self.structure)
+        foreign = table.item_stems - GGUM.names
+        needs_model = None
+        if self.family is not None:
+            needs_model = why_not_default(self.family)
+        elif foreign and not _places_items(GGUM, table):
+            needs_model = (
+                f"Their truth has `{'`, `'.join(sorted(foreign))}`, and no `delta` as the default "
+                'unfolding model has. Set the method\'s `model`, to "cmggum" if you mean that one, '
+                "and give the truths that model's names."
+            )
+        return Outline.of(self.structure, needs_model, self._why_no_traits(table))
+
+    def align(self, estimation: Estimation) -> Aligned:
+        """Put the truth on the method's scale, and turn the estimated traits towards it."""
+        if isinstance(estimation.detail, Detail):
+            return self._align_built_in(estimation, estimation.detail)
+        return self._align_own(estimation)
+
+    def _align_built_in(self, estimation: Estimation, detail: Detail) -> Aligned:
+        self.outline().check_method(model_named=detail.model_named, recovery=detail.recovery)
+        table, model = TruthTable(self.truth, self.structure), detail.model
+        family = self.family or _family_of(table, model.family)
+        read = family.names | set(OF_TRAITS)
+        if not (detail.recovery or table.stems & read - {THETA}):
+            return estimation, {name: v for name, v in self.truth.items() if name != THETA}
+
+        known = self._known(table, family, estimation.scale, model)
+        has_unit = detail.recovery or table.stems & (family.names | {"sigma"})
+        if model.marker and family.name == model.family.name and has_unit:
+            _check_unit(known, table, model)
+        aligned, named = known.align(estimation)
+        named = self._only_stated(named, table)
+        if isinstance(known, Truth):
+            _check_directions(known, estimation, named)
+        else:
+            read.add(LOADING.name)
+        others = {name: value for name, value in self.truth.items() if stem(name) not in read}
+        if detail.recovery and not named:  # the persons' traits are all that this fit can match
+            others = {name: others[name] for name in others.keys() & aligned.estimates.keys()}
+        return aligned, others | named
+
+    def _align_own(self, estimation: Estimation) -> Aligned:
+        """A researcher's estimator may be of any model, so only a built-in one's names count."""
+        table = TruthTable(self.truth, self.structure, strict=False)
+        family = self.family
+        if family is None and {"delta", "tau"} <= table.stems:
+            family = GGUM
+        elif family is None and {"alpha", "gamma"} <= table.stems:
+            family = _with_general_slope(OGIVE, table)
+        if family is None:
+            return estimation, self.truth
+
+        known = self._known(table, family, estimation.scale, None)
+        known = replace(known, structure=_as_named_in(estimation.estimates, family, self.structure))
+        estimates = by_element(estimation.estimates, family.names, self.structure.items)
+        estimation = replace(estimation, estimates=dict(estimates))
+        aligned, named = known.align(estimation)
+        truth = {**self.truth, **self._only_stated(named, table)}
+        if isinstance(known, OgiveTruth):
+            if known.form in WITH_GENERAL:
+                return aligned, truth
+            known = known.subtests()
+        scaled = known.on_scale(estimation.scale, None)
+        for name, whole in ((THETA, scaled.theta), ("sigma", scaled.covariance)):
+            if name in truth and np.isfinite(whole).all() and whole.size == np.size(truth[name]):
+                truth[name] = whole.reshape(np.shape(truth[name]))
+        signs = np.nan_to_num(known.directions(estimation), nan=1)
+        return replace(aligned, estimates=turned_by_position(aligned.estimates, signs)), truth
+
+    def _known(
+        self, table: TruthTable, family: Family, scale: str | None, model: Model | None
+    ) -> Truth | OgiveTruth:
+        theta = table.theta() if self._why_no_traits(table) is None else None
+        return KnownTruth(table, family, self.form, self.persons, theta).arrays(scale, model)
+
+    def _why_no_traits(self, table: TruthTable) -> str | None:
+        theta, traits = table.theta(), len(self.structure.traits)
+        wanted = f"an array of persons × traits ({self.persons:,} × {traits})"
+        if theta is None:
+            return (
+                f'The data set has none. Add them to its truth as "theta", {wanted}, or ask for '
+                '"reliability" instead.'
+            )
+        widths = {traits}
+        if self.family in (OGIVE, ADDITIVE) or _places_items(OGIVE, table):
+            widths |= {1, traits + 1}  # one ability for all subtests, or a general one too
+        if len(theta) != self.persons or theta.shape[1] not in widths:
+            return (
+                f'The truth "theta" has the shape {np.shape(self.truth[THETA])}. Give {wanted}, '
+                "in the order of the answers."
+            )
+        if not np.isfinite(theta).all():
+            return 'The truth "theta" has values that are not finite. Give every person\'s.'
+        return None
+
+    def _only_stated(self, named: dict[str, float], table: TruthTable) -> dict[str, float]:
+        """Variances that were merely assumed are no truth."""
+        return {
+            name: value
+            for name, value in named.items()
+            if np.isfinite(value) and (stem(name) != "sigma" or "sigma" in table.stems)
+        }
+
+
+def _places_items(family: Family, table: TruthTable) -> bool:
+    """Whether the truth has the family's location or intercept, which tells families apart."""
+    placing = (p.name for p in family.parameters if p.role in ("location", "intercept"))
+    return any(name in table.stems for name in placing)
+
+
+def _family_of(table: TruthTable, fitted: Family) -> Family:
+    """The fitted family, unless a built-in one accounts for more of the truth's names."""
+    candidates = [family for family in (fitted, GGUM, OGIVE) if _places_items(family, table)]
+    best = max(candidates, key=lambda family: len(family.names & table.stems), default=fitted)
+    return _with_general_slope(best, table)
+
+
+def _with_general_slope(family: Family, table: TruthTable) -> Family:
+    """Of the two ability families, the one whose parameters the truth has."""
+    if family not in (OGIVE, ADDITIVE):
+        return family
+    return ADDITIVE if ADDITIVE.parameters[-1].name in table.stems else OGIVE
+
+
+def _check_unit(known: Truth | OgiveTruth, table: TruthTable, model: Model) -> None:
+    """Refuse to guess the true unit that a method's fixed slopes stand for.
+
+    Items without true slopes may be taken at the word of a one-parameter model.
+    """
+    fixed = np.array([slope is not None for slope in model.fixed_slopes])
+    if (known.items[0, fixed] > 0).all() or (fixed.all() and _places_items(model.family, table)):
+        return
+    slope = model.family.parameters[0].name
+    raise InputError(
+        f"This method's fixed slopes set its unit, so the truth needs those items' `{slope}`, "
+        'above 0. Add it, or use identification = "unit-variance".'
+    )
+
+
+def _check_directions(known: Truth, estimation: Estimation, named: Mapping[str, float]) -> None:
+    """Refuse to score a correlation whose estimate has an arbitrary sign."""
+    detail, traits = estimation.detail, known.structure.traits
+    if detail.anchored or detail.model.traits != len(traits):
+        return
+    unknown = np.isnan(known.directions(estimation))
+    if known.family.name == detail.model.family.name:
+        unknown &= detail.model.reflectable
+    for a, b in zip(*np.triu_indices(len(traits), 1), strict=True):
+        name = pair_label("rho", traits, a, b)
+        if (unknown[a] or unknown[b]) and name in estimation.estimates and named.get(name):
+            raise InputError(
+                f"Answers do not show which way an unfolding trait runs, so the sign of {name} "
+                "cannot be compared with its truth. Add the items' locations or the persons' "
+                "`theta` to the truth."
+            )
+
+
+def _recovery(estimation: Estimation) -> dict[str, Any]:
+    return {name: value for name, value in estimation.estimates.items() if stem(name) in RECOVERY}
+
+
+def _as_named_in(estimates: Mapping[str, Any], family: Family, structure: Structure) -> Structure:
+    """The test with the labels that estimates use: its own, or else positions, as arrays have."""
+
+    def labels(own: tuple[str, ...], stems: set[str]) -> tuple[str, ...]:
+        used = any(stem(name) in stems and indices(name)[0] in own for name in estimates)
+        return own if used else numbered(len(own))
+
+    return replace(
+        structure,
+        items=labels(structure.items, family.names),
+        traits=labels(structure.traits, {"rho", "sigma", LOADING.name}),
+    )
