@@ -26,7 +26,10 @@ NUMBERS = ("truth", "estimate", "sd", "lower", "upper")
 class InputError(ValueError):
     """A mistake in the user's input. The message names the cause and the remedy.
 
-    ``key`` is the setting or option at fault, so that the caller can say where it stands.
+    Parameters
+    ----------
+    message : the cause and the remedy.
+    key : the setting or option at fault, so that the caller can say where it stands.
     """
 
     def __init__(self, message: str, key: str | None = None) -> None:
@@ -50,9 +53,12 @@ class Streams(Protocol):
 class Estimate:
     """A point estimate with its standard error (or posterior SD) and interval.
 
-    An array under the name ``beta`` stands for ``beta[1]``, ``beta[2]``, and so on. Without
-    ``lower`` and ``upper``, the interval is the normal one that ``sd`` gives. ``group`` collects
-    parameters for averaging, and defaults to the name before any bracket.
+    Parameters
+    ----------
+    value : a number or an array. One named ``beta`` stands for ``beta[1]``, ``beta[2]``, and so on.
+    sd : one for each value, or one for all.
+    lower, upper : the interval; by default the normal one that ``sd`` gives.
+    group : collects parameters for averaging; by default the name before any bracket.
     """
 
     value: ArrayLike
@@ -66,7 +72,7 @@ class Estimate:
 class Estimation:
     """What an estimator returns when it has more to say than its estimates.
 
-    Attributes
+    Parameters
     ----------
     estimates : by name. Parameters fixed for identification are left out. An estimate that has
         no truth, such as a reliability, is an outcome: it is summarised by its mean.
@@ -89,9 +95,13 @@ class Estimation:
 class Dataset:
     """One simulated data set. The estimator receives ``data`` and nothing else.
 
-    ``align`` runs after the estimator. It resolves what data cannot identify, such as the
-    direction of a trait, and returns the estimation with the truth on the same scale. Data whose
-    type has ``align_fit(dataset, estimation)``, as item responses do, see to that themselves.
+    Parameters
+    ----------
+    data : anything that `copy.deepcopy` can copy. Each method gets its own copy.
+    truth : the true values by name, each a number or an array.
+    align : runs after the estimator. It resolves what data cannot identify, such as the direction
+        of a trait, and returns the estimation with the truth on the same scale. Data whose type
+        has ``align_fit(dataset, estimation)``, as item responses do, see to that themselves.
     """
 
     data: Any
@@ -161,6 +171,9 @@ class StoredStudy(Protocol):
     @property
     def manifest(self) -> Mapping[str, Any]:
         """The design (under "design", shaped like its file) and the runs' provenance."""
+
+    def state(self) -> str:
+        """A hash that changes whenever anything that the tables or the report show does."""
 
     def progress(self) -> pd.DataFrame:
         """Counts by condition and method: planned, ok, unconverged, failed and pending."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,28 +16,49 @@ from simstudy.analysis.digest import Digest
 from simstudy.contracts import NUMBERS, StoredStudy
 from simstudy.report.headline import headline
 from simstudy.report.tables import policy
+from simstudy.store import open_study
+from simstudy.store.locks import lock
+from simstudy.store.outputs import Outputs
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 def load(path: str | Path) -> Results:
-    """Open the results in a folder, finished or not."""
-    from simstudy.store import open_study
+    """Open the results in a folder, finished or not.
 
+    Parameters
+    ----------
+    path : the folder that `simstudy.run` wrote.
+    """
     path = Path(path).expanduser()
     return Results(open_study(path), path)
 
 
+def write_outputs(path: Path, *, force: bool = False, **choices: Any) -> Outputs:
+    """`Results.write` with these ``choices``, unless the folder's files are up to date."""
+    with lock(path, "outputs"):
+        results = load(path)
+        outputs = Outputs.read(path)
+        is_current = outputs.state == _state(results.digest(**choices))
+        if force or not is_current or not all((path / file).exists() for file in outputs.files):
+            results.write(**choices)
+        return Outputs.read(path)
+
+
+def _state(digest: Digest) -> str:
+    """All that the written files depend on."""
+    version = metadata.version("simstudy")
+    return f"{digest.study.state()} {digest.options} {digest.reference} {version}"
+
+
 class Results:
-    """The stored results of a study.
+    """The stored results of a study, as `simstudy.run` and `simstudy.load` return them.
 
-    The methods that summarise share these keywords:
-
-    unconverged : "include" (the default) or "exclude". Leaving such fits out selects easy data.
-    where : one level, or a list of levels, of some factors or of "method"
-    reference : the method that others are compared with; by default the first
-    null, test : what power tests, as in `simstudy.performance`
+    Parameters
+    ----------
+    study : the stored fits.
+    path : the folder that `write` writes to.
     """
 
     def __init__(self, study: StoredStudy, path: str | Path) -> None:
@@ -83,9 +105,15 @@ class Results:
         measures: Measures | None = None,
         **choices: Any,
     ) -> pd.DataFrame:
-        """Measures with their Monte Carlo SEs, by condition, method and "group" or "parameter".
+        """Measures with their Monte Carlo SEs, by condition and method.
 
-        ``measures`` may name built-in ones and give functions of your own.
+        Parameters
+        ----------
+        unconverged : "include" or "exclude". Leaving such fits out selects easy data.
+        by : "group" or "parameter".
+        measures : names of built-in measures, and functions of your own.
+        **choices : ``where`` has one level, or a list of levels, of some factors or of "method".
+            ``reference``, ``null`` and ``test`` are as in `simstudy.performance`.
         """
         check_choice("by", by, ("group", "parameter"))
         study = self.digest(unconverged, **choices)
@@ -96,12 +124,24 @@ class Results:
     def contrasts(
         self, *, measures: str | Iterable[str] | None = None, **choices: Any
     ) -> pd.DataFrame:
-        """Each method's measures minus the reference method's, paired by data set."""
+        """Each method's measures minus the reference method's, paired by data set.
+
+        Parameters
+        ----------
+        measures : names of built-in measures.
+        **choices : ``unconverged``, and the choices of `summary`.
+        """
         study = self.digest(**choices)
         return study.grid.named(study.contrasts if measures is None else study.contrasted(measures))
 
     def variation(self, *, measures: Measures | None = None, **choices: Any) -> pd.DataFrame:
-        """The share of each measure's variation that each factor and interaction explains."""
+        """The share of each measure's variation that each factor and interaction explains.
+
+        Parameters
+        ----------
+        measures : as in `summary`.
+        **choices : ``unconverged``, and the choices of `summary`.
+        """
         study = self.digest(**choices)
         if measures is None:
             return study.variation.copy()
@@ -110,12 +150,20 @@ class Results:
     def headline(self, unconverged: Policy | None = None) -> pd.DataFrame:
         """The main measures as text that fits a terminal.
 
-        Without a policy, it follows the latest `write`, so that the two agree.
+        Parameters
+        ----------
+        unconverged : as in `summary`. By default that of the latest `write`, so that the two agree.
         """
         return headline(self.digest(unconverged or self._written))
 
     def figure(self, name: str, **options: Any) -> Figure:
-        """A figure of `simstudy.report.figures` by name, or that of any measure."""
+        """A matplotlib figure with a ``caption``.
+
+        Parameters
+        ----------
+        name : a figure of `simstudy.report.figures`, or any measure.
+        **options : that figure's keywords, ``unconverged``, and the choices of `summary`.
+        """
         from simstudy.report.figures import figure_named
 
         return figure_named(name)(self, **options)
@@ -128,14 +176,28 @@ class Results:
         null: float = 0.0,
         test: Test = "interval",
     ) -> list[Path]:
-        """Write ``summary.csv``, the tables, the figures and ``report.html`` into the folder."""
+        """Write ``summary.csv``, the tables, the figures and ``report.html`` into the folder.
+
+        Parameters
+        ----------
+        unconverged, reference, null, test : as in `simstudy.performance`.
+        """
         study = self.digest(unconverged, reference=reference, null=null, test=test)
         _ = study.summary  # before the plotting libraries load, so their memory is not added to it
         from simstudy.report.files import write_all
 
-        (self.path / "outputs.json").unlink(missing_ok=True)  # it vouches for the files replaced
+        self.path.mkdir(parents=True, exist_ok=True)
+        Outputs(files=Outputs.read(self.path).files).save(self.path)  # outdated until all are done
+        paths = write_all(study, self.path)
         self._written = unconverged
-        return write_all(study, self.path)
+        table = headline(study)
+        Outputs(
+            state=_state(study),
+            files=[path.relative_to(self.path).as_posix() for path in paths],
+            headline=[list(map(str, table.columns)), *table.to_numpy().tolist()],
+            caption=table.attrs["caption"],
+        ).save(self.path)
+        return paths
 
     def __repr__(self) -> str:
         study = self.digest(self._written)

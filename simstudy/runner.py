@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from simstudy.design.plan import Plan
 from simstudy.design.study import Study, plan_study
-from simstudy.execution.options import Resources, parse_shard
+from simstudy.execution.options import Resources, RunOptions, parse_shard
 from simstudy.execution.progress import Display
 from simstudy.execution.run import run_fits
-from simstudy.outputs import write_outputs
 from simstudy.store import open_study
+from simstudy.store.outputs import Outputs
 
 if TYPE_CHECKING:
     from simstudy.results import Results
+    from simstudy.store.study import Stored
 
 
 def run(
@@ -56,32 +57,29 @@ def run(
     report : False leaves out the tables, figures and report.
     quiet : print problems but no progress.
     """
-    from simstudy.results import load
+    from simstudy.results import Results
 
     plan = plan_study(study, replications=replications)
     resources = Resources.choose(workers, cluster, client, device, batch)
-    folder, display = output_folder(plan, out), Display(quiet=quiet)
-    run_fits(
-        plan,
-        folder,
-        resources,
-        display,
-        shard=parse_shard(shard),
-        redo=redo,
-        keep=keep,
-        retry_failed=retry_failed,
-        keep_going=keep_going,
-    )
-    stored = open_study(folder)
-    totals = stored.totals()
+    options = RunOptions(parse_shard(shard), redo, keep, retry_failed, keep_going, quiet)
+    stored, _ = run_plan(plan, out, resources, options, report=report)
+    display = Display()
     for remark in stored.remarks():
         display.warn(remark)
-    if totals["failed"]:
-        display.warn(f"{totals['failed']:,} fits failed. `results.fits` has their errors.")
-    if report and not totals["pending"]:
-        write_outputs(folder)
-    return load(folder)
+    if failed := stored.totals()["failed"]:
+        display.warn(f"{failed:,} fits failed. `results.fits` has their errors.")
+    return Results(stored, stored.path)
 
 
-def output_folder(plan: Plan, out: str | Path | None) -> Path:
-    return Path("results", plan.study.name) if out is None else Path(out).expanduser()
+def run_plan(
+    plan: Plan, out: str | Path | None, resources: Resources, options: RunOptions, *, report: bool
+) -> tuple[Stored, Outputs | None]:
+    """Run the missing fits. With ``report``, also write the files once no fit is pending."""
+    folder = Path("results", plan.name) if out is None else Path(out).expanduser()
+    run_fits(plan, folder, resources, options)
+    stored = open_study(folder)
+    if not report or stored.totals()["pending"]:
+        return stored, None
+    from simstudy.results import write_outputs
+
+    return stored, write_outputs(folder)

@@ -97,4 +97,4 @@ def test_the_page_on_new_models_shows_the_shipped_example():
 def test_fragments_of_designs_are_accepted(page, table):
     keys = design("quick")
     (keys[table] if table else keys).update(tomllib.loads(examples(DOCS / page, "toml")[0]))
-    assert len(simstudy.Study(**keys).plan().layout["conditions"]) == 2
+    assert len(simstudy.Study(**keys).plan().layout.conditions) == 2

@@ -15,9 +15,9 @@ COVARIANCE = np.array([[1.65, 1.56, 0.30], [1.56, 2.32, 0.27], [0.30, 0.27, 0.35
 
 
 def simulate() -> pd.DataFrame:
-    rng, bank = np.random.default_rng(2016), read_item_bank(HERE / "items.csv", GGUM)
+    rng, bank = np.random.default_rng(2016), read_item_bank(HERE / "items.csv", GGUM).parameters
     theta = draw_persons(rng, PERSONS, COVARIANCE, "normal")
-    answers = draw_answers(rng, GGUM, bank.structure, bank.values, theta)
+    answers = draw_answers(rng, GGUM, bank.structure, bank.items, theta)
     return pd.DataFrame(answers, columns=[f"item{item}" for item in bank.structure.items])
 
 

@@ -78,13 +78,14 @@ def store(case: Case, folder: Path) -> None:
         seed=1,
     ).plan()
     rng, parameters = np.random.default_rng(1), names(case)
-    shape = (len(plan.layout["conditions"]), case.replications, case.methods)
+    shape = (len(plan.layout.conditions), case.replications, case.methods)
     fits = np.zeros(np.prod(shape), FIT)
     fits["condition"], fits["replication"], fits["method"] = np.indices(shape).reshape(3, -1)
     fits["replication"] += 1
     fits["seconds"], fits["estimates"] = rng.lognormal(0, 0.3, len(fits)), len(parameters)
-    with claim(folder, plan, shard=None, redo=False, new_rounds=False):
-        writer = Writer(folder, plan.layout)
+    with claim(folder, plan) as claimed:
+        claimed.adopt()
+        writer = Writer(folder, plan.layout, claimed.run)
         for part in np.array_split(fits, len(fits) * len(parameters) // 50_000 + 1):
             labels = np.tile(np.arange(len(parameters), dtype=np.int32), len(part))
             numbers = synthetic_numbers(len(parameters), len(part), rng)

@@ -20,10 +20,9 @@ import numpy as np
 from scripts.support.simulated import CORRELATIONS, PAPER, simulate
 from simstudy.irt import plugins
 from simstudy.irt.estimators.answers import Answers
-from simstudy.irt.estimators.chains import CHAINS
-from simstudy.irt.estimators.gibbs.items import LEAPS
-from simstudy.irt.estimators.gibbs.kernel import LatticeGibbs
-from simstudy.irt.estimators.runtime import COMPILER_OPTIONS
+from simstudy.irt.estimators.lattice.items import ITEM_STEPS
+from simstudy.irt.estimators.lattice.sampler import WARMUP
+from simstudy.mcmc.stopping import CHAINS
 
 FIRST_SEED = 70_000
 
@@ -41,7 +40,7 @@ def time_gibbs(dataset, options, compiled):
 
 
 def sweeps(fit):
-    return CHAINS * (fit.diagnostics["draws"] + LatticeGibbs.warmup)
+    return CHAINS * (fit.diagnostics["draws"] * fit.diagnostics["sweeps_per_draw"] + WARMUP)
 
 
 def best_time(call):
@@ -59,11 +58,11 @@ def floor(data, nodes):
     multiply_add = best_time(lambda: square @ square) / 1024**3
     exponentials = jax.jit(
         lambda x: jax.lax.fori_loop(0, 1000, lambda _, x: jax.numpy.exp(-x), x),
-        compiler_options=COMPILER_OPTIONS,
+        compiler_options={"xla_cpu_prefer_vector_width": 512},
     )
     exponential = best_time(lambda: exponentials(small).block_until_ready()) / 1000 / small.size
-    rows, categories = Answers.of(data.indicators()).rows, np.array(data.structure.categories)
-    by_node = rows[:, 0].size + (3 + LEAPS) * (2 * categories + 2).sum()
+    rows, categories = Answers.of([data]).rows[0], np.array(data.structure.categories)
+    by_node = rows[:, 0].size + (3 + ITEM_STEPS) * (2 * categories + 2).sum()
     return nodes * (2 * rows.size * multiply_add + by_node * exponential)
 
 

@@ -18,6 +18,7 @@ CASES = {
     "paper, ggum": (PAPER, {"model": "ggum"}),
     "paper, ggum, flat priors": (PAPER, {"model": "ggum", "priors": "flat"}),
     "paper, cmggum": (PAPER, {}),
+    "500 persons": (PAPER | {"persons": 500}, {}),
     "15,000 persons": (PAPER | {"persons": 15_000}, {}),
     "12 traits": (PAPER | {"traits": 12, "correlation": 0.6}, {}),
 }

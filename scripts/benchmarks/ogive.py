@@ -15,14 +15,13 @@ from time import process_time
 
 os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
-import jax
 import numpy as np
 
 from scripts.support.ability_tests import OGIVES, simulate
 from scripts.support.timed_nuts import run_nuts
 from simstudy.irt import Responses, plugins
 from simstudy.irt.build import build_model
-from simstudy.irt.estimators.chains import disperse
+from simstudy.irt.estimators.dispersal import disperse
 from simstudy.irt.estimators.start import find_modes
 
 FIRST_SEED = 71_000
@@ -40,8 +39,7 @@ def time_nuts(name, data):
     data = Responses(data.values, model.structure)
     (modes,) = find_modes(model, [data])
     starts = disperse(model, modes, np.random.default_rng(0))
-    start = jax.tree.map(lambda values: values[:1], starts)
-    return run_nuts(model, data.indicators(), start, modes.select(0).locations(model)).seconds
+    return run_nuts(model, data, starts, modes.select(0).locations(model)).seconds
 
 
 def meets_target(name, count, nuts_count):

@@ -17,9 +17,9 @@ from scripts.references.default_priors import reference_draws
 from scripts.references.paper_priors import bonferroni_bound, summarise, z_between
 from scripts.support.simulated import simulate
 from simstudy.irt.estimators.options import GibbsOptions, MapOptions
-from simstudy.irt.estimators.runtime import prepare
 from simstudy.irt.io.responses import read_responses
 from simstudy.irt.naming import columns_of
+from simstudy.mcmc.compilation import prepare
 
 MOST_DRAWS, SEEDS = 3000, (1, 2, 3)
 ASTI = [
@@ -53,7 +53,7 @@ def answers(folder, name):
 
 def summary(fit):
     return summarise(
-        dict(zip(columns_of(fit.model).names, fit.draws.columns(fit.model), strict=True))
+        dict(zip(columns_of(fit.model).names, columns_of(fit.model).gather(fit.draws), strict=True))
     )
 
 
@@ -73,7 +73,9 @@ def check(folder, name):
         (mode,) = MapOptions().fit([data], [None])
         gap = (np.abs(mode.estimate - fits[0].estimate) / fits[0].sd).max()
         yield mode.converged and gap < 2, f"map's optimum is within {gap:.2f} posterior SDs"
-        reference = summarise(reference_draws(data.values, data.structure.items, mode.items))
+        reference = summarise(
+            reference_draws(data.values, data.structure.items, mode.parameters.items)
+        )
         z = np.abs(z_between(summaries[0], reference))
         bound = bonferroni_bound(z)
         yield z.max() < bound, f"float64 NUTS differs by {z.max():.1f} SEs, against {bound:.1f}"

@@ -20,7 +20,7 @@ from scipy import stats
 from scripts.support.simulated import simulate
 from simstudy.irt.assessment.criteria import assess
 from simstudy.irt.estimators.options import GibbsOptions
-from simstudy.irt.estimators.runtime import prepare
+from simstudy.mcmc.compilation import prepare
 
 TOLERANCE = 0.05
 PERSONS = 5  # of the tiny cases: with more, few draws from the prior would fit the answers
@@ -87,7 +87,7 @@ def items(case, rng):
     if case == "cmggum":
         sides = rng.random((POPULATIONS, *shape[1:])) < expit(shared(0, 2))
         centre = np.where(sides, shared(1.1, 1.1), shared(1.1, 1.1))
-        delta = 0.1 * np.logaddexp(0, centre / 0.1) + scatter(0.4, 0.6, 6)
+        delta = 0.1 * np.logaddexp(0, centre / 0.1) + scatter(0.4, 0.5, 20)
         delta *= np.where(sides == (rng.random(delta.shape) < expit(delta / 0.25)), 1, -1)
         positive = expit(delta / 0.25)
         level = positive * shared(-1, 1.3) + (1 - positive) * shared(-1, 1.3)
@@ -95,7 +95,7 @@ def items(case, rng):
         return (
             np.exp(shared(0, 0.4) + scatter(0.45, 0.25, 100)),
             delta,
-            level + scatter(0.35, 0.6, 4),
+            level + scatter(0.35, 0.6, 8),
         )
     if case == "cmggum-one-sided":
         return rng.lognormal(0, 0.5, shape), rng.normal(0.7, 1, shape), rng.normal(-1, 2, shape)
@@ -128,8 +128,8 @@ def from_the_prior(case, answers):
     for _ in range(BATCHES):
         (*traits, general), weights = abilities(case, answers, rng)
         parts = [
-            trait_likelihood(curve, own, theta, general, items(case, rng))
-            for own, theta in zip(np.hsplit(answers, 2), traits, strict=True)
+            trait_likelihood(curve, given, theta, general, items(case, rng))
+            for given, theta in zip(np.hsplit(answers, 2), traits, strict=True)
         ]
         means.append(np.prod([weights, *parts], 0).mean())
     return np.log(np.mean(means)), stats.sem(means) / np.mean(means)

@@ -66,8 +66,8 @@ def coverage():
             fit, truth = dataset.align(fit)
             converged += fit.converged
             rows += [
-                (replication, own.group, own.lower <= truth[name] <= own.upper)
-                for name, own in fit.estimates.items()
+                (replication, estimate.group, estimate.lower <= truth[name] <= estimate.upper)
+                for name, estimate in fit.estimates.items()
             ]
         table = pd.DataFrame(rows, columns=["replication", "group", "covered"])
         shares = table.groupby("replication")["covered"].mean()
@@ -116,7 +116,7 @@ def scored(model, settings, priors):
         answers = pd.DataFrame(dataset.data.values).add_prefix("q")
         fit = simstudy.fit(answers[:200], {"A": "1-6", "B": "7-12"}, model=model, priors=priors)
         again, abilities = fit.score(answers), fit.calibration.abilities
-        theta = dataset.align.__self__.theta[200:, : len(abilities)]
+        theta = dataset.align.__self__.truth.theta[200:, : len(abilities)]
         ses = [table.filter(regex="^eap_se").to_numpy()[:200] for table in (again, fit.scores)]
         row = {"SE ratio": (ses[0] / ses[1]).mean()}
         for kind in ("eap", "map"):
@@ -125,7 +125,7 @@ def scored(model, settings, priors):
             row[f"{kind} coverage"] = (np.abs(value - theta) < 1.96 * se).mean()
         rows.append(row)
     table = pd.DataFrame(rows)
-    found = (f"{name} {own.mean():.3f} (SE {own.sem():.3f})" for name, own in table.items())
+    found = (f"{name} {table[name].mean():.3f} (SE {table[name].sem():.3f})" for name in table)
     print(f"{model}, {'own' if settings else 'default'} priors: {', '.join(found)}")
     return table
 
@@ -152,7 +152,7 @@ def real(folder):
 
 if __name__ == "__main__":
     sys.stdout.reconfigure(line_buffering=True)
-    checks = {own.__name__: own for own in (posterior, coverage, correlation, scores, ridge, real)}
+    checks = {run.__name__: run for run in (posterior, coverage, correlation, scores, ridge, real)}
     check = checks.get("".join(sys.argv[1:2]))
     if check is None:
         sys.exit(__doc__)

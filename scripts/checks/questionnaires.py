@@ -23,13 +23,13 @@ import pandas as pd
 from scipy.special import logsumexp
 
 import simstudy
-from simstudy.irt.assessment.criteria import assess, calibration_of
-from simstudy.irt.assessment.lattice import Lattice
-from simstudy.irt.assessment.likelihood import Likelihood
+from simstudy.irt.assessment.criteria import assess
+from simstudy.irt.assessment.likelihood import log_likelihood_by_draw
 from simstudy.irt.data import Responses
 from simstudy.irt.estimators.options import GibbsOptions
-from simstudy.irt.estimators.runtime import prepare
 from simstudy.irt.io.responses import read_responses
+from simstudy.irt.quadrature.choice import FOR_DRAWS, quadrature_for
+from simstudy.mcmc.compilation import prepare
 
 TATTOO = Path(__file__).parents[2] / "examples" / "tattoo" / "tattoo_simulated.csv"
 Findings = Iterator[tuple[bool, str]]
@@ -114,9 +114,9 @@ def cross_validation(data: Path, _: Path) -> Findings:
     for person, count in zip(*np.unique(values, True, False, True, axis=0)[1:], strict=True):
         rest = Responses(np.delete(values, person, 0), responses.structure)
         (refit,) = method.fit([rest], [rng])
-        lattice = Lattice.covering(calibration_of(refit), 5.0)
+        quadrature = quadrature_for(refit.parameters, values[[person]], FOR_DRAWS, rng)
         draws = map(np.concatenate, (refit.draws.items, refit.draws.covariance))
-        logs = Likelihood(lattice, values[[person]], rng).totals(*draws)[0]
+        logs = log_likelihood_by_draw(quadrature, *draws)
         exact += count * (logsumexp(logs) - np.log(len(logs)))
     loo, penalty = approximate["elpd_loo"], approximate["p_loo"]
     yield abs(loo - exact) < penalty / 10, f"{loo:.2f} against {exact:.2f}; p_loo {penalty:.1f}"

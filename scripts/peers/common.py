@@ -27,10 +27,6 @@ def paper_data(persons):
     return simulate(SEED, persons=persons)
 
 
-def truth_of(dataset):
-    return dataset.align.__self__
-
-
 def time_ours(estimator, dataset, options, repeats=5):
     """The median CPU seconds of whole fits, and the last fit, turned towards the truth.
 

@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from scripts.peers.common import HERE, NoRatio, check, gibbs, paper_data, sample_sizes, truth_of
-from scripts.support.simulated import PAPER
+from scripts.peers.common import HERE, NoRatio, check, gibbs, paper_data, sample_sizes
+from scripts.support.simulated import PAPER, truth_of
 from simstudy.irt.build import build_model
-from simstudy.irt.densities import log_probabilities
 
 PERSONS, ITERATIONS = 500, 6000
 SCRIPT = """
@@ -49,7 +48,7 @@ def dump(path, **arrays):
 
 def write_inputs(folder, dataset):
     truth, structure = truth_of(dataset), dataset.data.structure
-    marker, (slopes, delta, *tau) = structure.slot == 0, truth.items
+    marker, (slopes, delta, *tau) = structure.slot == 0, truth.parameters.items
     dump(
         folder / "data.R",
         answers=dataset.data.values + 1,
@@ -68,7 +67,7 @@ def write_inputs(folder, dataset):
         delta=delta,
         tau=np.transpose(tau),
         theta=truth.theta,
-        precision=np.linalg.inv(truth.covariance),
+        precision=np.linalg.inv(truth.parameters.covariance),
     )
     with (folder / "start.R").open("a") as file:
         print('.RNG.name <- "base::Mersenne-Twister"\n.RNG.seed <- 1', file=file)
@@ -102,10 +101,9 @@ def check_draw(dataset, draw, fit):
     structure = dataset.data.structure
     model = build_model(structure, **PAPER)
     items = np.vstack([draw["alpha"], draw["delta"], draw["tau"].reshape(3, -1)])
-    table = log_probabilities(
-        model, model.roles.unconstrain(structure.to_slots(items)), draw["theta"].reshape(3, 1, -1)
-    )
-    deviance = -2 * (table * dataset.data.indicators().swapaxes(0, 1)).sum()
+    theta, categories = draw["theta"].reshape(3, -1)[structure.home], np.array(structure.categories)
+    chances = model.family.probabilities(theta, items[..., None], categories[:, None])
+    deviance = -2 * np.log(np.take_along_axis(chances, dataset.data.values.T[None], 0)).sum()
     gap = abs(draw["deviance"][0] / deviance - 1)
     check("deviance of its last draw, relative difference from ours", gap, 1e-5)
     covariance = np.linalg.inv(draw["precision"].reshape(3, 3))

@@ -9,7 +9,7 @@ import subprocess
 import numpy as np
 import pandas as pd
 
-from scripts.peers.common import HERE, NoRatio, check, paper_data, sample_sizes, time_ours, truth_of
+from scripts.peers.common import HERE, NoRatio, check, paper_data, sample_sizes, time_ours
 from simstudy.irt import plugins
 
 PARAMETERS = {"alpha": "alpha[{}]", "delta": "delta[{}]"} | {
@@ -20,7 +20,10 @@ PARAMETERS = {"alpha": "alpha[{}]", "delta": "delta[{}]"} | {
 def run_mirt(folder, dataset):
     """One row for each item, with its estimates and its subscale's figures."""
     pd.DataFrame(dataset.data.values).to_csv(folder / "answers.csv", index=False)
-    truth = pd.DataFrame(truth_of(dataset).items.T, columns=list(PARAMETERS))
+    truth = pd.DataFrame(
+        {column: dataset.truth[name.format(item)] for column, name in PARAMETERS.items()}
+        for item in dataset.data.structure.items
+    )
     truth.assign(trait=dataset.data.structure.home).to_csv(folder / "truth.csv", index=False)
     subprocess.run(["Rscript", HERE / "ggum.R"], cwd=folder, check=True)
     return pd.read_csv(folder / "mirt.csv")

@@ -2,27 +2,26 @@
 
 NUTS gets every advantage. One chain starts at the truth, compilation is left out, and the time
 after warm-up is scaled to a minimum bulk ESS of 400. Only `nuts` runs in full. The plain program
-has the same density in the same coordinates, which is checked, and the same sampler settings. So
-it needs as many gradients, and a short run gives their cost.
+has the same density, which is checked, much the same coordinates and the same sampler settings. So
+it needs about as many gradients, and a short run gives their cost.
 """
 
 import io
 from contextlib import redirect_stderr
-from functools import partial
 from time import process_time
 
 import jax
 import numpy as np
 import numpyro
 from numpyro.infer import MCMC, NUTS, init_to_value
-from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
+from numpyro.infer.util import log_density
 
-from scripts.peers.common import check, gibbs, paper_data, sample_sizes, truth_of
+from scripts.peers.common import check, gibbs, paper_data, sample_sizes
 from scripts.peers.plain_numpyro import cmggum
-from scripts.support.simulated import PAPER, at_the_truth
+from scripts.support.simulated import PAPER, at_the_truth, truth_of
 from scripts.support.timed_nuts import run_nuts
 from simstudy.irt.build import build_model
-from simstudy.irt.estimators.nuts import program
+from simstudy.irt.estimators.nuts import NutsTarget
 
 VERSION = f"NumPyro {numpyro.__version__}, JAX {jax.__version__}"
 
@@ -39,8 +38,10 @@ def plain_sites(dataset, items, root, z):
 
 def plain_mcmc(dataset, warmup, draws):
     truth = truth_of(dataset)
-    root = np.linalg.cholesky(truth.covariance)
-    start = plain_sites(dataset, truth.items, root, np.linalg.solve(root, truth.theta.T).T)
+    root = np.linalg.cholesky(truth.parameters.covariance)
+    start = plain_sites(
+        dataset, truth.parameters.items, root, np.linalg.solve(root, truth.theta.T).T
+    )
     kernel = NUTS(cmggum, init_strategy=init_to_value(values=start))
     return MCMC(kernel, num_warmup=warmup, num_samples=draws)
 
@@ -57,18 +58,34 @@ def plain_seconds_per_gradient(dataset, draws):
     return (process_time() - began) / gradients
 
 
+def log_densities(dataset, model, position):
+    """Of `nuts` and of the plain program at one position, both in the coordinates of `nuts`."""
+    target = NutsTarget.of(model, dataset.data)
+    x = target.coordinates(jax.tree.map(jax.numpy.asarray, position))
+    items = model.structure.from_slots(
+        model.roles.constrain(np.asarray(target.prior.items.at(x["items"])[0]))
+    )
+
+    def root_at(free):
+        values, _ = target.prior.population.at(free[model.traits :], free[: model.traits])
+        return jax.numpy.exp(free[: model.traits, None]) * values["cholesky"]
+
+    free = jax.numpy.concatenate([x["log_sd"], x["population"]])
+    sites = plain_sites(dataset, items, root_at(free), x["persons"].T)
+    jacobian = jax.jacfwd(root_at)(free)[np.tril_indices(model.traits)]
+    log_jacobian = np.linalg.slogdet(jacobian)[1] + np.log(sites["alpha"]).sum()
+    normal_constant = x["persons"].size * np.log(2 * np.pi) / 2  # which `nuts` leaves out
+    plain = log_density(cmggum, plain_arguments(dataset), {}, sites)[0]
+    return float(target.at(x)[1]), float(plain + log_jacobian + normal_constant)
+
+
 def check_chain(dataset, model, chain, fit):
-    arguments, indicators = plain_arguments(dataset), dataset.data.indicators()
-
-    @jax.jit
-    def energy(free):
-        ours = constrain_fn(partial(program, model), (indicators,), {}, free, True)
-        items = model.structure.from_slots(model.roles.constrain(ours["items"]))
-        sites = plain_sites(dataset, items, ours["root"], ours["z"].T)
-        return potential_energy(cmggum, arguments, {}, unconstrain_fn(cmggum, arguments, {}, sites))
-
-    gap = max(abs(energy(free) / ours - 1) for free, ours in chain.states)
-    check("plain program's log density, largest relative difference", gap, 1e-5)
+    ours, plain = np.transpose([log_densities(dataset, model, one) for one in chain.positions])
+    check(
+        "plain program's log density, largest relative difference",
+        np.abs(plain / ours - 1).max(),
+        1e-5,
+    )
     z = [
         (draws.mean() - fit.estimates[name].value)
         / (fit.estimates[name].sd * np.sqrt(1 / ess + 1 / fit.diagnostics["ess_bulk_min"]))
@@ -81,7 +98,7 @@ def compare(_scratch, short):
     for persons in sample_sizes(short):
         dataset, (ours, fit) = paper_data(persons), gibbs(persons, short)
         model, lengths = build_model(dataset.data.structure, **PAPER), (200, 500) if short else ()
-        chain = run_nuts(model, dataset.data.indicators(), *at_the_truth(model, dataset), *lengths)
+        chain = run_nuts(model, dataset.data, *at_the_truth(model, dataset), *lengths)
         check_chain(dataset, model, chain, fit)
         each = plain_seconds_per_gradient(dataset, 20)
         tuned = chain.seconds / chain.gradients

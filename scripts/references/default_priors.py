@@ -49,15 +49,15 @@ def model(patterns, counts):
     sides = np.array([[1], [-1]])
     weights, shares = sigmoid(sides * delta / 0.25), sigmoid(sides * shared("lean", 0, 2))
     distances = 0.1 * softplus(shared("distances", np.full((2, 1), 1.1), 1.1) / 0.1)
-    mirrored = jnp.exp(pool("location", sides[..., None] * delta, 6, distances, 0.4)).sum(0)
+    mirrored = jnp.exp(pool("location", sides[..., None] * delta, 20, distances, 0.4, 0.5)).sum(0)
     trend = 1 - jnp.exp(shared("trend", np.log(0.75), 0.25))
     expected = shared("levels", np.full(2, means.mean()), 1.3) @ weights
     expected -= trend * jnp.hypot(delta, 0.25)
     prior = (
         pool("slope", log_alpha, 100, shared("slope", 0, 0.4), 0.45, 0.25)
         + jnp.log((shares * weights * mirrored).sum(0))
-        + pool("level", level, 4, expected, 0.35)
-        + pool("gap", gaps, 4, shared("gap", np.diff(means), 1.3), np.full(steps - 1, 0.35)).sum(1)
+        + pool("level", level, 8, expected, 0.35)
+        + pool("gap", gaps, 8, shared("gap", np.diff(means), 1.3), np.full(steps - 1, 0.35)).sum(1)
     )
     numpyro.factor("priors", prior.sum())
     numpyro.factor("answers", counts @ log_likelihoods(patterns, jnp.exp(log_alpha), delta, tau))

@@ -11,14 +11,13 @@ from __future__ import annotations
 
 import argparse
 import json
-import pkgutil
 import re
 import sys
 from pathlib import Path
 
 from simstudy.design.code.slicing import Slice
 from simstudy.design.identity import key_of
-from simstudy.design.resolver import BUILT_IN
+from simstudy.design.resolver import BUILT_IN, built_in
 from simstudy.design.sources import Sources
 
 PINS = Path(__file__).parents[2] / "tests" / "irt" / "algorithms.json"
@@ -28,20 +27,20 @@ COUNTED = r"simstudy\.(irt|mcmc|contracts|design\.streams)"
 def current_pins(sources: Sources) -> dict[str, dict[str, str]]:
     """By name: the version, and a digest of all the statements that it can reach."""
     pins = {}
-    for role, built_in in BUILT_IN.items():
-        for name, place in built_in.items():
-            module, _, attribute = place.partition(":")
-            algorithm, statements = pkgutil.resolve_name(place), Slice(sources, "simstudy")
-            statements.need(module, (attribute,))
+    for role in BUILT_IN:
+        for name, algorithm in built_in(role).items():
+            statements = Slice(sources, "simstudy")
+            # By its class, since the statement that makes it holds the version itself.
+            statements.need(type(algorithm).__module__, (type(algorithm).__name__,))
             if role == "generator":
                 statements.need("simstudy.design.streams")
                 statements.need("simstudy.irt.generation.simulation")
             else:  # which imports its fitter by name
+                statements.need(algorithm.kind.__module__, (algorithm.kind.__name__,))
                 fitter, function = algorithm.kind.fitter.split(":")
                 statements.need(f"simstudy.irt.estimators.{fitter}", (function,))
             statements.complete()
             parts = {k: v for k, v in statements.parts().items() if re.search(COUNTED, k)}
-            del parts[f"`{module}.{attribute}`"]  # which holds the version itself
             pins[name] = {"version": algorithm.version, "code": key_of(parts)}
     return pins
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from simstudy.irt import plugins
-from simstudy.irt.build import MODELS
+from simstudy.irt.catalogue import MODELS
 
 OGIVES = [name for name in MODELS if name.startswith("ogive")]
 CBASE = {"persons": 1200, "items_per_trait": [16, 25], "correlation": 0.7, "loadings": 1}
@@ -27,7 +27,7 @@ def real_tests(folder):
         "lexical": (4, 5, 6, 9, 15, 18, 19, 22, 26, 28),
     }
     subtests = {
-        "ecpe_simple19": {name: [f"Item{i:02}" for i in own] for name, own in ecpe.items()},
+        "ecpe_simple19": {name: [f"Item{i:02}" for i in ecpe[name]] for name in ecpe},
         "icar16_ability": {"reason": "1-4", "letter": "5-8", "matrix": "9-12", "rotate": "13-16"},
     }
     return {

@@ -5,8 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from simstudy.irt import plugins
-from simstudy.irt.estimators.position import Parameters, Position
-from simstudy.irt.estimators.runtime import stack
+from simstudy.irt.estimators.position import ItemState, Position
+from simstudy.mcmc.stopping import CHAINS
+from simstudy.mcmc.trees import stack
 
 PAPER = {"priors": "paper", "identification": "marker"}
 CORRELATIONS = (0.03, [0.6, 0.7, 0.8], 0.9)
@@ -21,10 +22,15 @@ def simulate(seed, replication=None, **settings):
     return plugins.cmggum(SimpleNamespace(fixed=fixed, fresh=fresh), **(usual | settings))
 
 
-def at_the_truth(model, dataset):
-    """One chain's start at the generating values, and the true locations."""
-    truth = dataset.align.__self__
-    items = model.roles.unconstrain(model.structure.to_slots(truth.items, 1))
-    parameters = Parameters(items, model.pooling.typical(items), np.zeros(model.traits))
-    position = Position(parameters, truth.theta.T, np.linalg.cholesky(truth.covariance))
-    return stack([position]), truth.items[1]
+def truth_of(dataset):
+    return dataset.align.__self__.truth
+
+
+def at_the_truth(model, dataset, chains=CHAINS):
+    """Starts at the generating values, and the true locations."""
+    parameters, _, theta = truth_of(dataset)
+    items = model.roles.unconstrain(model.structure.to_slots(parameters.items, 1))
+    state = ItemState(items, model.item_prior.pooling.typical(items), np.zeros(model.traits))
+    return stack(
+        [Position(state, dict(parameters.population), theta.T)] * chains
+    ), parameters.items[1]

@@ -3,15 +3,15 @@
 from time import process_time
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
-from simstudy.irt.estimators.chains import BLOCK
-from simstudy.irt.estimators.nuts import sampler_for
-from simstudy.irt.estimators.results import Draws
-from simstudy.irt.estimators.runtime import draw_keys
+from simstudy.irt.estimators.nuts import NutsSampler, NutsTarget
+from simstudy.irt.estimators.options import NutsOptions
 from simstudy.irt.naming import columns_of
+from simstudy.irt.parameters import Parameters
 from simstudy.mcmc.diagnostics import diagnose
+from simstudy.mcmc.noise import draw_keys
+from simstudy.mcmc.trees import select
 
 
 class Chain(NamedTuple):
@@ -21,24 +21,39 @@ class Chain(NamedTuple):
     gradients: float
     draws: dict
     ess: np.ndarray
-    states: list  # each block's last
+    positions: list  # after every so many steps
 
 
-def run_nuts(model, indicators, start, reference, warmup=500, draws=1000):
-    sampler = sampler_for(model, warmup, 0.8)
-    state = sampler.begin(draw_keys(np.random.default_rng(0), 1), start, indicators)
-    advance = type(sampler).advance.lower(sampler, state, indicators, reference).compile()
-    costs, columns, states = [], [], []
-    for _ in range((warmup + draws) // BLOCK):
+def reported(model, position, reference):
+    """One position's columns, facing the ``reference`` locations."""
+    population, sd = model.population, np.exp(position.state.log_sd)
+    log_unit = np.log(sd * population.unit(position.population))
+    items = model.roles.rescale(position.state.items, 0, log_unit[:, None])
+    items = model.structure.from_slots(model.roles.constrain(items))
+    covariance = population.covariance(position.population) * (
+        np.outer(sd, sd) if model.marker else 1
+    )
+    parameters = Parameters(model.family, model.structure, items, covariance, position.population)
+    against = np.bincount(model.structure.home, items[model.roles.location_row] * reference) < 0
+    signs = np.where(against & model.reflectable, -1, 1)
+    return columns_of(model).gather(model.reflected(parameters, signs))
+
+
+def run_nuts(model, data, starts, reference, warmup=500, draws=1000):
+    """From the first of the ``starts``. The first step, which compiles, is not timed."""
+    keys, options = draw_keys(np.random.default_rng(0), 1), NutsOptions(warmup=warmup)
+    sampler = NutsSampler(NutsTarget.of(model, data), select(starts, slice(1)), keys, options)
+    costs, positions = [], []
+    for _ in range(warmup + draws):
         began = process_time()
-        state, block, counts = jax.device_get(advance(state, indicators, reference))
-        costs.append((process_time() - began, counts[1]))
-        columns.append(Draws(*block[:2]).columns(model))
-        states.append(jax.tree.map(lambda values: values[0], (state.z, state.potential_energy)))
-    skip = warmup // BLOCK
-    kept = np.concatenate(columns[skip:], -1)
+        sampler.sweep()
+        costs.append((process_time() - began, int(sampler.states.num_steps[0])))
+        positions.append(select(sampler.position, 0))
+    costs[0] = 0, 0
+    kept = np.stack([reported(model, one, reference) for one in positions[warmup:]], -1)[:, None]
     ess = diagnose(kept).ess_bulk
     seconds, gradients = np.sum(costs, 0)
     print(f"  nuts: {seconds:.0f} s and {gradients:,.0f} gradients for ESS {ess.min():.0f}")
-    needed = np.sum(costs[:skip], 0) + np.sum(costs[skip:], 0) * 400 / ess.min()
-    return Chain(*needed, dict(zip(columns_of(model).names, kept, strict=True)), ess, states)
+    needed = np.sum(costs[:warmup], 0) + np.sum(costs[warmup:], 0) * 400 / ess.min()
+    named = dict(zip(columns_of(model).names, kept, strict=True))
+    return Chain(*needed, named, ess, positions[::50])

@@ -14,13 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.analysis.layout import Batch, Piece
-from simstudy.analysis.measures import ESTIMATE, Measure, Part
+from simstudy.analysis.measures import ESTIMATE, Measure, Statistic
 from simstudy.analysis.moments import Array, Contributions, Term
+from simstudy.analysis.sorting import Batch, SeriesPiece
 
 
 @dataclass(frozen=True)
-class Values:
+class CellValues:
     """One measure in each cell of a batch. ``note`` holds strings as objects.
 
     Of the ``n`` fits, ``partial`` ones give it for only some of their parameters.
@@ -45,10 +45,10 @@ class Averages:
         self._obstacles = {measure.obstacle for measure in self._measures if measure.obstacle}
         fits = len(batch.cell_of_fit)
         self._sums: dict[Any, Array] = defaultdict(lambda: np.zeros(batch.cells))
-        self._shifts: dict[Part, Array] = defaultdict(lambda: np.zeros(fits))
+        self._shifts: dict[Statistic, Array] = defaultdict(lambda: np.zeros(fits))
         self._rows_of_fit: dict[Term, Array] = defaultdict(lambda: np.zeros(fits, np.int32))
 
-    def add(self, piece: Piece) -> None:
+    def add(self, piece: SeriesPiece) -> None:
         rows, sample = piece.rows, {}
 
         def tally(key: Any, by_series: Array) -> None:
@@ -97,7 +97,7 @@ class Averages:
         deviations = np.where(present, left_out - centre[self.batch.cell_of_fit], 0)
         return np.sqrt((n - 1) / n * by_cell(deviations**2))
 
-    def estimate(self, measure: Measure) -> Values:
+    def estimate(self, measure: Measure) -> CellValues:
         """The measure with its closed-form SE for one parameter, and the jackknife's for more."""
         value, mcse = self._value(measure), self._sums[measure]
         if self._jackknife:
@@ -112,7 +112,7 @@ class Averages:
             values.note[extreme] = "all or none, so the Monte Carlo SE of zero is too small"
         return values
 
-    def minus(self, reference: Averages, measure: Measure) -> Values:
+    def minus(self, reference: Averages, measure: Measure) -> CellValues:
         """The paired difference from the reference method."""
         difference = self._value(measure) - reference._value(measure)
         left_out = self._left_out(measure) - reference._left_out(measure)
@@ -123,7 +123,7 @@ class Averages:
         values.note[unpaired] = "no pairs with the reference method"
         return values
 
-    def _explained(self, measure: Measure, value: Array, mcse: Array) -> Values:
+    def _explained(self, measure: Measure, value: Array, mcse: Array) -> CellValues:
         """Say why a value or its SE is blank, or rests on fewer rows than the cell has."""
         needs, parameters = measure.term.needs, self._parameters(measure)
         given = self._rows_of_fit[measure.term]
@@ -145,4 +145,4 @@ class Averages:
         ]
         first = np.select([applies for applies, _ in reasons], range(len(reasons)), -1)
         notes = np.array([*(reason for _, reason in reasons), ""], object)
-        return Values(value, mcse, n, parameters.astype(int), notes[first], partial)
+        return CellValues(value, mcse, n, parameters.astype(int), notes[first], partial)

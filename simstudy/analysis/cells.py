@@ -1,4 +1,4 @@
-"""The chosen measures of every cell of a layout, and their paired differences."""
+"""The chosen measures of every cell of a sorted table, and their paired differences."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.averages import Averages, Values
+from simstudy.analysis.averages import Averages, CellValues
 from simstudy.analysis.columns import check_choice
 from simstudy.analysis.custom import OwnMeasure, own_measure
-from simstudy.analysis.layout import Batch, Layout
 from simstudy.analysis.measures import CONTRASTED, GROUP_ONLY, MEASURES, Measure
 from simstudy.analysis.moments import Array
+from simstudy.analysis.sorting import Batch, SortedTable
 from simstudy.contracts import InputError
 
 Measures: TypeAlias = "str | OwnMeasure | Iterable[str | OwnMeasure] | Mapping[str, OwnMeasure]"
@@ -60,7 +60,7 @@ def choose(measures: Measures | None, default: Sequence[str]) -> Chosen:
     return chosen
 
 
-def measure_cells(layout: Layout, chosen: Chosen) -> pd.DataFrame:
+def measure_cells(sorted_table: SortedTable, chosen: Chosen) -> pd.DataFrame:
     """The measures of each cell, which is identified by ``row``, a position in the table."""
     built_in = [measure for measure in chosen.values() if isinstance(measure, Measure)]
 
@@ -76,10 +76,10 @@ def measure_cells(layout: Layout, chosen: Chosen) -> pd.DataFrame:
         }
         return _stack(batch, values, np.ones(batch.cells, bool))
 
-    return _collect(layout, summarise)
+    return _collect(sorted_table, summarise)
 
 
-def contrast_cells(layout: Layout, chosen: Chosen) -> pd.DataFrame:
+def contrast_cells(sorted_table: SortedTable, chosen: Chosen) -> pd.DataFrame:
     """Like `measure_cells`, for the differences from the reference method."""
     measures = {}
     for name, measure in chosen.items():
@@ -90,7 +90,7 @@ def contrast_cells(layout: Layout, chosen: Chosen) -> pd.DataFrame:
             )
         measures[name] = measure
 
-    def differences(batch: Batch, names: list[str]) -> dict[str, Values]:
+    def differences(batch: Batch, names: list[str]) -> dict[str, CellValues]:
         own, other = (
             Averages(batch, [measures[n] for n in names], jackknife=True) for _ in range(2)
         )
@@ -102,18 +102,18 @@ def contrast_cells(layout: Layout, chosen: Chosen) -> pd.DataFrame:
 
     def summarise(batch: Batch) -> dict[str, Array]:
         names = list(measures)
-        values: dict[str, Values] = {}
+        values: dict[str, CellValues] = {}
         step = len(names) if len(batch.cell_of_fit) < MANY_FITS else 2
         for start in range(0, len(names), step):
             values |= differences(batch, names[start : start + step])
         return _stack(batch, values, ~batch.is_reference)
 
-    return _collect(layout, summarise)
+    return _collect(sorted_table, summarise)
 
 
-def _stack(batch: Batch, values: Mapping[str, Values], wanted: Array) -> dict[str, Array]:
+def _stack(batch: Batch, values: Mapping[str, CellValues], wanted: Array) -> dict[str, Array]:
     """Lay out the wanted cells' measures as columns. Outcomes get those that need no truth."""
-    columns, index = batch.layout.columns, batch.index
+    columns, index = batch.sorted_table.columns, batch.index
     owner, (estimated, failed, unconverged) = batch.marked_fits(
         columns.estimated(index), *(columns.has_status(s, index) for s in ("failed", "unconverged"))
     )
@@ -132,9 +132,11 @@ def _stack(batch: Batch, values: Mapping[str, Values], wanted: Array) -> dict[st
     }
 
 
-def _collect(layout: Layout, summarise: Callable[[Batch], dict[str, Array]]) -> pd.DataFrame:
+def _collect(
+    sorted_table: SortedTable, summarise: Callable[[Batch], dict[str, Array]]
+) -> pd.DataFrame:
     with np.errstate(all="ignore"):  # what cannot be computed becomes a blank with a note
-        parts = [summarise(batch) for batch in layout.batches()]
+        parts = [summarise(batch) for batch in sorted_table.batches()]
     return pd.DataFrame(
         {
             name: pd.Series(

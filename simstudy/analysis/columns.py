@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.moments import Array, Rows
+from simstudy.analysis.moments import Array, SortedRows
 from simstudy.contracts import NUMBERS, STATUSES, InputError
 
 Policy: TypeAlias = Literal["include", "exclude"]
@@ -44,7 +44,7 @@ def encode(column: pd.Series) -> tuple[Array, pd.Index]:
 
 
 @dataclass(frozen=True)
-class Options:
+class SummaryOptions:
     """The choices that are made at summary time. `performance` describes them."""
 
     unconverged: Policy = "include"
@@ -63,10 +63,10 @@ class Options:
             )
 
 
-class Columns:
+class EstimateColumns:
     """The numbers and statuses of a table, without copies where the types allow."""
 
-    def __init__(self, table: pd.DataFrame, options: Options) -> None:
+    def __init__(self, table: pd.DataFrame, options: SummaryOptions) -> None:
         self.options = options
         self._numbers = {name: _numbers(table[name]) for name in NUMBERS if name in table}
         if ("lower" in table) != ("upper" in table):
@@ -96,7 +96,7 @@ class Columns:
             return self.estimated(index)
         return self.estimated(index) & ~self.has_status("unconverged", index)
 
-    def rows(self, index: Array, partner: Array, lengths: Array) -> Rows:
+    def rows(self, index: Array, partner: Array, lengths: Array) -> SortedRows:
         """Gather rows, blank what must not count, and complete the intervals."""
         truth, estimate, sd, lower, upper = (self.number(name, index) for name in NUMBERS)
         unusable = ~self.usable(index)
@@ -114,7 +114,7 @@ class Columns:
             rejected = np.where(np.isnan(sd), np.nan, abs(estimate - null) > margin)
         else:
             rejected = np.where(invalid, np.nan, (lower > null) | (upper < null))
-        return Rows(truth, estimate, sd, lower, upper, rejected, partner, lengths)
+        return SortedRows(truth, estimate, sd, lower, upper, rejected, partner, lengths)
 
 
 def _numbers(column: pd.Series) -> Array:

@@ -8,9 +8,9 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.averages import Values
-from simstudy.analysis.layout import Batch
+from simstudy.analysis.averages import CellValues
 from simstudy.analysis.moments import Array
+from simstudy.analysis.sorting import Batch
 from simstudy.contracts import InputError
 
 OwnMeasure: TypeAlias = Callable[[pd.DataFrame], float]
@@ -21,15 +21,15 @@ ONE_AT_A_TIME = 2000
 BUNDLES = 200
 
 
-def own_measure(name: str, function: OwnMeasure, batch: Batch) -> Values:
+def own_measure(name: str, function: OwnMeasure, batch: Batch) -> CellValues:
     """Apply ``function`` to each cell's usable rows, and again without each replication."""
-    usable = batch.layout.columns.usable(batch.index)
+    usable = batch.sorted_table.columns.usable(batch.index)
     index, fit = batch.index[usable], batch.fit[usable]
     members = pd.Series(fit).groupby(batch.cell_of_fit[fit]).indices
     value, mcse = np.full((2, batch.cells), np.nan)
     n = np.zeros(batch.cells, int)
     for cell, positions in members.items():
-        rows = batch.layout.table.iloc[index[positions]]
+        rows = batch.sorted_table.table.iloc[index[positions]]
         replication, distinct = pd.factorize(fit[positions])
         n[cell] = len(distinct)
         value[cell] = _call(name, function, rows)
@@ -41,7 +41,7 @@ def own_measure(name: str, function: OwnMeasure, batch: Batch) -> Values:
         ["no estimates", "the function gave no finite value", "the jackknife is undefined"],
         "",
     )
-    return Values(value, mcse, n, batch.sizes, note.astype(object), partial=np.zeros_like(n))
+    return CellValues(value, mcse, n, batch.sizes, note.astype(object), partial=np.zeros_like(n))
 
 
 def _jackknife(name: str, function: OwnMeasure, rows: pd.DataFrame, bundle: Array) -> float:

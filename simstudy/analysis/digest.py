@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,20 +18,18 @@ from simstudy.analysis.cells import (
     default_measures,
     measure_cells,
 )
-from simstudy.analysis.columns import Options, check_choice
-from simstudy.analysis.extracts import OUTLIERS, Sampler, largest_errors
-from simstudy.analysis.grid import Grid
+from simstudy.analysis.columns import SummaryOptions, check_choice
+from simstudy.analysis.extracts import OUTLIERS, EstimateSample, largest_errors
+from simstudy.analysis.grid import ConditionGrid
 from simstudy.analysis.health import Health
-from simstudy.analysis.layout import Layout
 from simstudy.analysis.measures import CONTRASTED
 from simstudy.analysis.outcomes import with_outcomes_apart
 from simstudy.analysis.selection import selection_rates
+from simstudy.analysis.sorting import SortedTable
 from simstudy.analysis.summaries import note_scales
 from simstudy.analysis.variation import variation_explained
 from simstudy.contracts import StoredStudy
 
-#: Small chunks are joined up to this many rows, since each has a fixed cost.
-CHUNK_ROWS = 250_000
 #: The measures whose variation is split among the factors.
 DECOMPOSED = ("bias", "mean_absolute_bias", "mean_rmse", "coverage", "power", "mean")
 
@@ -47,8 +45,8 @@ class Digest:
     """
 
     study: StoredStudy
-    options: Options
-    grid: Grid
+    options: SummaryOptions
+    grid: ConditionGrid
     counts: pd.DataFrame
     reference: str
 
@@ -61,12 +59,12 @@ class Digest:
         **options: Any,
     ) -> Digest:
         progress = study.progress()
-        grid = Grid.of(study.factors, study.methods, progress).where(where or {})
+        grid = ConditionGrid.of(study.factors, study.methods, progress).where(where or {})
         reference = reference or grid.methods[0]
         check_choice("reference", reference, grid.methods)
         level = study.manifest["design"].get("level", 0.95)
         counts = grid.numbered(progress).sort_values(["condition", "method"], ignore_index=True)
-        return cls(study, Options(level=level, **options), grid, counts, reference)
+        return cls(study, SummaryOptions(level=level, **options), grid, counts, reference)
 
     @property
     def design(self) -> Mapping[str, Any]:
@@ -88,17 +86,17 @@ class Digest:
     def _pass(self) -> dict[str, pd.DataFrame]:
         by = ["condition", "group", "method"]
         measures = choose(None, default_measures(by, len(self.grid.methods)))
-        summaries, differences, outliers, sample = [], [], [], Sampler()
+        summaries, differences, outliers, sample = [], [], [], EstimateSample()
         for chunk in self._chunks():
-            layout = self._layout(chunk, by)
-            summaries.append(_labelled(measure_cells(layout, measures), layout))
+            sorted_table = self._sorted(chunk, by)
+            summaries.append(_labelled(measure_cells(sorted_table, measures), sorted_table))
             if selection := self.design.get("selection"):
                 summaries.append(selection_rates(chunk, selection, self.options.unconverged))
             if len(self.grid.methods) > 1:
-                paired = contrast_cells(layout, choose(None, CONTRASTED))
-                differences.append(_labelled(paired, layout))
-            sample.add(layout)
-            outliers.append(largest_errors(layout))
+                paired = contrast_cells(sorted_table, choose(None, CONTRASTED))
+                differences.append(_labelled(paired, sorted_table))
+            sample.add(sorted_table)
+            outliers.append(largest_errors(sorted_table))
         return {
             "summary": self._completed(summaries, list(measures)),
             "contrasts": self._completed(differences, list(CONTRASTED), contrast=True),
@@ -162,18 +160,18 @@ class Digest:
         """A summary of other measures, or by parameter, from a pass of its own."""
         by = ["condition", "group", *(["parameter"] if by_parameter else []), "method"]
         chosen = choose(measures, default_measures(by, len(self.grid.methods)))
-        layouts = (self._layout(chunk, by) for chunk in self._chunks(keep_factors=True))
-        parts = [_labelled(measure_cells(layout, chosen), layout) for layout in layouts]
+        tables = (self._sorted(chunk, by) for chunk in self._chunks(keep_factors=True))
+        parts = [_labelled(measure_cells(table, chosen), table) for table in tables]
         return self._completed(parts, list(chosen), by_parameter=by_parameter)
 
     def contrasted(self, measures: Measures) -> pd.DataFrame:
         chosen = choose(measures, ())
-        layouts = (self._layout(c, ["condition", "group", "method"]) for c in self._chunks())
-        parts = [_labelled(contrast_cells(layout, chosen), layout) for layout in layouts]
+        tables = (self._sorted(c, ["condition", "group", "method"]) for c in self._chunks())
+        parts = [_labelled(contrast_cells(table, chosen), table) for table in tables]
         return self._completed(parts, list(chosen), contrast=True)
 
     def _chunks(self, keep_factors: bool = False) -> Iterator[pd.DataFrame]:
-        for stored in _joined(self.study.estimate_chunks()):
+        for stored in self.study.estimate_chunks():
             pa.default_memory_pool().release_unused()  # Arrow keeps what it read the files with
             labels = {name: _in_order(stored[name]) for name in ("group", "parameter")}
             chunk = with_outcomes_apart(self.grid.numbered(stored.assign(**labels)))
@@ -183,8 +181,8 @@ class Digest:
             if len(chunk):
                 yield chunk
 
-    def _layout(self, chunk: pd.DataFrame, by: list[str]) -> Layout:
-        return Layout(chunk, by, (), self.reference, self.options)
+    def _sorted(self, chunk: pd.DataFrame, by: list[str]) -> SortedTable:
+        return SortedTable(chunk, by, (), self.reference, self.options)
 
     def _completed(
         self,
@@ -222,27 +220,14 @@ class Digest:
         return table
 
 
-def _joined(chunks: Iterable[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-    waiting: list[pd.DataFrame] = []
-    rows = 0
-    for chunk in chunks:
-        waiting.append(chunk)
-        rows += len(chunk)
-        if rows >= CHUNK_ROWS:
-            joined, waiting, rows = pd.concat(waiting, ignore_index=True), [], 0
-            yield joined
-    if rows:
-        yield pd.concat(waiting, ignore_index=True)
-
-
 def _in_order(labels: pd.Series) -> pd.Categorical:
     """Categories in the order of first appearance, which is the estimator's own."""
     codes, names = pd.factorize(labels)
     return pd.Categorical.from_codes(codes, names.astype("str"))
 
 
-def _labelled(numbers: pd.DataFrame, layout: Layout) -> pd.DataFrame:
-    return pd.concat([layout.labels(numbers.pop("row")), numbers], axis=1)
+def _labelled(numbers: pd.DataFrame, sorted_table: SortedTable) -> pd.DataFrame:
+    return pd.concat([sorted_table.labels(numbers.pop("row")), numbers], axis=1)
 
 
 def _blanks(

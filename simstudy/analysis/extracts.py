@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from simstudy.analysis.layout import Layout
+from simstudy.analysis.sorting import SortedTable
 from simstudy.contracts import NUMBERS
 
 #: Rows kept for the figures that show single estimates.
@@ -13,7 +13,7 @@ SAMPLED_ROWS = 60_000
 OUTLIERS = 10
 
 
-class Sampler:
+class EstimateSample:
     """Keeps the earliest replications of every condition, thinned at random if one is too many.
 
     Replication numbers are unrelated to the results, so this sample is a fair one.
@@ -22,12 +22,12 @@ class Sampler:
     def __init__(self) -> None:
         self._random, self._kept = np.random.default_rng(0), pd.DataFrame()
 
-    def add(self, layout: Layout) -> None:
-        table = layout.table
-        index = layout.order[layout.columns.usable(layout.order)]
+    def add(self, sorted_table: SortedTable) -> None:
+        table = sorted_table.table
+        index = sorted_table.order[sorted_table.columns.usable(sorted_table.order)]
         priority = table["replication"].to_numpy()[index] + self._random.random(len(index))
         first = np.sort(np.argpartition(priority, min(SAMPLED_ROWS, len(index) - 1))[:SAMPLED_ROWS])
-        rows = layout.columns.rows(index[first], np.array([]), np.array([]))
+        rows = sorted_table.columns.rows(index[first], np.array([]), np.array([]))
         labels = table[["condition", "method", "group", "parameter"]].iloc[index[first]]
         new = labels.assign(priority=priority[first], **{n: getattr(rows, n) for n in NUMBERS})
         self._kept = pd.concat([self._kept, new], ignore_index=True)
@@ -39,10 +39,10 @@ class Sampler:
         return self._kept.reindex(columns=columns)
 
 
-def largest_errors(layout: Layout) -> pd.DataFrame:
+def largest_errors(sorted_table: SortedTable) -> pd.DataFrame:
     """The fits whose RMS ``error`` in some group is the greatest multiple of their cell's RMSE."""
-    columns, found = layout.columns, []
-    for batch in layout.batches():
+    columns, found = sorted_table.columns, []
+    for batch in sorted_table.batches():
         with np.errstate(all="ignore"):
             error = columns.number("estimate", batch.index) - columns.number("truth", batch.index)
             known = np.isfinite(error)
@@ -56,5 +56,5 @@ def largest_errors(layout: Layout) -> pd.DataFrame:
         example[batch.fit] = batch.index
         found.append(np.column_stack([example[worst], ratio[worst]]))
     row, ratio = np.concatenate(found).T
-    fits = layout.table[["condition", "method", "replication", "group"]].iloc[row.astype(int)]
+    fits = sorted_table.table[["condition", "method", "replication", "group"]].iloc[row.astype(int)]
     return fits.assign(error=ratio)[ratio > 0].nlargest(OUTLIERS, "error")

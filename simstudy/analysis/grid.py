@@ -16,7 +16,7 @@ from simstudy.contracts import InputError
 
 
 @dataclass(frozen=True)
-class Grid:
+class ConditionGrid:
     """The factors' levels, and in ``codes`` each condition's position in every factor."""
 
     factors: Mapping[str, Sequence[Any]]
@@ -26,7 +26,7 @@ class Grid:
     @classmethod
     def of(
         cls, factors: Mapping[str, Sequence[Any]], methods: Sequence[str], table: pd.DataFrame
-    ) -> Grid:
+    ) -> ConditionGrid:
         """The conditions that occur in a table, in the design's order."""
         if not factors:
             return cls(factors, methods, pd.DataFrame(index=range(1)))
@@ -37,7 +37,7 @@ class Grid:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def where(self, selection: Mapping[str, Any]) -> Grid:
+    def where(self, selection: Mapping[str, Any]) -> ConditionGrid:
         """Keep one level, or a list of levels, of some factors or of ``method``."""
         codes, methods = self.codes, self.methods
         for name, wanted in selection.items():
@@ -52,7 +52,7 @@ class Grid:
                 codes = codes[codes[name].isin([levels.index(level) for level in chosen])]
         if not len(codes) or not methods:
             raise InputError(f"The study has no condition with {dict(selection)}. Select others.")
-        return Grid(self.factors, methods, codes.reset_index(drop=True))
+        return ConditionGrid(self.factors, methods, codes.reset_index(drop=True))
 
     @property
     def varying(self) -> dict[str, Array]:

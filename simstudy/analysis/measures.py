@@ -13,15 +13,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simstudy.analysis.moments import Array, Contributions, Moments, Rows, Sample, Term
+from simstudy.analysis.moments import Array, Contributions, Moments, Sample, SortedRows, Term
 
 
-def _covers(rows: Rows, target: Array) -> Array:
+def _covers(rows: SortedRows, target: Array) -> Array:
     unknown = np.isnan(rows.lower) | np.isnan(target)
     return np.where(unknown, np.nan, (rows.lower <= target) & (target <= rows.upper))
 
 
-def _covers_without_bias(rows: Rows) -> Array:
+def _covers_without_bias(rows: SortedRows) -> Array:
     return _covers(rows, rows.truth + rows.spread(Contributions(rows.error, rows).moments.mean))
 
 
@@ -48,7 +48,7 @@ ERROR_DIFFERENCE = Term(lambda r: r.error - r.of_partner(r.error), _PAIRS)
 
 
 @dataclass(frozen=True)
-class Part:
+class Statistic:
     """A statistic of one parameter, from the moments of one term."""
 
     term: Term
@@ -59,11 +59,11 @@ class Part:
 class Obstacle:
     """A state of the truth in which a measure has no meaning."""
 
-    applies: Callable[[Rows], Array]
+    applies: Callable[[SortedRows], Array]
     reason: str
 
 
-def _truth_varies(rows: Rows) -> Array:
+def _truth_varies(rows: SortedRows) -> Array:
     low, high = (extreme.reduceat(rows.truth, rows.starts) for extreme in (np.fmin, np.fmax))
     return high - low > 1e-9 * np.maximum(abs(low), abs(high))
 
@@ -88,7 +88,7 @@ class Measure:
     """
 
     label: str
-    parts: tuple[Part, ...]
+    parts: tuple[Statistic, ...]
     mcse: Callable[[Sample], Array]
     combine: Callable[..., Array] = lambda part: part
     obstacle: Obstacle | None = None
@@ -125,14 +125,16 @@ def _squared_bias(errors: Moments) -> Array:
 
 
 def _average(label: str, term: Term, obstacle: Obstacle | None = None) -> Measure:
-    return Measure(label, (Part(term, _mean),), lambda s: s[term].standard_error, obstacle=obstacle)
+    return Measure(
+        label, (Statistic(term, _mean),), lambda s: s[term].standard_error, obstacle=obstacle
+    )
 
 
 def _proportion(label: str, term: Term) -> Measure:
     def mcse(sample: Sample) -> Array:
         return np.sqrt(sample[term].mean * (1 - sample[term].mean) / sample[term].n)
 
-    return Measure(label, (Part(term, _mean),), mcse, proportion=True)
+    return Measure(label, (Statistic(term, _mean),), mcse, proportion=True)
 
 
 def _root_mcse(squares: Moments) -> Array:
@@ -180,26 +182,29 @@ MEASURES: dict[str, Measure] = {
     "relative_bias": _average("Relative bias", RELATIVE_ERROR, ZERO_TRUTH),
     "empirical_se": Measure(
         "Empirical SE",
-        (Part(ERROR, _variance),),
+        (Statistic(ERROR, _variance),),
         lambda s: _spread_mcse(np.sqrt(s[ERROR].variance), s[ERROR]),
         np.sqrt,
     ),
     "model_se": Measure(
-        "Model SE", (Part(MODEL_VARIANCE, _mean),), lambda s: _root_mcse(s[MODEL_VARIANCE]), np.sqrt
+        "Model SE",
+        (Statistic(MODEL_VARIANCE, _mean),),
+        lambda s: _root_mcse(s[MODEL_VARIANCE]),
+        np.sqrt,
     ),
     "relative_se_error": Measure(
         "Relative error of the SE (%)",
-        (Part(MODEL_VARIANCE, _mean), Part(ERROR_WITH_SD, _variance)),
+        (Statistic(MODEL_VARIANCE, _mean), Statistic(ERROR_WITH_SD, _variance)),
         _relative_se_error_mcse,
         lambda model, empirical: 100 * (np.sqrt(_ratio(model, empirical)) - 1),
     ),
     "mse": _average("MSE", SQUARED_ERROR),
     "rmse": Measure(
-        "RMSE", (Part(SQUARED_ERROR, _mean),), lambda s: _root_mcse(s[SQUARED_ERROR]), np.sqrt
+        "RMSE", (Statistic(SQUARED_ERROR, _mean),), lambda s: _root_mcse(s[SQUARED_ERROR]), np.sqrt
     ),
     "precision_gain": Measure(
         "Precision gain (%)",
-        (Part(PAIRED_ERROR, _variance), Part(REFERENCE_ERROR, _variance)),
+        (Statistic(PAIRED_ERROR, _variance), Statistic(REFERENCE_ERROR, _variance)),
         _precision_gain_mcse,
         lambda own, reference: 100 * (_ratio(reference, own) - 1),
         mcse_terms=(ERROR_DIFFERENCE,),
@@ -210,31 +215,31 @@ MEASURES: dict[str, Measure] = {
     "power": _proportion("Power", REJECTED),
     "mean_absolute_bias": Measure(
         "Mean absolute bias",
-        (Part(ERROR, lambda errors: abs(errors.mean)),),
+        (Statistic(ERROR, lambda errors: abs(errors.mean)),),
         lambda s: s[ERROR].standard_error,
         obstacle=VARYING_TRUTH,
     ),
     "bias_noise_floor": Measure(
         "Noise floor",
-        (Part(ERROR, _floor),),
+        (Statistic(ERROR, _floor),),
         lambda s: _spread_mcse(_floor(s[ERROR]), s[ERROR]),
         obstacle=VARYING_TRUTH,
     ),
     "corrected_squared_bias": Measure(
         "Noise-corrected squared bias",
-        (Part(ERROR, _squared_bias),),
+        (Statistic(ERROR, _squared_bias),),
         _squared_bias_mcse,
         obstacle=VARYING_TRUTH,
     ),
     "corrected_bias": Measure(
         "Noise-corrected bias",
-        (Part(ERROR, _squared_bias),),
+        (Statistic(ERROR, _squared_bias),),
         _squared_bias_mcse,
         obstacle=VARYING_TRUTH,
         finish=_root_cut_at_zero,
     ),
     "mean_rmse": Measure(
-        "Mean RMSE", (Part(SQUARED_ERROR, _root_mean),), lambda s: _root_mcse(s[SQUARED_ERROR])
+        "Mean RMSE", (Statistic(SQUARED_ERROR, _root_mean),), lambda s: _root_mcse(s[SQUARED_ERROR])
     ),
 }
 

@@ -27,7 +27,7 @@ class Term:
     ``values`` gives NaN where a replication has none, and ``needs`` names what it then lacks.
     """
 
-    values: Callable[[Rows], Array]
+    values: Callable[[SortedRows], Array]
     needs: str
 
 
@@ -55,7 +55,7 @@ Sample: TypeAlias = Mapping[Term, Moments]
 class Contributions:
     """What each row adds to the moments of its series."""
 
-    def __init__(self, values: Array, rows: Rows) -> None:
+    def __init__(self, values: Array, rows: SortedRows) -> None:
         self.rows, self.present = rows, ~np.isnan(values)
         values = values if self.present.all() else np.where(self.present, values, 0.0)
         n = rows.total(self.present)
@@ -75,7 +75,7 @@ class Contributions:
 
 
 @dataclass(frozen=True)
-class Rows:
+class SortedRows:
     """Estimates sorted into series. Each array has one entry per row, except ``lengths``.
 
     A row that is not to be used has NaN as its estimate, SD and interval. ``partner`` is the
@@ -110,7 +110,7 @@ class Rows:
     def of_partner(self, values: Array) -> Array:
         return np.where(self.partner >= 0, values[self.partner], np.nan)
 
-    def paired(self, chosen: Array) -> tuple[Rows, Rows]:
+    def paired(self, chosen: Array) -> tuple[SortedRows, SortedRows]:
         """The chosen series and their partners, each keeping only what the other also has."""
         own, other, kept = {}, {}, self.spread(chosen)
         for name in ("truth", "estimate", "sd", "lower", "upper", "rejected"):
@@ -119,4 +119,4 @@ class Rows:
             mine[lacking] = theirs[lacking] = np.nan
             own[name], other[name] = mine, theirs
         shared = {"partner": np.broadcast_to(-1, len(mine)), "lengths": self.lengths[chosen]}
-        return Rows(**own, **shared), Rows(**other, **shared)
+        return SortedRows(**own, **shared), SortedRows(**other, **shared)

@@ -7,9 +7,9 @@ import pandas as pd
 
 from simstudy.analysis import measures as definitions
 from simstudy.analysis.cells import measure_cells
-from simstudy.analysis.columns import Options, check_choice
-from simstudy.analysis.layout import Layout
+from simstudy.analysis.columns import SummaryOptions, check_choice
 from simstudy.analysis.outcomes import with_outcomes_apart
+from simstudy.analysis.sorting import SortedTable
 from simstudy.contracts import InputError
 
 #: The measures that a design may set a target for: those whose SE falls as 1/√n.
@@ -40,7 +40,9 @@ def replications_needed(
         estimates = with_outcomes_apart(estimates[wanted])
     by = [name for name in ("condition", "group", "method") if name in estimates]
     definition = definitions.MEASURES[measure]
-    cells = measure_cells(Layout(estimates, by, (), None, Options()), {measure: definition})
+    cells = measure_cells(
+        SortedTable(estimates, by, (), None, SummaryOptions()), {measure: definition}
+    )
     value, mcse, n = (cells[name].to_numpy() for name in ("value", "mcse", "n"))
 
     binomial = (cells["parameters"].to_numpy() == 1) | (mcse < 1e-12)

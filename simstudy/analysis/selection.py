@@ -58,7 +58,7 @@ def selection_rates(
                     share = shares[labels[method]]
                     mcse = share.std(ddof=0) / np.sqrt(len(share)) if len(share) > 1 else np.nan
                     numbers = share.mean(), mcse, len(share)
-                    note = f"the rate of the class {labels[method]}" * (method in classes)
+                    note = f"the rate of the class {labels[method]}" if method in classes else ""
                 rows.append((condition, method, criterion, MEASURE, *numbers, 1, note))
     return pd.DataFrame(rows, columns=COLUMNS)
 

@@ -15,9 +15,9 @@ from simstudy.analysis.cells import (
     default_measures,
     measure_cells,
 )
-from simstudy.analysis.columns import Options, Policy, Test, encode
-from simstudy.analysis.layout import Layout
+from simstudy.analysis.columns import Policy, SummaryOptions, Test, encode
 from simstudy.analysis.measures import CONTRASTED
+from simstudy.analysis.sorting import SortedTable
 from simstudy.contracts import InputError
 
 
@@ -57,10 +57,12 @@ def performance(
     The ``by`` columns, ``measure``, ``value``, ``mcse``, ``n`` (replications), ``parameters``,
     ``failed``, ``unconverged``, ``unconverged_policy``, and a ``note`` that explains any blank.
     """
-    layout = _arrange(table, by, average_over, reference, Options(unconverged, level, null, test))
-    chosen = choose(measures, default_measures(layout.by, layout.methods))
-    numbers = measure_cells(layout, chosen)
-    return _labelled(numbers, layout, numbers["measure"] == "precision_gain")
+    sorted_table = _arrange(
+        table, by, average_over, reference, SummaryOptions(unconverged, level, null, test)
+    )
+    chosen = choose(measures, default_measures(sorted_table.by, sorted_table.methods))
+    numbers = measure_cells(sorted_table, chosen)
+    return _labelled(numbers, sorted_table, numbers["measure"] == "precision_gain")
 
 
 def contrasts(
@@ -79,10 +81,10 @@ def contrasts(
     arguments and the result are those of `performance`, with a ``reference`` column.
     """
     by = list(dict.fromkeys([*_names(by), "method"]))
-    layout = _arrange(table, by, average_over, reference, Options(**options))
-    numbers = contrast_cells(layout, choose(measures, CONTRASTED))
-    numbers.insert(1, "reference", layout.reference_name)
-    return _labelled(numbers, layout, True)
+    sorted_table = _arrange(table, by, average_over, reference, SummaryOptions(**options))
+    numbers = contrast_cells(sorted_table, choose(measures, CONTRASTED))
+    numbers.insert(1, "reference", sorted_table.reference_name)
+    return _labelled(numbers, sorted_table, True)
 
 
 def _arrange(
@@ -90,32 +92,34 @@ def _arrange(
     by: str | Sequence[str],
     average_over: str | Sequence[str],
     reference: Any,
-    options: Options,
-) -> Layout:
+    options: SummaryOptions,
+) -> SortedTable:
     if not isinstance(table, pd.DataFrame):
         raise InputError(
             f"The table must be a pandas DataFrame, not a {type(table).__name__}. "
             "Read a file with pandas.read_csv first."
         )
     factors = [name for name in table.attrs.get("factors", ()) if name in table]
-    return Layout(table, _names(by), _names([*_names(average_over), *factors]), reference, options)
+    return SortedTable(
+        table, _names(by), _names([*_names(average_over), *factors]), reference, options
+    )
 
 
-def _labelled(numbers: pd.DataFrame, layout: Layout, compares: Any) -> pd.DataFrame:
-    table = layout.table
-    labels = layout.labels(numbers.pop("row"))
+def _labelled(numbers: pd.DataFrame, sorted_table: SortedTable, compares: Any) -> pd.DataFrame:
+    table = sorted_table.table
+    labels = sorted_table.labels(numbers.pop("row"))
     labels.attrs = {}
     del numbers["partial"]
     if "scale" in table and "method" in labels:
         scales = scales_by_method(table)
-        note_scales(numbers, labels["method"], compares, scales, layout.reference_name)
+        note_scales(numbers, labels["method"], compares, scales, sorted_table.reference_name)
     if table.attrs.get("omits_failed_fits"):
         numbers["failed"] = np.nan
     numbers.insert(
-        len(numbers.columns) - 1, "unconverged_policy", layout.columns.options.unconverged
+        len(numbers.columns) - 1, "unconverged_policy", sorted_table.columns.options.unconverged
     )
-    if "method" in layout.by[:-1]:
-        order = np.lexsort([encode(labels[name])[0] for name in reversed(layout.by)])
+    if "method" in sorted_table.by[:-1]:
+        order = np.lexsort([encode(labels[name])[0] for name in reversed(sorted_table.by)])
         labels, numbers = (part.iloc[order].reset_index(drop=True) for part in (labels, numbers))
     return beside(labels, numbers)
 

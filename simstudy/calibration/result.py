@@ -10,23 +10,50 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from simstudy.analysis.calibration import uniformity
-from simstudy.analysis.grid import Grid
+from simstudy.analysis.grid import ConditionGrid
+from simstudy.execution import RunError
 from simstudy.report.formats import write_csv
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from simstudy.store.study import Stored
+
+#: Ranks count as independent when a fit's ESS is this many times the number of thinned draws.
+ESS_MARGIN = 2
 
 
 @dataclass(frozen=True)
 class Calibration:
     """The outcome of a calibration. Its tests together have the family-wise level ``alpha``."""
 
-    grid: Grid = field(repr=False)
+    grid: ConditionGrid = field(repr=False)
     draws: int
     alpha: float
     path: Path
     numbered_fits: pd.DataFrame = field(repr=False)
     numbered_ranks: pd.DataFrame = field(repr=False)
+
+    @classmethod
+    def of(cls, stored: Stored, draws: int, alpha: float, path: Path) -> Calibration:
+        """From a study whose estimates are ranks."""
+        layout = stored.layout
+        codes = pd.DataFrame([c.levels for c in layout.conditions], columns=list(layout.factors))
+        grid = ConditionGrid(layout.factors, layout.method_names, codes)
+        keys = ["condition", "method", "replication"]
+
+        fits = stored.fits().assign(condition=stored.entries["condition"])
+        fits["low_ess"] = fits["ess_bulk_min"] < ESS_MARGIN * draws
+        fits["error"] = fits["error"].fillna("")
+        chunks = list(stored.estimates_of(range(len(grid))))
+        if not chunks:
+            raise RunError(f"Every fit failed, such as: {fits['error'].iloc[0]}")
+        ranks = pd.concat(chunks).astype({"group": "str", "parameter": "str"})
+        ranks["rank"] = ranks["estimate"].astype(int)
+
+        fits = fits[[*keys, "status", "low_ess", "error"]].sort_values(keys, ignore_index=True)
+        ranks = ranks[[*keys, "group", "parameter", "rank"]].sort_values(keys, ignore_index=True)
+        return cls(grid, draws, alpha, path, fits, ranks)
 
     @cached_property
     def numbered_tests(self) -> pd.DataFrame:

@@ -8,8 +8,16 @@ from typing import Annotated
 import typer
 
 from simstudy.cli.printing import show, show_table
-from simstudy.cli.studies import Cluster, Design, Device, Replications, Workers
-from simstudy.execution import RunError
+from simstudy.cli.studies import (
+    Cluster,
+    Design,
+    Device,
+    KeepGoing,
+    Replications,
+    RetryFailed,
+    Workers,
+    resumable,
+)
 from simstudy.execution.text import count
 
 
@@ -24,12 +32,14 @@ def calibrate(
     workers: Workers = None,
     cluster: Cluster = None,
     device: Device = None,
+    retry_failed: RetryFailed = False,
+    keep_going: KeepGoing = False,
 ) -> None:
     """Check samplers by simulation-based calibration. The truths must come from their prior."""
-    from simstudy.calibration.ranking import ESS_MARGIN
+    from simstudy.calibration.result import ESS_MARGIN
     from simstudy.calibration.run import calibrate as run
 
-    try:
+    with resumable():
         result = run(
             design,
             out,
@@ -39,20 +49,19 @@ def calibrate(
             workers=workers,
             cluster=cluster,
             device=device,
+            retry_failed=retry_failed,
+            keep_going=keep_going,
         )
-    except KeyboardInterrupt:
-        raise RunError("Interrupted. Calibration stores nothing until it ends.") from None
 
-    tests, fits = result.numbered_tests, result.numbered_fits
+    tests = result.numbered_tests
+    fits = result.numbered_fits
     rows = []
-    for (method, group), own in tests.groupby(["method", "group"], sort=False):
-        worst = own.iloc[own["p_value"].argmin()]
-        place = ", ".join(
-            filter(None, (worst["parameter"], result.grid.describe(worst["condition"])))
-        )
-        rows.append(
-            [method, group, len(own), own["rejected"].sum(), place, f"{worst['p_adjusted']:.2g}"]
-        )
+    for (method, group), cell in tests.groupby(["method", "group"], sort=False):
+        worst = cell.iloc[cell["p_value"].argmin()]
+        condition = result.grid.describe(worst["condition"])
+        place = f"{worst['parameter']}, {condition}" if condition else worst["parameter"]
+        p_adjusted = f"{worst['p_adjusted']:.2g}"
+        rows.append([method, group, len(cell), cell["rejected"].sum(), place, p_adjusted])
     show_table(["method", "group", "tests", "rejected", "worst", "adjusted p"], rows)
 
     failed, unconverged = (fits[fits["status"] == status] for status in ("failed", "unconverged"))
@@ -62,6 +71,7 @@ def calibrate(
     )
     if len(failed):
         show(f"The first failure: {failed['error'].iloc[0]}")
+        show("To run them again, add --retry-failed.")
     if low := int(fits["low_ess"].sum()):
         show(
             f"{count(low, 'fit')} had an ESS below {ESS_MARGIN * draws}, which can make a right "

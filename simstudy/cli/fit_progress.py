@@ -1,6 +1,6 @@
 """Showing how far `fit` and `compare` have come: live on a terminal, and as plain lines in a log.
 
-A thread of its own keeps the clock going while an estimator is inside one long compiled call.
+A separate thread keeps the clock going while an estimator is inside one long compiled call.
 """
 
 from __future__ import annotations
@@ -31,7 +31,8 @@ class FitDisplay:
     """A line for each fit under way, on standard error."""
 
     def __init__(self, console: Console) -> None:
-        self._console, self._began = console, time.monotonic()
+        self._console = console
+        self._began = time.monotonic()
         self._lock = threading.Lock()  # over `_latest`, `_live` and all writing
         self._latest: dict[int, Announcement] = {}  # by the fit's number, or 0 for the whole job
         self._diagnosed: dict[int, tuple[float, str]] = {}  # when to renew the text, and the text
@@ -92,7 +93,8 @@ class FitDisplay:
 
         due, diagnostics = self._diagnosed.get(number, (0.0, ""))
         if (began := time.monotonic()) >= due:
-            found = diagnose(np.concatenate(blocks, -1))
+            kept = np.concatenate(blocks, -1)
+            found = diagnose(kept[..., kept.shape[-1] % 2 :])
             ess = np.minimum(found.ess_bulk, found.ess_tail).min()
             diagnostics = (
                 f"R-hat {found.rhat.max():.3f} (needs {MAX_RHAT}), "
@@ -108,7 +110,8 @@ class FitDisplay:
 def showing_progress() -> Iterator[FitDisplay]:
     """Show the announcements made in this context, and leave no live line behind."""
     console = Console(stderr=True, markup=False, emoji=False, highlight=False, force_jupyter=False)
-    display, ended = FitDisplay(console), threading.Event()
+    display = FitDisplay(console)
+    ended = threading.Event()
 
     def keep_refreshing() -> None:
         while not ended.wait(REFRESH_SECONDS if console.is_interactive else LOG_SECONDS):

@@ -54,7 +54,7 @@ def report(
     ] = "interval",
 ) -> None:
     """Rebuild the tables, the figures and report.html."""
-    from simstudy.outputs import write_outputs
+    from simstudy.results import write_outputs
     from simstudy.store import open_study
 
     stored = open_study(folder)

@@ -10,7 +10,7 @@ from simstudy.cli.printing import complain, show, show_table
 from simstudy.execution.text import count
 
 if TYPE_CHECKING:
-    from simstudy.outputs import Outputs
+    from simstudy.store.outputs import Outputs
     from simstudy.store.study import Stored
 
 
@@ -37,14 +37,12 @@ def show_totals(stored: Stored) -> None:
 
 
 def show_problems(stored: Stored, *, with_traceback: bool = False) -> None:
-    from simstudy.outputs import are_outdated
-
-    if are_outdated(stored):
+    if stored.has_outdated_outputs():
         command = f"simstudy report {shlex.quote(str(stored.path))}"
         show(f"The tables, figures and report show earlier results. `{command}` rebuilds them.")
     for remark in stored.remarks():
         complain(remark)
-    for file in stored.damaged:
+    for file in stored.index.damaged:
         complain(f"{file} is damaged. Its fits count as pending, and the next run redoes them.")
     if not stored.totals()["failed"]:
         return

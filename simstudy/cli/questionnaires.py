@@ -119,34 +119,35 @@ def _fitting_command(run: Callable[[list[str], dict[str, Any]], None]) -> Any:
         arguments = _arguments(context.params)
         run(arguments.pop("model", []), arguments)
 
-    command.__name__, command.__doc__ = run.__name__.lstrip("_"), run.__doc__
+    command.__name__ = run.__name__.lstrip("_")
+    command.__doc__ = run.__doc__
     return command
 
 
 def _fit(models: list[str], arguments: dict[str, Any]) -> None:
     """Fit a model to real answers, and write its estimates, scores and report."""
     from simstudy.questionnaires import fit
-    from simstudy.report.fit_findings import of_fit
 
     if len(models) > 1:
         raise InputError("`fit` takes one model. For several, use `simstudy compare`.")
     result = _call(fit, arguments | ({"model": models[0]} if models else {}))
     _show_frame(result.estimates)
-    _show_frame(result.correlations)  # a long table is cut before them
-    _conclude(of_fit(result), arguments["out"], result.converged)
+    _show_frame(result.correlations)  # which a long table of estimates would cut off
+    _conclude(result.findings, arguments["out"], result.converged)
 
 
 def _compare(models: list[str], arguments: dict[str, Any]) -> None:
     """Fit several models to real answers, and rank them."""
     from simstudy.questionnaires import compare
-    from simstudy.report.fit_findings import criteria, of_comparison
+    from simstudy.questionnaires.reporting.findings import of_comparison
+    from simstudy.questionnaires.reporting.rounding import criteria_by_model
 
     try:
         result = _call(compare, arguments | ({"models": models} if models else {}))
     except KeyboardInterrupt:
         complain("Interrupted.")
         os._exit(130)  # Python's own exit would abort on the threads that are inside compiled code
-    for table in (criteria(result.table), result.reliability, result.correlations):
+    for table in (criteria_by_model(result.table), result.reliability, result.correlations):
         _show_frame(table)
     _conclude(of_comparison(result), arguments["out"], result.table["converged"].all())
 
@@ -213,22 +214,22 @@ def _arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
     from simstudy.cli.fit_progress import showing_progress
-    from simstudy.report.fit_findings import as_flags
+    from simstudy.questionnaires.messages import keywords_to_flags
 
     try:
         with showing_progress() as display:
-            return function(tell=lambda text: display.tell(as_flags(text)), **arguments)
+            return function(tell=lambda text: display.tell(keywords_to_flags(text)), **arguments)
     except InputError as error:
-        raise InputError(as_flags(str(error)), error.key) from None
+        raise InputError(keywords_to_flags(str(error)), error.key) from None
 
 
 def _show_frame(table: pd.DataFrame) -> None:
-    from simstudy.report.fit_findings import shown
+    from simstudy.questionnaires.reporting.rounding import rounded
 
     if len(table):
         table = table.dropna(axis=1, how="all")
         show()
-        show_table(table.columns, shown(table).to_numpy().tolist())
+        show_table(table.columns, rounded(table).to_numpy().tolist())
 
 
 def _conclude(findings: Mapping[str, str], folder: Path, converged: bool) -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -22,6 +24,24 @@ Cluster = Annotated[
     typer.Option(metavar="PROFILE", help="A profile, or a Dask scheduler's address or file."),
 ]
 Device = Annotated[str | None, typer.Option(metavar="cpu|gpu", help="By default, cpu.")]
+RetryFailed = Annotated[bool, typer.Option("--retry-failed", help="Run failed fits again.")]
+KeepGoing = Annotated[
+    bool, typer.Option("--keep-going", help="Go on even if the first fits all fail alike.")
+]
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    """Say that an interrupted run can be resumed."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise RunError("Interrupted. Finished fits are stored; the same command resumes.") from None
+    except OSError as error:
+        raise RunError(
+            f"The run stopped: {error}. The stored fits are safe. Once that is put right, "
+            "the same command resumes."
+        ) from None
 
 
 def plan(
@@ -36,34 +56,31 @@ def plan(
     from simstudy.design.study import plan_study
 
     checked = plan_study(design, replications=replications)
-    factors, conditions, methods = (checked.layout[k] for k in ("factors", "conditions", "methods"))
+    layout = checked.layout
     show(f"{checked.record()['title']}\n")
-    if factors:
-        rows = [
-            [factor["levels"][i] for factor, i in zip(factors, condition["levels"], strict=True)]
-            for condition in conditions[:MAX_ROWS]
-        ]
-        show_table([factor["name"] for factor in factors], rows, len(conditions))
+    if layout.factors:
+        rows = [list(layout.levels_of(each).values()) for each in layout.conditions[:MAX_ROWS]]
+        show_table(list(layout.factors), rows, len(layout.conditions))
         show()
-    target, most = checked.study.design.precision, checked.last_round
-    cells = len(conditions) * len(methods)
-    from_ = f"{checked.first_round:,} to " if target else ""
-    show(f"Methods: {', '.join(method['name'] for method in methods)}")
+    show(f"Methods: {', '.join(layout.method_names)}")
+    up_to = "up to " if checked.design.precision else ""
+    fewest = f"{checked.first_round:,} to " if checked.design.precision else ""
+    fits = len(layout.conditions) * checked.last_round * len(layout.methods)
     show(
-        f"{count(len(conditions), 'condition')} x {from_}{count(most, 'replication')} x "
-        f"{count(len(methods), 'method')} = {'up to ' * bool(target)}{count(cells * most, 'fit')}"
+        f"{count(len(layout.conditions), 'condition')} x "
+        f"{fewest}{count(checked.last_round, 'replication')} x "
+        f"{count(len(layout.methods), 'method')} = {up_to}{count(fits, 'fit')}"
     )
     if pilot:
         from simstudy.execution.options import Resources
         from simstudy.execution.pilot import forecast
-        from simstudy.execution.progress import Display
-        from simstudy.outputs import write_outputs
+        from simstudy.results import write_outputs
 
         sys.stdout.flush()
-        cost = forecast(checked, Resources.choose(workers), Display(quiet=True), write_outputs)
+        cost = forecast(checked, Resources.choose(workers), write_outputs)
         show(f"\nThe pilot ran {count(cost.pilot_fits, 'fit')}, of which {cost.failed:,} failed.")
         show(
-            f"Forecast: {'up to ' * bool(target)}{duration(cost.fitting + cost.fixed)} of CPU time "
+            f"Forecast: {up_to}{duration(cost.fitting + cost.fixed)} of CPU time "
             f"({duration(cost.fitting)} for the fits, and {duration(cost.fixed)} to start, compile "
             "and report)."
         )
@@ -91,52 +108,35 @@ def run(
     keep: Annotated[
         bool, typer.Option("--keep", help="Go on after a change that leaves the results the same.")
     ] = False,
-    retry_failed: Annotated[
-        bool, typer.Option("--retry-failed", help="Run failed fits again.")
-    ] = False,
-    keep_going: Annotated[
-        bool, typer.Option("--keep-going", help="Go on even if the first fits all fail alike.")
-    ] = False,
+    retry_failed: RetryFailed = False,
+    keep_going: KeepGoing = False,
     report: Annotated[bool, typer.Option(help="End by writing tables and figures.")] = True,
 ) -> None:
     """Run or resume a study, and write its report."""
     from simstudy.design.study import plan_study
-    from simstudy.execution.options import Resources, parse_shard
-    from simstudy.execution.progress import Display
-    from simstudy.execution.run import run_fits
-    from simstudy.outputs import write_outputs
-    from simstudy.runner import output_folder
-    from simstudy.store import open_study
+    from simstudy.execution.options import Resources, RunOptions, parse_shard
+    from simstudy.runner import run_plan
     from simstudy.store.folder import StudyChanged
 
     limits = {"time_limit": time_limit, "memory_limit": memory_limit}
     checked = plan_study(design, replications=replications, **limits)
-    folder, share = output_folder(checked, out), parse_shard(shard)
     resources = Resources.choose(workers, cluster, None, device, batch)
-    options = {"retry_failed": retry_failed, "keep_going": keep_going}
-    start = partial(run_fits, checked, folder, resources, Display(), shard=share, **options)
-    try:
+    options = RunOptions(parse_shard(shard), redo, keep, retry_failed, keep_going)
+    with resumable():
         try:
-            start(redo=redo, keep=keep)
+            stored, outputs = run_plan(checked, out, resources, options, report=report)
         except StudyChanged as change:
             if not (sys.stdin.isatty() and sys.stdout.isatty()):
                 raise
             show(change.explanation)
             if not typer.confirm("Redo just those? The old fits are hidden, not deleted"):
                 raise typer.Exit(2) from None
-            start(redo=True)
-        stored = open_study(folder)
-        totals = stored.totals()
-        if report and not totals["pending"]:
-            show_outputs(folder, write_outputs(folder))
-    except KeyboardInterrupt:
-        raise RunError("Interrupted. Finished fits are stored; the same command resumes.") from None
-    except OSError as error:
-        raise RunError(
-            f"The run stopped: {error}. The stored fits are safe. Once that is put right, "
-            "the same command resumes."
-        ) from None
+            options = replace(options, redo=True, keep=False)
+            stored, outputs = run_plan(checked, out, resources, options, report=report)
+    if outputs:
+        show_outputs(stored.path, outputs)
     show_totals(stored)
     show_problems(stored, with_traceback=True)
-    if totals["failed"] or (totals["pending"] and not share):
+    totals = stored.totals()
+    if totals["failed"] or (totals["pending"] and not shard):
         raise typer.Exit(1)

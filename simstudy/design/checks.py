@@ -2,15 +2,37 @@
 
 from __future__ import annotations
 
+import difflib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from simstudy.checking import suggest
 from simstudy.contracts import InputError
-from simstudy.design.schema import Design, suggest
+from simstudy.design.layout import Layout
+from simstudy.design.schema import Design
 
 MAX_FITS = 100_000_000
+MISSPELLING_SIMILARITY = 0.7
+
+
+def is_misspelling(word: str, key: str) -> bool:
+    return bool(difflib.get_close_matches(word.lower(), [key], cutoff=MISSPELLING_SIMILARITY))
+
+
+def setting_key(design: Design, setting: str) -> str:
+    """Where a setting of the generator, or a key inside one, stands in the design."""
+    name = setting.partition(".")[0]
+    if name in design.factors:
+        return f"factors.{setting}"
+    if any(name in condition for condition in design.conditions):
+        return f"conditions.{setting}"
+    return f"data.{setting}".rstrip(".")
+
+
+def option_key(method: str, option: str) -> str:
+    return f"methods.{method}.{option}".rstrip(".")
 
 
 @contextmanager
@@ -81,13 +103,13 @@ def check_size(design: Design, conditions: int) -> None:
         )
 
 
-def check_distinct(layout: dict[str, Any]) -> None:
+def check_distinct(layout: Layout) -> None:
     names: dict[str, str] = {}
-    for method in layout["methods"]:
-        if (first := names.setdefault(method["key"], method["name"])) != method["name"]:
+    for method in layout.methods:
+        if (first := names.setdefault(method.key, method.name)) != method.name:
             raise InputError(
                 f"it is the same as the method {first}. Change or remove one of them.",
-                f"methods.{method['name']}",
+                f"methods.{method.name}",
             )
-    if len({condition["key"] for condition in layout["conditions"]}) < len(layout["conditions"]):
+    if len({condition.key for condition in layout.conditions}) < len(layout.conditions):
         raise InputError("two levels are the same function. Remove the duplicate.", "factors")

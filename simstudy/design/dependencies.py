@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 
 from simstudy.design.code.fingerprint import Fingerprint
 
-GENERATOR = -1  # stands for the generator where methods go by their position
-
 
 @dataclass
 class Dependencies:

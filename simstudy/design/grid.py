@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.checking import suggest
 from simstudy.contracts import InputError
 from simstudy.design.identity import canonical, plain
-from simstudy.design.schema import Design, suggest
+from simstudy.design.schema import Design
 
 MAX_CONDITIONS = 100_000
 

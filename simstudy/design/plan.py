@@ -1,21 +1,42 @@
-"""Checking a study and resolving it into conditions, methods and their fingerprints."""
+"""Checking a design and resolving it into conditions, methods and their fingerprints."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from simstudy.checking import Checked, suggest
 from simstudy.contracts import InputError
-from simstudy.design.checks import at_key, check_distinct, check_keywords, check_size
-from simstudy.design.dependencies import GENERATOR, Dependencies
+from simstudy.design.checks import (
+    at_key,
+    check_distinct,
+    check_keywords,
+    check_size,
+    is_misspelling,
+    option_key,
+    setting_key,
+)
+from simstudy.design.dependencies import Dependencies
 from simstudy.design.grid import make_grid
 from simstudy.design.identity import key_of, plain
-from simstudy.design.program import Call, Parcel, Program
-from simstudy.design.resolver import BUILT_IN, DEFAULT_ESTIMATOR, Resolved, Resolver
-from simstudy.design.schema import Design, Table, suggest
-from simstudy.design.study import Study
+from simstudy.design.layout import (
+    GENERATOR,
+    INTERVAL_LEVEL,
+    SEED,
+    STREAM,
+    Condition,
+    Keyed,
+    Layout,
+    Method,
+    Parts,
+    by_label,
+)
+from simstudy.design.program import Call, Parcel, StudyProgram
+from simstudy.design.resolver import DEFAULT_ESTIMATOR, Resolved, ResolvedMethod, Resolver
+from simstudy.design.schema import Design
 from simstudy.design.validators import run_validators
 
 
@@ -25,194 +46,192 @@ class Plan:
 
     Attributes
     ----------
-    layout : the factors, conditions and methods as the store records them. A condition's and a
-        method's ``planned`` key is the hash of its ``parts``: all that its results are known to
-        depend on before they run. Its fits are stored under ``key``, which a folder may change.
+    folder : where the design's paths start.
+    is_file : whether the design came from a file, and not from Python.
     inputs : the digest of each file that a setting names.
-    dependencies : what else the generator and each method may depend on.
+    dependencies : what else the `GENERATOR` and each method, by position, may depend on.
     """
 
-    study: Study
-    layout: dict[str, Any]
-    program: Program
+    design: Design
+    name: str
+    folder: Path
+    is_file: bool
+    layout: Layout
+    program: StudyProgram
     parcel: Parcel
     inputs: dict[Path, str]
     dependencies: dict[int, Dependencies]
 
-    def with_layout(self, layout: dict[str, Any]) -> Plan:
+    def with_layout(self, layout: Layout) -> Plan:
         """The plan with the keys and streams under which a folder holds its fits."""
-        streams = {
-            position: condition["stream"]
-            for position, condition in enumerate(layout["conditions"])
-            if "stream" in condition
-        }
-        program, parcel = self.program.with_streams(streams), replace(self.parcel, streams=streams)
-        return replace(self, layout=layout, program=program, parcel=parcel)
+        streams = {i: c.kept_stream for i, c in enumerate(layout.conditions) if c.kept_stream}
+        return replace(self, layout=layout, parcel=replace(self.parcel, streams=streams))
 
     @property
     def first_round(self) -> int:
         """The replications that every condition gets."""
-        design = self.study.design
-        return design.precision.minimum if design.precision else design.replications or 0
+        precision = self.design.precision
+        return precision.minimum if precision else self.design.replications or 0
 
     @property
     def last_round(self) -> int:
         """The most replications that a condition can get."""
-        precision = self.study.design.precision
+        precision = self.design.precision
         return precision.maximum if precision else self.first_round
+
+    @property
+    def has_own_code(self) -> bool:
+        """False if the generator and all estimators are built in."""
+        return any(each.has_own_code for each in self.dependencies.values())
 
     def record(self) -> dict[str, Any]:
         """The design for the manifest, shaped like its file."""
-        design = self.study.design
         keys = {
-            key: dict(value) if isinstance(value, Table) else value
-            for key, value in design
-            if key in design.model_fields_set and value is not None
+            key: dict(value) if isinstance(value, Checked) else value
+            for key, value in self.design
+            if key in self.design.model_fields_set and value is not None
         }
-        return plain({"title": self.study.name, "level": design.level} | keys)
+        return plain({"title": self.name, "level": self.design.level} | keys)
 
 
-def make_plan(study: Study) -> Plan:
-    design, resolver = study.design, Resolver(study.folder)
-    if "generator" not in design.data:
-        given = [key for key in design.data if "Did you" in suggest(key, ["generator"])]
-        hint = f"Is `{given[0]}` meant to be it?" if given else 'Add generator = "file.py:name".'
-        raise InputError(f"it is missing. {hint}", "data.generator")
+def make_plan(design: Design, name: str, folder: Path, *, is_file: bool) -> Plan:
     factors, rows = make_grid(design)
     check_size(design, len(rows))
-    shared_streams = _shared_streams(design, list(factors))
+    shared_streams = _factors_sharing_streams(design, list(factors))
+    key_of_setting = partial(setting_key, design)
+    resolver = Resolver(folder)
 
-    def place(name: str) -> str:
-        table = "factors" if name in design.factors else "conditions" if name in factors else "data"
-        return f"{table}.{name}".rstrip(".")
+    def resolve(setting: str, value: Any) -> Resolved:
+        with at_key(key_of_setting(setting)):
+            return resolver.setting(generator.value, setting, value)
 
     with resolver.sources.active():
-        with at_key("data.generator"):
-            generator = resolver.function(design.data["generator"], "generator")
-        given = [name for name in design.data if name != "generator" and name not in factors]
-        check_keywords(generator.value, ["streams"], [*given, *factors], place)
-        fixed = {n: _setting(resolver, generator, n, design.data[n], place(n)) for n in given}
-        levels = {
-            name: [_setting(resolver, generator, name, v, place(name)) for v in factor.values]
-            for name, factor in factors.items()
-        }
-        methods = {name: _method(resolver, design, name) for name in design.methods}
-        common = {"the seed": str(design.seed), **generator.parts, **_parts(fixed)}
+        generator = _resolve_generator(resolver, design)
+        constant = [key for key in design.data if key != "generator" and key not in factors]
+        check_keywords(generator.value, ["streams"], [*constant, *factors], key_of_setting)
+        fixed = {key: resolve(key, design.data[key]) for key in constant}
+        levels = {key: [resolve(key, value) for value in factors[key].values] for key in factors}
+        methods = [_resolve_method(resolver, design, method) for method in design.methods]
 
-        conditions, calls = [], []
+        common_parts = {SEED: str(design.seed)} | _parts([generator, *fixed.values()])
+        common_labels = by_label(common_parts)
+        conditions: list[Condition] = []
+        calls: list[Call] = []
         for row in rows:
-            varied = {name: levels[name][i] for name, i in zip(factors, row, strict=True)}
+            varied = {key: levels[key][i] for key, i in zip(factors, row, strict=True)}
             settings = fixed | varied
-            identities = {name: setting.identity for name, setting in settings.items()}
-            dropped = settings if shared_streams is None else shared_streams
-            stream = key_of({k: v for k, v in identities.items() if k not in dropped})
-            parts = _parts(varied) | {"the random stream": stream}
-            calls.append(Call({name: setting.value for name, setting in settings.items()}, stream))
-            conditions.append(
-                {
-                    **_keys(common | parts),
-                    "identity": key_of(identities),
-                    "levels": list(row),
-                    "parts": parts,
-                }
-            )
-        program = Program(
-            design.seed,
-            design.level,
-            generator.value,
-            calls,
-            [method.estimator for method in methods.values()],
-            [method.call for method in methods.values()],
+            identities = {key: setting.identity for key, setting in settings.items()}
+            ignored = settings if shared_streams is None else shared_streams
+            stream = key_of({key: identities[key] for key in settings if key not in ignored})
+            parts = _parts(varied.values()) | {STREAM: stream}
+            planned = key_of(common_labels | by_label(parts))
+            conditions.append(Condition(planned, planned, key_of(identities), list(row), parts))
+            calls.append(Call({key: setting.value for key, setting in settings.items()}, stream))
+
+        program = StudyProgram(
+            seed=design.seed,
+            level=design.level,
+            generator=generator.value,
+            conditions=calls,
+            estimators=[method.estimator for method in methods],
+            methods=[method.call for method in methods],
         )
         parcel = Parcel.pack(program, resolver.sources, resolver.names, resolver.code)
-        varying = [name for name in factors if len(levels[name]) > 1]
-        run_validators(design, program, {n: m.options for n, m in methods.items()}, varying, place)
+        varying = [key for key in factors if len(levels[key]) > 1]
+        run_validators(design, program, methods, varying)
 
-    layout = {
-        "factors": [{"name": name, "levels": factor.labels} for name, factor in factors.items()],
-        "parts": common,
-        "generator": _keys(generator.parts),
-        "conditions": conditions,
-        "methods": [
-            {"name": name, **_keys(method.parts), "parts": method.parts}
-            for name, method in methods.items()
-        ],
-    }
+    generator_key = key_of(by_label(generator.parts))
+    layout = Layout(
+        factors={key: factor.labels for key, factor in factors.items()},
+        parts=common_parts,
+        generator=Keyed(generator_key, generator_key),
+        conditions=conditions,
+        methods=[method.entry for method in methods],
+    )
     check_distinct(layout)
     of_data = [generator, *fixed.values(), *(level for each in levels.values() for level in each)]
-    dependencies = {GENERATOR: Dependencies.joined(part.dependencies for part in of_data)}
-    dependencies |= dict(enumerate(method.dependencies for method in methods.values()))
-    return Plan(study, layout, program, parcel, resolver.inputs, dependencies)
+    dependencies = {GENERATOR: Dependencies.joined(each.dependencies for each in of_data)}
+    dependencies |= dict(enumerate(method.dependencies for method in methods))
+    return Plan(
+        design, name, folder, is_file, layout, program, parcel, resolver.inputs, dependencies
+    )
 
 
-def _keys(parts: Mapping[str, str]) -> dict[str, str]:
-    return dict.fromkeys(("key", "planned"), key_of(parts))
+def _parts(resolved: Iterable[Resolved]) -> Parts:
+    return {part: value for each in resolved for part, value in each.parts.items()}
 
 
-@dataclass(frozen=True)
-class _Method:
-    estimator: Any
-    options: dict[str, Any]
-    call: Call
-    parts: dict[str, str]
-    dependencies: Dependencies
+def _resolve_generator(resolver: Resolver, design: Design) -> Resolved:
+    with at_key("data.generator"):
+        if "generator" in design.data:
+            return resolver.function(design.data["generator"], "generator")
+        for key in design.data:
+            if is_misspelling(key, "generator"):
+                raise InputError(f"it is missing. Is `{key}` meant to be it?")
+        raise InputError('it is missing. Add generator = "file.py:name".')
 
 
-def _parts(settings: Mapping[str, Resolved]) -> dict[str, str]:
-    return {label: text for setting in settings.values() for label, text in setting.parts.items()}
-
-
-def _setting(resolver: Resolver, callee: Resolved, name: str, value: Any, key: str) -> Resolved:
-    with at_key(key):
-        return resolver.setting(callee.value, name, value)
-
-
-def _method(resolver: Resolver, design: Design, name: str) -> _Method:
-    given = dict(design.methods[name])
-
-    def place(option: str) -> str:
-        return f"methods.{name}.{option}".rstrip(".")
-
-    for option in given if "estimator" not in given else ():
-        if isinstance(given[option], Mapping) and "estimator" in given[option]:
-            remedy = f'a name with a point needs quotes. Write [methods."{name}.{option}"].'
-            raise InputError(remedy, place(option))
-        if "Did you" in (remedy := suggest(option, ["estimator"])):
-            raise InputError(f"this is not a known option. {remedy}", place(option))
-    with at_key(place("estimator")):
-        if "estimator" not in given and design.data["generator"] not in [*BUILT_IN["generator"]]:
+def _resolve_estimator(resolver: Resolver, design: Design, method: str) -> Resolved:
+    given = design.methods[method]
+    if "estimator" not in given:
+        for option, value in given.items():
+            with at_key(option_key(method, option)):
+                if isinstance(value, Mapping) and "estimator" in value:
+                    header = f'[methods."{method}.{option}"]'
+                    raise InputError(f"a name with a point needs quotes. Write {header}.")
+                if is_misspelling(option, "estimator"):
+                    raise InputError("this is not a known option. Did you mean `estimator`?")
+    with at_key(option_key(method, "estimator")):
+        generator = design.data["generator"]
+        if "estimator" not in given and (not isinstance(generator, str) or ":" in generator):
             raise InputError(
                 'it is missing. Add estimator = "file.py:name", or if the generator makes item '
                 f'responses, a built-in one such as "{DEFAULT_ESTIMATOR}".'
             )
-        estimator = resolver.function(given.pop("estimator", DEFAULT_ESTIMATOR), "estimator")
-    accepted = check_keywords(estimator.value, ["data", "rng"], list(given), place, ["level"])
-    options = {k: _setting(resolver, estimator, k, value, place(k)) for k, value in given.items()}
-    values = {option: resolved.value for option, resolved in options.items()}
+        return resolver.function(given.get("estimator", DEFAULT_ESTIMATOR), "estimator")
+
+
+def _resolve_method(resolver: Resolver, design: Design, name: str) -> ResolvedMethod:
+    estimator = _resolve_estimator(resolver, design, name)
+    given = [option for option in design.methods[name] if option != "estimator"]
+    key_of_option = partial(option_key, name)
+    accepted = check_keywords(estimator.value, ["data", "rng"], given, key_of_option, ["level"])
     if "level" in accepted and "level" in given:
         raise InputError(
             "this is the intervals' level, which all methods share. "
             "Move it above the design's first [table].",
-            place("level"),
+            key_of_option("level"),
         )
-    identities = {option: resolved.identity for option, resolved in options.items()}
-    call = Call(
-        values | ({"level": design.level} if "level" in accepted else {}),
-        key_of(identities | {"estimator": estimator.identity}),
+    options = {}
+    for option in given:
+        with at_key(key_of_option(option)):
+            value = design.methods[name][option]
+            options[option] = resolver.setting(estimator.value, option, value)
+
+    values = {option: each.value for option, each in options.items()}
+    keywords = values | {"level": design.level} if "level" in accepted else values
+    resolved = {"estimator": estimator} | options
+    stream = key_of({option: each.identity for option, each in resolved.items()})
+    parts = _parts(resolved.values()) | {INTERVAL_LEVEL: str(design.level)}
+    planned = key_of(by_label(parts))
+    return ResolvedMethod(
+        entry=Method(planned, planned, name, parts),
+        estimator=estimator.value,
+        options=values,
+        call=Call(dict(keywords), stream),
+        dependencies=Dependencies.joined(each.dependencies for each in resolved.values()),
     )
-    parts = {**estimator.parts, **_parts(options), "the interval level": str(design.level)}
-    dependencies = Dependencies.joined(part.dependencies for part in (estimator, *options.values()))
-    return _Method(estimator.value, values, call, parts, dependencies)
 
 
-def _shared_streams(design: Design, factors: list[str]) -> list[str] | None:
+def _factors_sharing_streams(design: Design, factors: list[str]) -> list[str] | None:
     """The factors whose levels share random numbers, or None where all conditions do."""
-    shared, key = design.common_random_numbers, "common_random_numbers"
+    shared = design.common_random_numbers
     if isinstance(shared, bool):
         return None if shared else []
-    if not isinstance(shared, list | tuple):
-        raise InputError("write true, false, or a list of factors.", key)
-    for name in shared:
-        if name not in factors:
-            raise InputError(f"{name} is not a factor. {suggest(name, factors)}", key)
+    with at_key("common_random_numbers"):
+        if not isinstance(shared, list | tuple):
+            raise InputError("write true, false, or a list of factors.")
+        for name in shared:
+            if name not in factors:
+                raise InputError(f"{name} is not a factor. {suggest(name, factors)}")
     return list(shared)

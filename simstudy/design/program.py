@@ -12,17 +12,21 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import cloudpickle
 import numpy as np
 
-from simstudy.contracts import Estimator, Generator, InputError
+from simstudy.contracts import Estimation, Estimator, Generator, InputError, Truth
 from simstudy.design.code.fingerprint import Fingerprint
 from simstudy.design.installed import is_local
 from simstudy.design.process import ProcessSettings
 from simstudy.design.sources import Sources
 from simstudy.design.streams import global_name
+
+Outcome: TypeAlias = tuple[Estimation, Truth]  # of a fit, once it is aligned
+#: Given an outcome, its replication and its method, returns what is stored in its place.
+Transform: TypeAlias = Callable[[Outcome, int, int], Outcome]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +38,7 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Program:
+class StudyProgram:
     """Everything needed to run any fit. Conditions and methods go by position."""
 
     seed: int
@@ -43,8 +47,9 @@ class Program:
     conditions: list[Call]
     estimators: list[Estimator]
     methods: list[Call]
+    transform: Transform | None = None
 
-    def with_streams(self, streams: Mapping[int, str]) -> Program:
+    def with_streams(self, streams: Mapping[int, str]) -> StudyProgram:
         """A copy in which the conditions at some positions draw from other streams."""
         calls = [replace(c, stream=streams.get(i, c.stream)) for i, c in enumerate(self.conditions)]
         return replace(self, conditions=calls)
@@ -96,7 +101,10 @@ def _installed_name(function: np.ufunc) -> str | None:
 
 @dataclass(frozen=True)
 class Parcel:
-    """A `Program` as bytes, with the researcher's code inside. Dask itself never opens it."""
+    """A `StudyProgram` as bytes, with the researcher's code inside. Dask itself never opens it.
+
+    ``streams`` and ``transform`` are set after packing, and take effect as it is loaded.
+    """
 
     sources: Sources
     pickled: bytes
@@ -104,11 +112,12 @@ class Parcel:
     path: list[str]
     process: ProcessSettings | None
     streams: Mapping[int, str] = field(default_factory=dict)
+    transform: Transform | None = None
 
     @classmethod
     def pack(
         cls,
-        program: Program,
+        program: StudyProgram,
         sources: Sources,
         names: Mapping[int, str],
         code: Sequence[Fingerprint],
@@ -144,10 +153,10 @@ class Parcel:
         if self.process:
             self.process.apply()
 
-    def load(self) -> Program:
+    def load(self) -> StudyProgram:
         """The program, with the researcher's code and values as if they had never been used."""
         self.sources.forget_loaded()
         program, formula_globals = pickle.loads(self.pickled)
         for function, values in formula_globals:
             function.__globals__.update(values)
-        return program.with_streams(self.streams)
+        return replace(program.with_streams(self.streams), transform=self.transform)

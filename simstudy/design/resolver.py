@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.checking import suggest
 from simstudy.contracts import InputError
 from simstudy.design.code import fingerprint
 from simstudy.design.code.values import Values
@@ -23,24 +24,14 @@ from simstudy.design.dependencies import Dependencies
 from simstudy.design.files import MAX_INPUT_FILES, file_digest, files_in
 from simstudy.design.identity import canonical, key_of
 from simstudy.design.installed import is_local
-from simstudy.design.schema import suggest
+from simstudy.design.layout import Method, Part, PartKind, Parts, by_label
+from simstudy.design.program import Call
 from simstudy.design.sources import Sources
 
+# Tables by name, which are imported only for a design that needs them.
 BUILT_IN = {
-    "generator": {
-        "cmggum": "simstudy.irt.plugins:cmggum",
-        "ogive": "simstudy.irt.plugins:ogive",
-        "ogive-unidimensional": "simstudy.irt.plugins:ogive_unidimensional",
-        "ogive-multi-unidimensional": "simstudy.irt.plugins:ogive_multi_unidimensional",
-        "ogive-additive": "simstudy.irt.plugins:ogive_additive",
-        "ogive-hierarchical-1": "simstudy.irt.plugins:ogive_hierarchical_1",
-        "ogive-hierarchical-2": "simstudy.irt.plugins:ogive_hierarchical_2",
-    },
-    "estimator": {
-        "gibbs": "simstudy.irt.plugins:gibbs",
-        "nuts": "simstudy.irt.plugins:nuts",
-        "map": "simstudy.irt.plugins:marginal_map",
-    },
+    "generator": "simstudy.irt.plugins:GENERATORS",
+    "estimator": "simstudy.irt.plugins:ESTIMATORS",
 }
 DEFAULT_ESTIMATOR = "gibbs"
 DATA_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".json", ".rds", ".sav")
@@ -48,19 +39,38 @@ _USES_MODELS = re.compile(r"simstudy\.(irt|questionnaires|fit|compare|score)\b")
 _FILE_AND_NAME = re.compile(r"(.+\.py):([\w.]+)")
 
 
+def built_in(role: str) -> Mapping[str, Any]:
+    """The built-in generators or estimators, by name."""
+    return pkgutil.resolve_name(BUILT_IN[role])
+
+
 @dataclass
 class Resolved:
     """A value as its callee receives it.
 
     ``identity`` selects the random stream. ``parts`` describes everything that the results
-    depend on, each under a phrase that can report a change. ``dependencies`` has what can only
-    be watched.
+    depend on, and ``dependencies`` has what can only be watched.
     """
 
     value: Any
     identity: str
-    parts: dict[str, str] = field(default_factory=dict)
+    parts: Parts = field(default_factory=dict)
     dependencies: Dependencies = field(default_factory=Dependencies)
+
+
+@dataclass(frozen=True)
+class ResolvedMethod:
+    """``options`` are those that the design gives. The ``call`` may add the intervals' level."""
+
+    entry: Method
+    estimator: Any
+    options: dict[str, Any]
+    call: Call
+    dependencies: Dependencies
+
+    @property
+    def needs_outline(self) -> bool:
+        return getattr(self.estimator, "needs_outline", False)
 
 
 class Resolver:
@@ -76,33 +86,34 @@ class Resolver:
 
     def function(self, reference: Any, role: str) -> Resolved:
         """A generator or an estimator, from its name or as given."""
-        built_in = BUILT_IN[role]
-        if isinstance(reference, str) and reference in built_in:
-            found = pkgutil.resolve_name(built_in[reference])
-            return Resolved(found, reference, {f"the {role}": f"{reference} {found.version}"})
+        name_part = Part(PartKind.OTHER, f"the {role}")
         if isinstance(reference, str) and ":" in reference:
             found = self._load(reference)
         elif callable(reference):
             found = reference
+        elif isinstance(reference, str) and reference in built_in(role):
+            found = built_in(role)[reference]
+            return Resolved(found, reference, {name_part: f"{reference} {found.version}"})
         else:
             raise InputError(
-                f"there is no built-in {role} {reference!r}. {suggest(reference, built_in)} "
+                f"there is no built-in {role} {reference!r}. {suggest(reference, built_in(role))} "
                 'Name a function of your own as "file.py:function".'
             )
         if not callable(found):
             raise InputError(f"{reference} is not a function. Name a function.")
         name = getattr(found, "__name__", type(found).__name__)
         dependencies = Dependencies()
-        parts = {f"the {role}": name, **self._code(found, role, dependencies)}
+        parts = {name_part: name, **self._code(found, role, dependencies)}
         if any(map(_USES_MODELS.match, dependencies.installed)):
-            versions = {pkgutil.resolve_name(place).version for place in built_in.values()}
-            parts[f"the version of the built-in {role}s that it uses"] = " ".join(sorted(versions))
+            versions = {algorithm.version for algorithm in built_in(role).values()}
+            part = Part(PartKind.VERSION, f"the built-in {role}s that it uses")
+            parts[part] = " ".join(sorted(versions))
         return Resolved(found, name, parts, dependencies)
 
     def setting(self, callee: Any, name: str, value: Any) -> Resolved:
         """A generator's setting or a method's option, with the code and files that it names."""
         is_path = name in getattr(callee, "paths", ())
-        parts: dict[str, str] = {}
+        parts: Parts = {}
         unnamed: list[dict[str, str]] = []
         dependencies = Dependencies()
 
@@ -112,14 +123,14 @@ class Resolver:
             if isinstance(item, list | tuple):
                 return (tuple if isinstance(item, tuple) else list)(map(resolve, item))
             if callable(item):
-                unnamed.append(self._code(item, f"setting `{name}`", dependencies))
-                parts[f"the code of `{name}`"] = key_of({"code": unnamed})
+                unnamed.append(by_label(self._code(item, f"setting `{name}`", dependencies)))
+                parts[Part(PartKind.FUNCTION_SETTING, name)] = key_of({"code": unnamed})
             elif isinstance(item, str) and _FILE_AND_NAME.fullmatch(item):
                 found = self._load(item)
                 parts.update(self._code(found, item, dependencies))
                 return found
             elif isinstance(item, str | PurePath) and (path := self._input(item, is_path)):
-                parts[f"the file {item}"] = self._digest(path, dependencies)
+                parts[Part(PartKind.FILE, str(item))] = self._digest(path, dependencies)
                 return str(path) if isinstance(item, str) else path
             elif isinstance(item, str):
                 dependencies.texts.add(item)
@@ -130,7 +141,8 @@ class Resolver:
 
         resolved = resolve(value)
         # A researcher's function may read a table in the order written. Built-in ones do not.
-        parts[f"`{name}`"] = canonical(value, sort_keys=hasattr(callee, "version"))
+        is_unordered = hasattr(callee, "version")
+        parts[Part(PartKind.SETTING, name)] = canonical(value, sort_keys=is_unordered)
         identity = canonical([value, unnamed] if unnamed else value)
         return Resolved(resolved, identity, parts, dependencies)
 
@@ -160,7 +172,7 @@ class Resolver:
         self.names[id(found)] = f"{module}:{name}"
         return found
 
-    def _code(self, root: Any, owner: str, dependencies: Dependencies) -> dict[str, str]:
+    def _code(self, root: Any, owner: str, dependencies: Dependencies) -> Parts:
         """The parts of some code. What else it shows is added to ``dependencies``."""
         module, _, name = (self.names.get(id(root)) or _installed_name(root)).partition(":")
         if module:
@@ -172,12 +184,10 @@ class Resolver:
         dependencies.add_code(code, has_version=hasattr(root, "version"))
         if hasattr(root, "version"):
             state = Values("", getattr(root, "__dict__", {}), self.folder).parts
-            return {f"the version of the {owner}": f"{root.version} {key_of(state)}"}
+            return {Part(PartKind.VERSION, f"the {owner}"): f"{root.version} {key_of(state)}"}
         return _labelled(code, owner)
 
-    def _formula(
-        self, text: str, callee: Any, owner: str, dependencies: Dependencies
-    ) -> dict[str, str]:
+    def _formula(self, text: str, callee: Any, owner: str, dependencies: Dependencies) -> Parts:
         """The parts of the code that a setting such as "y ~ spline(x)" names."""
         of_callee = self._code_by_id.get(id(callee))
         code = fingerprint.of_formula(text, of_callee, self.sources) if of_callee else None
@@ -216,8 +226,8 @@ class Resolver:
         return self.inputs[path]
 
 
-def _labelled(code: fingerprint.Fingerprint, owner: str) -> dict[str, str]:
-    return {f"the code {label} ({owner})": digest for label, digest in code.parts.items()}
+def _labelled(code: fingerprint.Fingerprint, owner: str) -> Parts:
+    return {Part(PartKind.CODE, f"{name} ({owner})"): digest for name, digest in code.parts.items()}
 
 
 def _installed_name(value: Any) -> str:

@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-import difflib
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ByteSize,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-)
+from pydantic import BeforeValidator, ByteSize, Field, ValidationInfo, field_validator
 
+from simstudy.checking import Checked, suggest
 from simstudy.contracts import InputError
 
 
@@ -35,17 +26,11 @@ def _with_unit(value: Any) -> Any:
 
 
 Count = Annotated[int, BeforeValidator(_not_a_flag), Field(ge=1)]
-Positive = Annotated[float, BeforeValidator(_not_a_flag), Field(gt=0, allow_inf_nan=False)]
+Positive = Annotated[float, BeforeValidator(_not_a_flag), Field(gt=0)]
 Memory = Annotated[ByteSize, BeforeValidator(_with_unit), Field(gt=0)]
 
 
-class Table(BaseModel):
-    """A table of a TOML file, with no keys but the declared ones."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Precision(Table):
+class Precision(Checked):
     """Replicate each condition until the Monte Carlo SE of ``measure`` is at most ``mcse``."""
 
     measure: str
@@ -54,14 +39,14 @@ class Precision(Table):
     maximum: Count
 
 
-class Selection(Table):
+class Selection(Checked):
     """The estimates by which methods compete, and the ``classes`` of methods that count as one."""
 
     criteria: Annotated[dict[str, Literal["highest", "lowest"]], Field(min_length=1)]
     classes: dict[str, list[str]] = {}
 
 
-class Design(Table):
+class Design(Checked):
     """A design's keys. docs/design-files.md explains each."""
 
     title: str | None = None
@@ -85,7 +70,7 @@ class Design(Table):
     def _among_the_methods(cls, given: Selection | None, info: ValidationInfo) -> Selection | None:
         if given is None or (methods := info.data.get("methods")) is None:
             return given
-        members = [method for own in given.classes.values() for method in own]
+        members = [method for each in given.classes.values() for method in each]
         for method in members:
             if method not in methods:
                 raise ValueError(f"there is no method `{method}`. {suggest(method, methods)}")
@@ -98,13 +83,22 @@ class Design(Table):
             raise ValueError("it needs two or more methods or classes to choose from. Add one.")
         return given
 
-
-def suggest(word: Any, choices: Iterable[Any]) -> str:
-    """The remedy for an unknown word: its nearest valid spelling, or else all the choices."""
-    known = [str(choice) for choice in choices]
-    if near := difflib.get_close_matches(str(word).lower(), known, n=1, cutoff=0.7):
-        return f"Did you mean `{near[0]}`?"
-    return f"Choose from: {', '.join(known[:30])}." if known else "Remove it."
+    @classmethod
+    def explain(cls, key: str, mistake: Mapping[str, Any]) -> str:
+        kind = mistake["type"]
+        if key == "methods":
+            return "needs at least one method. Add a [methods.NAME] table; in Python, {name: f}."
+        if kind == "missing":
+            return "is missing. Add it. (Plain keys go above the first [table].)"
+        if key == "methods.estimator":
+            return "lacks the method's name. Write [methods.NAME] in place of [methods]."
+        if key in ("exclude", "conditions"):
+            return f"must be a list of tables. Write [[{key}]], with double brackets, above each."
+        if key == "selection" and kind == "value_error":
+            return f"is wrong: {mistake['ctx']['error']}"
+        if kind == "dict_type":
+            return f"must be a table. Write [{key}] on a line, with its keys below."
+        return super().explain(key, mistake)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -119,36 +113,3 @@ def read_toml(path: Path) -> dict[str, Any]:
             f"{path}: this is not valid TOML: {error}. Each key may appear once, text needs "
             'straight "quotes", and decimals need a point.'
         ) from None
-
-
-T = TypeVar("T", bound=Table)
-
-
-def checked(model: type[T], keys: Mapping[str, Any], source: object) -> T:
-    """Validate ``keys``, with one message that names the source, the key and the remedy."""
-    try:
-        return model.model_validate(keys)
-    except ValidationError as error:
-        # A misspelt key also leaves a required one missing, and the spelling is the cause.
-        first = min(error.errors(), key=lambda e: e["type"] != "extra_forbidden")
-    key = ".".join(map(str, first["loc"]))
-    if key == "methods":
-        problem = "needs at least one method. Add a [methods.NAME] table; in Python, {name: f}."
-    elif first["type"] == "extra_forbidden":
-        inner: dict[Any, type[Table]] = {"precision": Precision, "selection": Selection}
-        table = inner.get(first["loc"][0], model) if len(first["loc"]) > 1 else model
-        problem = f"is not a known key. {suggest(first['loc'][-1], table.model_fields)}"
-    elif first["type"] == "missing":
-        problem = "is missing. Add it. (Plain keys go above the first [table].)"
-    elif key == "methods.estimator":
-        problem = "lacks the method's name. Write [methods.NAME] in place of [methods]."
-    elif first["type"] == "list_type" and key in ("exclude", "conditions"):
-        problem = f"must be a list of tables. Write [[{key}]], with double brackets, above each."
-    elif key == "selection" and first["type"] == "value_error":
-        problem = f"is wrong: {first['ctx']['error']}"
-    elif first["type"] == "dict_type":
-        problem = f"must be a table. Write [{key}] on a line, with its keys below."
-    else:
-        reason = first["msg"].removeprefix("Value error, ").replace("Input", "it")
-        problem = f"cannot be {first['input']!r}: {reason}."
-    raise InputError(f"{source}: `{key}` {problem}", key)

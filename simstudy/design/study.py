@@ -5,23 +5,26 @@ from __future__ import annotations
 from collections.abc import Mapping
 from copy import copy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from simstudy.contracts import InputError
-from simstudy.design.schema import Design, checked, read_toml
-
-if TYPE_CHECKING:
-    from simstudy.design.plan import Plan
+from simstudy.design.plan import Plan, make_plan
+from simstudy.design.schema import Design, read_toml
 
 
 class Study:
-    """A simulation study. Its keywords are the keys of a design file.
+    """A simulation study.
 
-    Functions may stand wherever a file would name them. ``generator=f`` is short for
-    ``data={"generator": f}``, and a method that has no options may be just its estimator::
+    Parameters
+    ----------
+    generator : short for ``data={"generator": generator}``.
+    name : that of its default folder, and its default title.
+    **keys : the keys of a design file, such as ``seed``, ``replications``, ``data``, ``factors``
+        and ``methods``. Functions may stand wherever a file would name them, and a method that
+        has no options may be just its estimator::
 
-        Study(generator=generate, factors={"n": [10, 30]}, methods={"mean": estimate},
-              replications=1000, seed=1)
+            Study(generate, factors={"n": [10, 30]}, methods={"mean": estimate},
+                  replications=1000, seed=1)
     """
 
     def __init__(self, generator: Any = None, *, name: str = "study", **keys: Any) -> None:
@@ -33,28 +36,30 @@ class Study:
                 for label, method in methods.items()
             }
         self.name, self.source, self.folder = name, "Study", Path.cwd()
-        self.design = checked(Design, keys, self.source)
+        self.design = Design.read(keys, self.source)
 
     @classmethod
     def from_keys(cls, keys: Mapping[str, Any], path: Path) -> Self:
         """The study that a file at ``path`` would describe if it held ``keys``."""
         study = cls.__new__(cls)
         study.name, study.source, study.folder = path.stem, str(path), path.absolute().parent
-        study.design = checked(Design, keys, path)
+        study.design = Design.read(keys, path)
         return study
 
     @classmethod
     def from_file(cls, path: str | Path, *, check: bool = True) -> Self:
-        """Read a design file. With ``check``, also load its code and check every condition."""
+        """Read a design file.
+
+        Parameters
+        ----------
+        path : a TOML file.
+        check : also load its code and check every condition.
+        """
         path = Path(path).expanduser()
         study = cls.from_keys(read_toml(path), path)
         if check:
             study.plan()
         return study
-
-    @property
-    def is_file(self) -> bool:
-        return self.source != "Study"
 
     def replace(self, **changes: Any) -> Self:
         """A copy with other top-level keys. A number of replications replaces a precision."""
@@ -62,15 +67,13 @@ class Study:
         if "replications" in changes:
             keys.pop("precision", None)
         study = copy(self)
-        study.design = checked(Design, keys | changes, "The options")
+        study.design = Design.read(keys | changes, "The options")
         return study
 
     def plan(self) -> Plan:
         """Load the code as it now stands, cross the factors and check everything."""
-        from simstudy.design.plan import make_plan
-
         try:
-            return make_plan(self)
+            return make_plan(self.design, self.name, self.folder, is_file=self.source != "Study")
         except InputError as error:
             where = f"`{error.key}`: " if error.key else ""
             raise InputError(f"{self.source}: {where}{error}", error.key) from None

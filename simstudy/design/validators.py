@@ -2,80 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from simstudy.contracts import InputError
-from simstudy.design.checks import at_key
-from simstudy.design.program import Program
+from simstudy.design.checks import at_key, option_key, setting_key
+from simstudy.design.program import StudyProgram
+from simstudy.design.resolver import ResolvedMethod
 from simstudy.design.schema import Design
 from simstudy.design.streams import ReplicationStreams, seeding_globals
 
 
-class _Method(NamedTuple):
-    name: str
-    estimator: Any
-    options: Mapping[str, Any]
-
-    @property
-    def needs_outline(self) -> bool:
-        return getattr(self.estimator, "needs_outline", False)
-
-
 def run_validators(
-    design: Design,
-    program: Program,
-    options: Mapping[str, Mapping[str, Any]],
-    factors: list[str],
-    place: Callable[[str], str],
+    design: Design, program: StudyProgram, methods: list[ResolvedMethod], varying_factors: list[str]
 ) -> None:
-    """``options`` go by method, ``factors`` are those that vary, and ``place`` finds a setting."""
+    """Call the optional checks that `Generator` and `Estimator` describe."""
     generator: Any = program.generator
-    pairs = zip(options, program.estimators, strict=True)
-    methods = [_Method(name, estimator, options[name]) for name, estimator in pairs]
-    conditions, outlines = [call.keywords for call in program.conditions], []
+    key_of_setting = partial(setting_key, design)
+    conditions = [call.keywords for call in program.conditions]
+    outlines = []
     for settings in conditions:
-        with _at_setting(place):
-            outlines.append(
-                generator.validate(settings) if hasattr(generator, "validate") else None
-            )
-        _validate_methods(methods, outlines[-1])
+        with _located(key_of_setting):
+            outline = generator.validate(settings) if hasattr(generator, "validate") else None
+        _validate_methods(methods, outline)
+        outlines.append(outline)
     if hasattr(generator, "check_factors"):
-        with _at_setting(place):
-            generator.check_factors(conditions, factors)
-    if outlines[0] is None and (curious := [method for method in methods if method.needs_outline]):
+        with _located(key_of_setting):
+            generator.check_factors(conditions, varying_factors)
+    needing_outline = [method for method in methods if method.needs_outline]
+    if outlines[0] is None and needing_outline:
         outlines[0] = _trial_outline(program)
-        _validate_methods(curious, outlines[0])
+        _validate_methods(needing_outline, outlines[0])
     for criterion, best in design.selection.criteria.items() if design.selection else ():
         for method in methods:
             if check := getattr(method.estimator, "check_criterion", None):
                 extra = [outlines] if method.needs_outline else []
                 with at_key(f"selection.criteria.{criterion}"):
-                    check(method.name, method.options, criterion, best, *extra)
+                    check(method.entry.name, method.options, criterion, best, *extra)
 
 
 @contextmanager
-def _at_setting(place: Callable[[str], str]) -> Iterator[None]:
+def _located(key_in_design: Callable[[str], str]) -> Iterator[None]:
+    """Turn the keyword that an error names into its key in the design."""
     try:
         yield
     except InputError as error:
-        name, dot, inner = (error.key or "").partition(".")
-        raise InputError(str(error), place(name) + dot + inner) from None
+        raise InputError(str(error), key_in_design(error.key or "")) from None
 
 
-def _validate_methods(methods: list[_Method], outline: Any) -> None:
+def _validate_methods(methods: list[ResolvedMethod], outline: Any) -> None:
     for method in methods:
-        try:
-            if hasattr(method.estimator, "validate"):
+        if hasattr(method.estimator, "validate"):
+            with _located(partial(option_key, method.entry.name)):
                 method.estimator.validate(method.options, outline)
-        except InputError as error:
-            key = f"methods.{method.name}.{error.key or ''}".rstrip(".")
-            raise InputError(str(error), key) from None
 
 
-def _trial_outline(program: Program) -> Any:
+def _trial_outline(program: StudyProgram) -> Any:
     """The outline of the study's first data set, for a generator that gives none itself."""
     call = program.conditions[0]
     with seeding_globals(), at_key("data.generator"):

@@ -2,26 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from simstudy.contracts import NUMBERS
 from simstudy.design.checksum import is_other_data
-from simstudy.design.dependencies import GENERATOR
-from simstudy.execution.repeats import Fit, Result, Results
+from simstudy.design.layout import GENERATOR
+from simstudy.execution.repeats import FitKey, Result, ResultsByFit
+from simstudy.store.rows import ESTIMATE, SD, TRUTH
 
 DATA = "its data"  # the names of what differs, where that is no single estimate
 WHOLE = "which estimates it gives"
-TRUTH, ESTIMATE, SD = (NUMBERS.index(name) for name in ("truth", "estimate", "sd"))
 
 #: The chance that one fit of a sampler seems to differ. A difference takes two such fits.
 FALSE_ALARM = 1e-3
-#: A 2.5% quantile's Monte Carlo SE is 2.7 times the mean's, and tails mix more slowly than that.
-_QUANTILE_ERROR = 4.0
+#: The Monte Carlo SE of each of the `NUMBERS`, as a multiple of the mean's. That of a 2.5% quantile
+#: is 2.7, and tails mix more slowly than that.
+_RELATIVE_ERRORS = (1, 1, 2, 4, 4)
 
-Differences: TypeAlias = dict[Fit, set[str]]
+Differences: TypeAlias = dict[FitKey, set[str]]
 
 
 class Tolerance(NamedTuple):
@@ -36,17 +36,19 @@ ROUNDING = Tolerance(1e-6, 1e-3)  # which moves the point where an optimiser sto
 SINGLE_PRECISION = Tolerance(1e-3, 0.05)
 
 
-def differences(first: Results, second: Results, tolerance: Tolerance) -> Differences:
+def differences(
+    first: ResultsByFit, second: ResultsByFit, tolerance_of: Callable[[FitKey], Tolerance]
+) -> Differences:
     """The names that differ, in each fit that both have."""
     found = {
-        fit: differing_names(fit, first[fit], second[fit], tolerance)
+        fit: differing_names(fit, first[fit], second[fit], tolerance_of(fit))
         for fit in first
         if fit in second
     }
     return {fit: names for fit, names in found.items() if names}
 
 
-def differing_names(fit: Fit, old: Result, new: Result, tolerance: Tolerance) -> set[str]:
+def differing_names(fit: FitKey, old: Result, new: Result, tolerance: Tolerance) -> set[str]:
     if old.error or new.error:
         return set() if old.error and new.error else {DATA if fit.owner == GENERATOR else WHOLE}
     if fit.owner == GENERATOR:
@@ -67,9 +69,7 @@ def beyond_sampling_error(old: Result, new: Result) -> set[str]:
 
     critical = -ndtri(FALSE_ALARM / 2 / max(old.numbers.size, 1))
     error = old.numbers[:, [SD]] * np.sqrt(1 / old.effective_draws + 1 / new.effective_draws)
-    margin = (
-        critical * np.nan_to_num(error, nan=np.inf) * [0, 1, 2, _QUANTILE_ERROR, _QUANTILE_ERROR]
-    )
+    margin = critical * np.where(np.isnan(error), np.inf, error) * _RELATIVE_ERRORS
     margin[:, TRUTH] = np.inf  # aligning may turn it, and the data's checksum covers it
     return _beyond(old, new, margin + _margin(old, SINGLE_PRECISION))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from simstudy.design.dependencies import GENERATOR
+from simstudy.design.layout import GENERATOR
 from simstudy.execution import RunError
 from simstudy.execution.ledger import Costs, Ledger
 from simstudy.execution.recorder import Recorder
@@ -130,7 +130,7 @@ class Backlog:
             return None
         place = "in the generator: " if crash.method == GENERATOR else ""
         note = {"error": place + crash.error, "traceback": crash.traceback or None}
-        recorder = Recorder(level=0.5)
+        recorder = Recorder()
         for method in task.pieces[0].methods:
             recorder.add((crash.condition, method, crash.replication), None, note, crash.seconds)
         return recorder.rows()

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Mapping
 
-from simstudy.design.dependencies import GENERATOR
-from simstudy.execution.repeats import Case, Fit, Results
+from simstudy.design.layout import GENERATOR
+from simstudy.execution.repeats import Case, FitKey, ResultsByFit
 
 REQUIRED_FITS = 2  # of each method
 QUICK_FITS = 12  # of each method, if each takes under `QUICK_SECONDS`
@@ -15,7 +15,7 @@ VERY_SLOW_SECONDS = 60  # only the data of such a fit are made again
 
 
 def choose_cases(
-    stored: Results, longest: Mapping[int, float], budget: float, *, all_data: bool
+    stored: ResultsByFit, longest: Mapping[int, float], budget: float, *, all_data: bool
 ) -> list[Case]:
     """The required cases first.
 
@@ -33,7 +33,10 @@ def choose_cases(
     for (condition, replication), methods in places.items():
         chosen, is_required = [], all_data or len(cases) < REQUIRED_FITS
         for method in methods:
-            seconds, done = stored[Fit(condition, replication, method)].seconds, conditions[method]
+            seconds, done = (
+                stored[FitKey(condition, replication, method)].seconds,
+                conditions[method],
+            )
             is_quick = seconds < QUICK_SECONDS and len(done) < QUICK_FITS
             is_wanted = (condition not in done or is_quick) and spent[method] + seconds <= budget
             is_required |= len(done) < REQUIRED_FITS

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simstudy.design.dependencies import GENERATOR
-from simstudy.design.plan import Plan
+from simstudy.design.layout import GENERATOR, Layout
 from simstudy.execution import RunError, agreement, findings
 from simstudy.execution.agreement import (
     DATA,
@@ -24,12 +23,14 @@ from simstudy.execution.agreement import (
 )
 from simstudy.execution.cases import QUICK_FITS, QUICK_SECONDS, REQUIRED_FITS, choose_cases
 from simstudy.execution.findings import NotReproducible
-from simstudy.execution.repeats import Case, Fit, Repeats, Result, Results, refit, repeat
+from simstudy.execution.repeats import Case, FitKey, Repeats, Result, ResultsByFit, refit, repeat
+from simstudy.store.folder import Folder
+from simstudy.store.rows import TRUTH
 
 if TYPE_CHECKING:
     from simstudy.execution.pool import Pool
 
-OTHER_STREAMS = 7
+OTHER_STREAMS = 7  # fits with other random numbers that show a method's Monte Carlo error
 
 
 @dataclass
@@ -62,34 +63,38 @@ class Examination:
     ----------
     is_same_run : whether the stored fits are this run's, so that no edit lies between.
     seconds : for the cases that are not required.
-    known : by owner, what has been found before never to repeat itself.
     """
 
     pool: Pool
-    plan: Plan
+    folder: Folder
     device: str
-    stored: Results
+    stored: ResultsByFit
     cases: list[Case]
     seconds: float
     is_same_run: bool
-    likeness: Callable[[Fit], Likeness]
-    known: dict[int, set[str]]
+    likeness: Callable[[FitKey], Likeness]
     accepts_unseeded_data: bool = False
     verdict: Verdict = field(default_factory=Verdict)
 
+    @property
+    def layout(self) -> Layout:
+        return self.folder.plan.layout
+
     def arguments(self, cases: Sequence[Case], *, always_again: bool) -> tuple[Any, ...]:
         """Those of `repeat`."""
-        return self.plan.parcel, self.device, cases, self.seconds, always_again
+        return self.folder.plan.parcel, self.device, cases, self.seconds, always_again
 
     def judge(self, first: Repeats) -> Verdict:
         """Given the repeats from one new process. Raises `NotReproducible`."""
+        methods = range(len(self.layout.methods))
+        known = {method: set(self.folder.record(method).unrepeatable) for method in methods}
         owners = Counter(fit.owner == GENERATOR for fit in first.fresh)
         self.verdict.data_sets, self.verdict.fits = owners[True], owners[False]
         found = self._against_stored(first.fresh)
         for again in first.again:
             found = _joined(found, self._within_rounding(first.fresh, again))
-        suspects = {f.owner for f, names in found.items() if names - self.known.get(f.owner, set())}
-        cases = [case for case in self.cases if Fit(*case[:2], GENERATOR) in first.fresh]
+        suspects = {f.owner for f, names in found.items() if names - known.get(f.owner, set())}
+        cases = [case for case in self.cases if FitKey(*case[:2], GENERATOR) in first.fresh]
         if GENERATOR in suspects:
             self._diagnose([case._replace(methods=()) for case in cases], {GENERATOR}, first)
             if GENERATOR in self.verdict.unrepeatable:
@@ -99,12 +104,12 @@ class Examination:
             self._diagnose(self._narrowed(cases, found, suspects), suspects, first)
         loose = {fit.owner for fit in self._within_rounding(self.stored, first.fresh)}
         self.verdict.within_error = loose - {GENERATOR, *self.verdict.unrepeatable}
-        self.verdict.within_error -= {owner for owner, names in self.known.items() if names}
+        self.verdict.within_error -= {owner for owner, names in known.items() if names}
         return self.verdict
 
     def _narrowed(self, cases: list[Case], found: Differences, suspects: set[int]) -> list[Case]:
         """The cases with a few fits of each suspect, beginning with those that differ."""
-        fits = [Fit(*case[:2], method) for case in cases for method in case.methods]
+        fits = [FitKey(*case[:2], method) for case in cases for method in case.methods]
         fits.sort(key=lambda fit: fit not in found)
         few = {
             fit: self.stored[fit] for fit in fits if fit.owner in suspects and fit in self.stored
@@ -131,7 +136,7 @@ class Examination:
         between_processes = self._within_rounding(one.fresh, two.fresh)
         between_calls = _joined(*(self._within_rounding(*each.again) for each in (one, two)))
         after_others = _joined(*(self._within_rounding(one.fresh, again) for again in one.again))
-        in_last_bits = differences(one.fresh, two.again[1], agreement.SAME_BITS)
+        in_last_bits = differences(one.fresh, two.again[1], lambda _: agreement.SAME_BITS)
         drawn = sorted(name for name in one.loaded if one.loaded[name] != two.loaded.get(name))
         one.fresh = first.fresh | one.fresh
         for owner in sorted(owners):
@@ -140,12 +145,11 @@ class Examination:
             )
             if unsteady - noisy and (drawn or owner == GENERATOR) and not (one.altered and noisy):
                 raise NotReproducible(
-                    findings.drawn_at_load(self.plan.layout, owner, between_processes, drawn),
-                    [owner],
+                    findings.drawn_at_load(self.layout, owner, between_processes, drawn), [owner]
                 )
             if carried - unsteady and (one.altered or owner == GENERATOR):
                 raise NotReproducible(
-                    findings.leak(self.plan.layout, owner, after_others, one.altered), [owner]
+                    findings.leak(self.layout, owner, after_others, one.altered), [owner]
                 )
             if never := unsteady | noisy | carried:
                 self.verdict.unrepeatable[owner] = never
@@ -167,17 +171,17 @@ class Examination:
         names = _names(found, owner)
         if not self.is_same_run:
             self.verdict.differing[owner] = findings.difference(
-                self.plan.layout, found, self.stored, own
+                self.layout, found, self.stored, own
             )
         elif owner == GENERATOR or repeats.altered or self._has_parameter(owner, names):
             raise NotReproducible(
-                findings.leak(self.plan.layout, owner, found, repeats.altered), [owner]
+                findings.leak(self.layout, owner, found, repeats.altered), [owner]
             )
         else:  # such as a time, rounded
             self.verdict.unrepeatable[owner] = excused | names
 
     def _beyond_monte_carlo_error(
-        self, found: Differences, repeats: Results, excused: set[str]
+        self, found: Differences, repeats: ResultsByFit, excused: set[str]
     ) -> Differences:
         """A sampler's draws part ways after the first difference in rounding."""
         quickest = sorted(found, key=lambda fit: self.stored[fit].seconds)
@@ -198,20 +202,20 @@ class Examination:
                 return beyond
         return {}
 
-    def _moved_one_way(self, example: Fit, repeats: Results) -> set[str]:
+    def _moved_one_way(self, example: FitKey, repeats: ResultsByFit) -> set[str]:
         own = [fit for fit in self.stored if fit.owner == example.owner]
         more = [fit for fit in own if fit not in repeats][: max(0, QUICK_FITS - len(repeats))]
         repeats = repeats | dict(zip(more, self._refit([(f, None) for f in more]), strict=True))
         old = [self.stored[fit] for fit in repeats]
         return agreement.systematically(old, list(repeats.values()), self._rounding(example))
 
-    def _refit(self, calls: Sequence[tuple[Fit, int | None]]) -> list[Result]:
+    def _refit(self, calls: Sequence[tuple[FitKey, int | None]]) -> list[Result]:
         outcomes = self.pool.call(refit, *calls)
         return [each if isinstance(each, Result) else Result(error="lost") for each in outcomes]
 
-    def _may_have_parted(self, fit: Fit) -> bool:
+    def _may_have_parted(self, fit: FitKey) -> bool:
         """A built-in sampler also draws otherwise in another release of simstudy."""
-        is_built_in = not self.plan.dependencies[fit.owner].has_own_code
+        is_built_in = not self.folder.plan.dependencies[fit.owner].has_own_code
         enough = Likeness.SAME_BITS if is_built_in else Likeness.SAME_ARITHMETIC
         return self.likeness(fit) < enough
 
@@ -219,7 +223,7 @@ class Examination:
         """Data may hold a temporary file's name, say. What matters is whether the fits repeat."""
         repeats = first.fresh
         if not self.verdict.fits:
-            every_method = dict.fromkeys(range(len(self.plan.layout["methods"])), math.inf)
+            every_method = dict.fromkeys(range(len(self.layout.methods)), math.inf)
             cases = choose_cases(self.stored, every_method, 0, all_data=False)[:REQUIRED_FITS]
             repeats = self.run(cases)[0].fresh
         found = self._within_rounding(self.stored, repeats)
@@ -227,10 +231,7 @@ class Examination:
         if any(self._repeats_itself(method, _names(found, method)) for method in methods):
             del self.verdict.unrepeatable[GENERATOR]
         elif not self.accepts_unseeded_data:
-            raise NotReproducible(
-                findings.unseeded(self.plan.layout, found),
-                [GENERATOR],
-            )
+            raise NotReproducible(findings.unseeded(self.layout, found), [GENERATOR])
 
     def _repeats_itself(self, method: int, differing: set[str]) -> bool:
         """In all that it gives, or at least in its estimates of parameters."""
@@ -238,13 +239,13 @@ class Examination:
         has_parameter = self._has_parameter(method, set(fits[0].names))
         return not differing or (has_parameter and not self._has_parameter(method, differing))
 
-    def _against_stored(self, repeats: Results) -> Differences:
+    def _against_stored(self, repeats: ResultsByFit) -> Differences:
         exact = {
             f: repeats[f]
             for f in repeats
             if self.likeness(f) is Likeness.SAME_BITS and not self.is_same_run
         }
-        strict = differences(self.stored, exact, agreement.SAME_BITS)
+        strict = differences(self.stored, exact, lambda _: agreement.SAME_BITS)
         found = _joined(strict, self._within_rounding(self.stored, repeats))
         for fit in list(filter(self._may_have_parted, found)):
             old, new = self.stored[fit], repeats[fit]
@@ -252,16 +253,11 @@ class Examination:
                 found[fit] = agreement.beyond_sampling_error(old, new)
         return _without(found, set())
 
-    def _within_rounding(self, first: Results, second: Results) -> Differences:
-        found = {
-            fit: differing_names(fit, first[fit], second[fit], self._rounding(fit))
-            for fit in first
-            if fit in second
-        }
-        return _without(found, set())
+    def _within_rounding(self, first: ResultsByFit, second: ResultsByFit) -> Differences:
+        return differences(first, second, self._rounding)
 
-    def _rounding(self, fit: Fit) -> Tolerance:
-        is_built_in = not self.plan.dependencies[fit.owner].has_own_code
+    def _rounding(self, fit: FitKey) -> Tolerance:
+        is_built_in = not self.folder.plan.dependencies[fit.owner].has_own_code
         is_coarse = is_built_in or agreement.is_single_precision(self.stored.get(fit, Result()))
         return agreement.SINGLE_PRECISION if is_coarse else agreement.ROUNDING
 
@@ -271,7 +267,7 @@ class Examination:
             name in names and not np.isnan(truth)
             for fit, result in self.stored.items()
             if fit.owner == owner
-            for name, truth in zip(result.names, result.numbers[:, agreement.TRUTH], strict=True)
+            for name, truth in zip(result.names, result.numbers[:, TRUTH], strict=True)
         )
 
 

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simstudy.design.dependencies import GENERATOR
 from simstudy.design.files import stamp
+from simstudy.design.layout import GENERATOR
 from simstudy.execution import RunError
 from simstudy.execution.diagnosis import Examination
 from simstudy.execution.failures import FailureWatch
 from simstudy.execution.findings import NotReproducible
 from simstudy.execution.inputs import InputChanged, InputWatch
 from simstudy.execution.ledger import Costs, Ledger
-from simstudy.execution.options import Resources
+from simstudy.execution.options import Resources, RunOptions
 from simstudy.execution.progress import Display
 from simstudy.execution.provenance import Provenance
 from simstudy.execution.task import TASK_SECONDS, Done, Piece, Task, run_task
@@ -38,32 +38,26 @@ TASKS_PER_SECOND = 50  # on large clusters, cheap tasks grow so that the driver 
 class Driver(ExitStack):
     """Runs rounds of replications in one folder. The cluster starts when first needed."""
 
-    def __init__(
-        self,
-        folder: Folder,
-        resources: Resources,
-        display: Display,
-        *,
-        retry_failed: bool = False,
-        keep_going: bool = False,
-    ) -> None:
+    def __init__(self, folder: Folder, resources: Resources, options: RunOptions) -> None:
         super().__init__()
-        self._folder, self._resources, self._display = folder, resources, display
-        self._retry_failed, self._keep_going = retry_failed, keep_going
+        self._folder = folder
+        self._resources = resources
+        self._options = options
+        self.display = Display(quiet=options.quiet)
         self._pool: Pool | None = None
         self._latest: dict[int, Piece] = {}  # by owner, a replication that it has run
-        self.provenance = Provenance(folder, resources, display)
+        self.provenance = Provenance(folder, resources, self.display)
         self.check: RunCheck | None = None
-        self.costs = Costs(len(folder.plan.layout["conditions"]))
+        self.costs = Costs(len(folder.plan.layout.conditions))
         self.fits = 0
         self.take_stock()
 
     def take_stock(self) -> None:
         """Learn what the folder holds under its present keys."""
         self._plan, stored = self._folder.plan, self._folder.index.fits
-        self._methods = [method["name"] for method in self._plan.layout["methods"]]
-        self._ledger = Ledger(len(self._plan.layout["conditions"]), len(self._methods))
-        self._ledger.record(stored, failures_count=not self._retry_failed)
+        self._methods = self._plan.layout.method_names
+        self._ledger = Ledger(len(self._plan.layout.conditions), len(self._methods))
+        self._ledger.record(stored, failures_count=not self._options.retry_failed)
         self._proven = set(np.unique(stored["method"][stored["status"] != FAILED]).tolist())
 
     @cached_property
@@ -91,7 +85,7 @@ class Driver(ExitStack):
 
         if self._pool is None:
             most = max(1, math.ceil(replications / self._resources.batch))
-            if precision := self._plan.study.design.precision:
+            if precision := self._plan.design.precision:
                 most *= precision.maximum
             self._pool = self.enter_context(open_pool(self._plan, self._resources, most))
         return self._pool
@@ -106,17 +100,17 @@ class Driver(ExitStack):
         np.add.at(self._left, [piece.condition for piece in pieces], [p.fits for p in pieces])
         total = int(self._left.sum())
         proven = any(self._proven.intersection(piece.methods) for piece in pieces)
-        armed = not (self._keep_going or proven or self.fits)
+        armed = not (self._options.keep_going or proven or self.fits)
         self._watch = FailureWatch(
-            self._methods, len({piece.condition for piece in pieces}), self._display, armed
+            self._methods, len({piece.condition for piece in pieces}), self.display, armed
         )
-        levels = np.array([condition["levels"] for condition in self._plan.layout["conditions"]])
+        levels = np.array([condition.levels for condition in self._plan.layout.conditions])
         backlog = Backlog(pieces, levels, self._ledger, self.costs, self._resources.batch)
         self._inputs.changed()  # which takes note of them before any fit reads them
         batch = self._resources.batch
         pool = self.open_pool(sum(math.ceil(len(p.replications) / batch) * batch for p in pieces))
-        self._display.say(f"Running {count(total, 'fit')} on {count(pool.slots, 'worker')}.")
-        with self._saving(pool), self._display.bar(total) as show:
+        self.display.say(f"Running {count(total, 'fit')} on {count(pool.slots, 'worker')}.")
+        with self._saving(pool), self.display.bar(total) as show:
             while backlog or pool.is_busy:
                 self._watch.check()
                 if self.check and backlog:
@@ -178,6 +172,8 @@ class Driver(ExitStack):
         elif outcome is not None:
             rows = backlog.after_crash(task, outcome)
         if rows is not None:
+            if self._options.check_rows:
+                self._options.check_rows(rows)
             self._writer.add(rows)
             self._ledger.record(rows.fits)
             self._watch.record(rows)

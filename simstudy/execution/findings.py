@@ -7,11 +7,10 @@ from collections.abc import Collection
 import numpy as np
 
 from simstudy.contracts import NUMBERS
-from simstudy.design.dependencies import GENERATOR
+from simstudy.design.layout import GENERATOR, Layout
 from simstudy.execution import RunError
 from simstudy.execution.agreement import DATA, WHOLE, Differences
-from simstudy.execution.repeats import Fit, Results
-from simstudy.store.changes import Layout, label_of
+from simstudy.execution.repeats import FitKey, ResultsByFit
 from simstudy.store.records import listed
 
 
@@ -26,15 +25,17 @@ class NotReproducible(RunError):
 def _subject(layout: Layout, owner: int) -> str:
     if owner == GENERATOR:
         return "the generator"
-    return f"the method {layout['methods'][owner]['name']}"
+    return f"the method {layout.methods[owner].name}"
 
 
-def _where(layout: Layout, fit: Fit) -> str:
-    label = label_of(layout, layout["conditions"][fit.condition])
-    return f"replication {fit.replication}" + (f" of {label}" if layout["factors"] else "")
+def _where(layout: Layout, fit: FitKey) -> str:
+    label = layout.describe(layout.conditions[fit.condition])
+    return f"replication {fit.replication}" + (f" of {label}" if layout.factors else "")
 
 
-def difference(layout: Layout, found: Differences, stored: Results, repeats: Results) -> str:
+def difference(
+    layout: Layout, found: Differences, stored: ResultsByFit, repeats: ResultsByFit
+) -> str:
     fit = next(iter(found))
     old, new, name = stored[fit], repeats[fit], min(found[fit])
     if new.error:

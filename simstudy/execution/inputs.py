@@ -19,8 +19,7 @@ from simstudy.design.files import (
 )
 from simstudy.execution.observer import READ, WRITTEN, Observation
 from simstudy.store.folder import Folder
-from simstudy.store.keys import owner_entry
-from simstudy.store.records import Record, editing_record
+from simstudy.store.records import Record
 
 NAMED = "named"  # by a string of the code, though no fit has been seen to use it
 
@@ -41,7 +40,7 @@ class InputWatch:
 
     def __init__(self, folder: Folder) -> None:
         plan = folder.plan
-        self._folder, self._home = folder, plan.study.folder
+        self._folder, self._home = folder, plan.folder
         self._owners = {o: each for o, each in plan.dependencies.items() if each.has_own_code}
         self._code = {
             os.path.abspath(file) for each in self._owners.values() for file in each.lines
@@ -53,7 +52,7 @@ class InputWatch:
         self._scratch: set[str] = set()
         self._unsaved: set[int] = set()
         self._stale: set[str] = set()
-        records = {owner: Record.read(folder.path, self._key(owner)) for owner in self._owners}
+        records = {owner: folder.record(owner) for owner in self._owners}
         for record in records.values():
             self._scratch.update(os.path.normpath(self._home / name) for name in record.scratch)
         homes = [str(self._home), plan.parcel.folder]
@@ -119,7 +118,7 @@ class InputWatch:
     def save(self) -> None:
         """Record the inputs. This comes before the fits that read them are saved."""
         for owner in sorted(self._unsaved):
-            with editing_record(self._folder.path, self._key(owner)) as record:
+            with self._folder.editing_record(owner) as record:
                 scratch = {*record.scratch, *map(self._name, self._scratch)}
                 record.scratch = sorted(scratch)[:MAX_INPUT_FILES]
                 record.inputs = {n: entry for n, entry in record.inputs.items() if n not in scratch}
@@ -157,9 +156,6 @@ class InputWatch:
             if file in self._code:
                 return [o for o, each in self._owners.items() if line in each.lines.get(file, ())]
         return [owner for owner in self._owners if seen.owner in (owner, None)]
-
-    def _key(self, owner: int) -> str:
-        return owner_entry(self._folder.plan.layout, owner)["key"]
 
     def _name(self, path: str) -> str:
         return os.path.relpath(path, self._home)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from simstudy.contracts import InputError
 from simstudy.execution.devices import DEVICES, GPU_BATCH, visible_gpus
 from simstudy.execution.profiles import Profile, read_profile
+from simstudy.store.rows import Rows
 
 MAX_LOCAL_WORKERS = 512
 
@@ -62,6 +64,26 @@ class Resources:
                 )
         batch = batch or (GPU_BATCH if device == "gpu" else 1)
         return cls(workers, device, batch, profile, scheduler, client)
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The options of `simstudy.run` about stored and failed fits.
+
+    ``check_rows`` sees the fits as they arrive, before they are stored, and may end the run.
+    """
+
+    shard: tuple[int, int] | None = None
+    redo: bool = False
+    keep: bool = False
+    retry_failed: bool = False
+    keep_going: bool = False
+    quiet: bool = False
+    check_rows: Callable[[Rows], None] | None = None
+
+    def __post_init__(self) -> None:
+        if self.redo and self.keep:
+            raise InputError("--redo replaces the stored fits, and --keep keeps them. Choose one.")
 
 
 def parse_shard(shard: str | tuple[int, int] | None) -> tuple[int, int] | None:

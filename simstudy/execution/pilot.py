@@ -15,8 +15,7 @@ import numpy as np
 from simstudy.design.plan import Plan
 from simstudy.execution.driver import Driver
 from simstudy.execution.ledger import Costs
-from simstudy.execution.options import Resources
-from simstudy.execution.progress import Display
+from simstudy.execution.options import Resources, RunOptions
 from simstudy.execution.task import Cost
 from simstudy.store.folder import claim
 from simstudy.store.index import scan
@@ -76,19 +75,18 @@ class PilotCosts(Costs):
         return costs.per_fit(cpu=True)
 
 
-def forecast(
-    plan: Plan, resources: Resources, display: Display, finish: Callable[[Path], object]
-) -> Forecast:
+def forecast(plan: Plan, resources: Resources, finish: Callable[[Path], object]) -> Forecast:
     """Run the first replications of a sample of conditions in a scratch folder, and extrapolate.
 
     Each worker's first fit of a condition may compile, so only later ones are extrapolated. All
     else that the pilot spends, ``finish`` included, is taken to be spent once by the study too.
     """
-    count, total = len(plan.layout["conditions"]), plan.first_round
-    methods = len(plan.layout["methods"])
+    count, total = len(plan.layout.conditions), plan.first_round
+    methods = len(plan.layout.methods)
     sample = np.random.default_rng(0).permutation(count)[:MAX_CONDITIONS].tolist()
+    options = RunOptions(quiet=True)
     with tempfile.TemporaryDirectory() as scratch:
-        with claim(Path(scratch), plan) as folder, Driver(folder, resources, display) as driver:
+        with claim(Path(scratch), plan) as folder, Driver(folder, resources, options) as driver:
             folder.adopt()
             costs = driver.costs = PilotCosts(count)
             done = dict.fromkeys(sample, 0)

@@ -45,7 +45,7 @@ class Pool:
     """
 
     def __init__(self, cluster: Cluster, plugin: str, plan: Plan) -> None:
-        self._cluster, self._plugin, design = cluster, plugin, plan.study.design
+        self._cluster, self._plugin, design = cluster, plugin, plan.design
         self._running: dict[Fetch, Any] = {}
         self._time_limit, self._counted = design.time_limit, 0.0
         self._memory = _least(design.memory_limit, cluster.limits.memory)

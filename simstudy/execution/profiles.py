@@ -8,8 +8,9 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator
 
+from simstudy.checking import Checked
 from simstudy.contracts import InputError
-from simstudy.design.schema import Count, Memory, Positive, Table, checked, read_toml
+from simstudy.design.schema import Count, Memory, Positive, read_toml
 
 _WALLTIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 
@@ -36,7 +37,7 @@ _AnyCase = BeforeValidator(lambda value: str(value).lower())
 Word = Annotated[str, AfterValidator(_word)]
 
 
-class Profile(Table):
+class Profile(Checked):
     """Each worker is one job with one core. docs/clusters.md explains the keys."""
 
     system: Annotated[Literal["slurm", "pbs"], _AnyCase]
@@ -73,4 +74,4 @@ def read_profile(path: Path) -> Profile:
         path = named
     if not path.is_file():
         raise InputError(f"There is no cluster profile {path}. `simstudy init` writes examples.")
-    return checked(Profile, read_toml(path), path)
+    return Profile.read(read_toml(path), path)

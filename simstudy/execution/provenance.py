@@ -10,7 +10,6 @@ from simstudy.execution.job_array import named_variables
 from simstudy.execution.options import Resources
 from simstudy.execution.progress import Display
 from simstudy.store.folder import Folder
-from simstudy.store.records import editing_record
 from simstudy.store.rows import Rows
 
 if TYPE_CHECKING:
@@ -52,8 +51,7 @@ class Provenance:
             is_news = not truths | estimates <= known and len(known) < 2 * MAX_UNMATCHED
             if is_news and plan.dependencies[method].has_own_code:
                 known |= truths | estimates
-                key = plan.layout["methods"][method]["key"]
-                with editing_record(self._folder.path, key) as record:
+                with self._folder.editing_record(method) as record:
                     record.unmatched_truths = sorted({*record.unmatched_truths, *truths})
                     record.unmatched_estimates = sorted({*record.unmatched_estimates, *estimates})
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.contracts import NUMBERS, Estimate, Estimation, Truth
+from simstudy.design.program import Outcome
 from simstudy.execution.replication import ContractError
 from simstudy.store.rows import FAILED, FIT, OK, UNCONVERGED, Rows
 
@@ -24,7 +25,7 @@ class InvalidEstimate(ValueError):
 
 
 class Recorder:
-    def __init__(self, level: float) -> None:
+    def __init__(self, level: float = 0.95) -> None:
         self._z = NormalDist().inv_cdf(0.5 + level / 2)
         self._fits: list[tuple[Any, ...]] = []
         self._numbers: list[float] = []
@@ -43,7 +44,7 @@ class Recorder:
     def add(
         self,
         fit: tuple[int, int, int],
-        outcome: tuple[Estimation, Truth] | None,
+        outcome: Outcome | None,
         note: dict[str, Any] | None = None,
         seconds: float = 0.0,
         compile_seconds: float = 0.0,
@@ -117,6 +118,13 @@ class Recorder:
         elif outcomes:
             self._with_outcomes.add((method, tuple(truth), tuple(estimation.estimates)))
         return labels, numbers
+
+
+def rows_of(outcome: Outcome, level: float = 0.95) -> Rows:
+    """What a single fit would store."""
+    recorder = Recorder(level)
+    recorder.add((0, 0, 1), outcome)
+    return recorder.rows()
 
 
 def _status(converged: Any) -> int:

@@ -10,16 +10,16 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from simstudy.design.code.values import State
-from simstudy.design.dependencies import GENERATOR
-from simstudy.design.program import Parcel, Program
-from simstudy.execution.recorder import Recorder
+from simstudy.design.code.values import MutableValues
+from simstudy.design.layout import GENERATOR
+from simstudy.design.program import Parcel, StudyProgram
+from simstudy.execution.recorder import rows_of
 from simstudy.execution.replication import checksum_of, estimate, generate, prepare
 from simstudy.execution.warning_log import WarningLog
 from simstudy.store.rows import FAILED, Rows
 
 
-class Fit(NamedTuple):
+class FitKey(NamedTuple):
     """With the `GENERATOR` as its ``owner``, it stands for the data set."""
 
     condition: int
@@ -39,7 +39,7 @@ class Result:
     effective_draws: float = math.nan
 
 
-Results: TypeAlias = dict[Fit, Result]
+ResultsByFit: TypeAlias = dict[FitKey, Result]
 
 
 class Case(NamedTuple):
@@ -63,33 +63,38 @@ class Repeats:
     altered : the globals that a replication changed.
     """
 
-    fresh: Results = field(default_factory=dict)
-    again: list[Results] = field(default_factory=list)
+    fresh: ResultsByFit = field(default_factory=dict)
+    again: list[ResultsByFit] = field(default_factory=list)
     loaded: dict[str, str] = field(default_factory=dict)
     altered: set[str] = field(default_factory=set)
 
 
-def results_of(rows: Rows, positions: Iterable[int]) -> Results:
+def results_of(rows: Rows, positions: Iterable[int]) -> ResultsByFit:
     """Those of some fits that have not failed, and of their data sets."""
-    ends, results = rows.fits["estimates"].cumsum(), {}
+    ends = rows.fits["estimates"].cumsum()
+    results = {}
     for position in positions:
         fit = rows.fits[position]
         if fit["status"] != FAILED:
-            own = slice(ends[position] - fit["estimates"], ends[position])
             place = int(fit["condition"]), int(fit["replication"])
-            diagnostics = dict(rows.notes.get(position, {}).get("diagnostics", ()))
-            results[Fit(*place, GENERATOR)] = Result(checksum=float(fit["data_checksum"]))
-            results[Fit(*place, int(fit["method"]))] = Result(
-                [rows.names[label][0] for label in rows.labels[own]],
-                rows.numbers[own].copy(),
-                seconds=float(fit["seconds"]),
-                effective_draws=diagnostics.get("ess_bulk_min", math.nan),
-            )
+            estimates = slice(ends[position] - fit["estimates"], ends[position])
+            results[FitKey(*place, GENERATOR)] = Result(checksum=float(fit["data_checksum"]))
+            results[FitKey(*place, int(fit["method"]))] = _result_of(rows, position, estimates)
     return results
 
 
+def _result_of(rows: Rows, position: int, estimates: slice) -> Result:
+    diagnostics = dict(rows.notes.get(position, {}).get("diagnostics", ()))
+    return Result(
+        names=[rows.names[label][0] for label in rows.labels[estimates]],
+        numbers=rows.numbers[estimates].copy(),
+        seconds=float(rows.fits["seconds"][position]),
+        effective_draws=diagnostics.get("ess_bulk_min", math.nan),
+    )
+
+
 def repeat(
-    program: Program,
+    program: StudyProgram,
     marker: MutableSequence[int],
     parcel: Parcel,
     device: str,
@@ -123,7 +128,9 @@ def repeat(
     return found
 
 
-def refit(program: Program, marker: MutableSequence[int], fit: Fit, stream: int | None) -> Result:
+def refit(
+    program: StudyProgram, marker: MutableSequence[int], fit: FitKey, stream: int | None
+) -> Result:
     """With its own random numbers, or with those of another ``stream``."""
     if stream is not None:
         methods = [replace(call, stream=f"{call.stream} {stream}") for call in program.methods]
@@ -132,11 +139,11 @@ def refit(program: Program, marker: MutableSequence[int], fit: Fit, stream: int 
     return _run(program, marker, case).get(fit, Result(error="no data"))
 
 
-def _run(program: Program, marker: MutableSequence[int], case: Case) -> Results:
+def _run(program: StudyProgram, marker: MutableSequence[int], case: Case) -> ResultsByFit:
     condition, replication = marker[0], marker[1] = case.condition, case.replication
     results, dataset = {}, None
     for owner in (GENERATOR, *case.methods):
-        marker[2], fit = owner, Fit(condition, replication, owner)
+        marker[2], fit = owner, FitKey(condition, replication, owner)
         try:
             with WarningLog():
                 if dataset is None:
@@ -144,9 +151,8 @@ def _run(program: Program, marker: MutableSequence[int], case: Case) -> Results:
                     results[fit] = Result(checksum=checksum_of(dataset))
                     continue
                 outcome = estimate(program, dataset, condition, replication, owner)
-            recorder = Recorder(program.level)
-            recorder.add((condition, owner, replication), outcome)
-            results[fit] = results_of(recorder.rows(), [0])[fit]
+            rows = rows_of(outcome, program.level)
+            results[fit] = _result_of(rows, 0, slice(None))
         except (Exception, SystemExit) as error:
             results[fit] = Result(error=f"{type(error).__name__}: {error}"[:300])
             if dataset is None:
@@ -155,14 +161,14 @@ def _run(program: Program, marker: MutableSequence[int], case: Case) -> Results:
     return results
 
 
-def _state(program: Program, parcel: Parcel) -> dict[str, str]:
+def _state(program: StudyProgram, parcel: Parcel) -> dict[str, str]:
     """Of all that the functions reach, and of the modules that they import as they run."""
     keywords = [call.keywords for call in (*program.conditions[:100], *program.methods)]
     roots = [program.generator, *program.estimators]
     modules = list(parcel.sources.loaded().values())
-    state = State("a setting", [keywords, modules], parcel.sources.folder).parts
+    state = MutableValues("a setting", [keywords, modules], parcel.sources.folder).parts
     for root in roots:
         name = getattr(root, "__name__", type(root).__name__)
-        for reached, digest in State(name, root, parcel.sources.folder).parts.items():
+        for reached, digest in MutableValues(name, root, parcel.sources.folder).parts.items():
             state[reached] = state.get(reached, "") + digest
     return state

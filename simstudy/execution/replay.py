@@ -12,10 +12,9 @@ from simstudy.contracts import NUMBERS, Estimation, InputError, Truth
 from simstudy.design.checksum import is_other_data
 from simstudy.design.streams import seeding_globals
 from simstudy.design.study import Study
-from simstudy.execution.recorder import Recorder
+from simstudy.execution.recorder import rows_of
 from simstudy.execution.replication import checksum_of, estimate, generate, prepare
 from simstudy.store import open_study
-from simstudy.store.changes import label_of, levels_of
 from simstudy.store.records import Record
 
 
@@ -44,30 +43,41 @@ class Replay:
 def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
     """Rerun a fit from the stored design and the code as it now stands. Nothing is stored.
 
-    Pass the ``study`` if its functions were given as objects, as in a notebook.
+    Parameters
+    ----------
+    path : the folder of a run.
+    fit_id : from ``results.fits``, `simstudy status` or the report.
+    study : needed if its functions were given as objects, as in a notebook.
     """
     path = Path(path).expanduser()
     stored = open_study(path)
     condition, method, replication = stored.find(fit_id)
-    was, name = stored.layout["conditions"][condition], stored.methods[method]
+    old_condition = stored.layout.conditions[condition]
+    old_method = stored.layout.methods[method]
     stored_checksum = stored.data_checksum(condition, replication)
-    method_was = stored.layout["methods"][method]
-    plan = (study or _recorded_study(path, stored.manifest)).plan()
 
-    levels, layout = levels_of(stored.layout, was), plan.layout
-    matches = [i for i, c in enumerate(layout["conditions"]) if levels_of(layout, c) == levels]
-    names = [entry["name"] for entry in layout["methods"]]
-    if not matches or name not in names:
-        raise InputError("The study lacks this fit's condition or method. Pass the one that ran.")
-    condition, method = matches[0], names.index(name)
-    result = Replay(f"{name}, replication {replication}; {label_of(stored.layout, was)}", [])
-    pairs = (was, layout["conditions"][condition]), (method_was, layout["methods"][method])
-    owners = filter(None, (stored.layout.get("generator"), method_was))
-    if any(old.get("planned", old["key"]) != new["planned"] for old, new in pairs) or any(
-        Record.read(path, owner["key"]).changed_inputs(plan.study.folder) for owner in owners
+    plan = (study or _recorded_study(path, stored.manifest)).plan()
+    layout = plan.layout
+    try:
+        levels = stored.layout.levels_of(old_condition)
+        condition = [layout.levels_of(each) for each in layout.conditions].index(levels)
+        method = layout.method_names.index(old_method.name)
+    except ValueError:
+        message = "The study lacks this fit's condition or method. Pass the one that ran."
+        raise InputError(message) from None
+    program = plan.program
+    if old_condition.kept_stream:
+        program = program.with_streams({condition: old_condition.kept_stream})
+
+    place = stored.layout.describe(old_condition)
+    result = Replay(f"{old_method.name}, replication {replication}; {place}", notes=[])
+    records = [Record.read(path, owner.key) for owner in (stored.layout.generator, old_method)]
+    if (
+        old_condition.planned != layout.conditions[condition].planned
+        or old_method.planned != layout.methods[method].planned
+        or any(record.changed_inputs(plan.folder) for record in records)
     ):
         result.notes.append("The code or its inputs have changed since this fit was stored.")
-    program = plan.program.with_streams({condition: was["stream"]} if "stream" in was else {})
 
     with plan.parcel.sources.active(), seeding_globals():
         prepare(program, "cpu")
@@ -78,12 +88,10 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
                 result.notes.append("These data differ from those that the stored fit saw.")
             outcome = estimate(program, dataset, condition, replication, method)
             result.estimation, result.truth = outcome
-            recorder = Recorder(plan.program.level)
-            recorder.add((condition, method, replication), outcome)
+            rows = rows_of(outcome, program.level)
         except (Exception, SystemExit) as error:
             result.error = error
             return result
-    rows = recorder.rows()
     result.estimates = pd.DataFrame(rows.names, columns=["parameter", "group"]).join(
         pd.DataFrame(rows.numbers, columns=list(NUMBERS))
     )

@@ -1,4 +1,4 @@
-"""One replication: generate, estimate, align. Workers, `replay` and calibration all use this."""
+"""One replication: generate, estimate, align. Workers and `replay` both use this."""
 
 from __future__ import annotations
 
@@ -9,29 +9,33 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.contracts import Dataset, Estimation, Truth
+from simstudy.contracts import Dataset, Estimation, InputError
 from simstudy.design.checksum import data_checksum
-from simstudy.design.program import Program
+from simstudy.design.program import Outcome, StudyProgram
 from simstudy.design.streams import ReplicationStreams, estimator_stream
 
-_FIXED = {int, float, str, bool}
+_IMMUTABLE = {int, float, str, bool}
 
 
 class ContractError(TypeError):
     """A generator or an estimator returned something that cannot be used."""
 
 
-def prepare(program: Program, device: str) -> None:
+class UnsuitableMethod(InputError):
+    """No fit of a method can be used. It ends the run, where other errors only fail a fit."""
+
+
+def prepare(program: StudyProgram, device: str) -> None:
     """Ready this process for its first fit."""
     for estimator in program.estimators:
         if hasattr(estimator, "prepare"):
             estimator.prepare(device)
 
 
-def generate(program: Program, condition: int, replication: int) -> Dataset:
+def generate(program: StudyProgram, condition: int, replication: int) -> Dataset:
     call = program.conditions[condition]
     streams = ReplicationStreams(program.seed, call.stream, replication)
-    dataset = program.generator(streams, **_own(call.keywords))
+    dataset = program.generator(streams, **_copied_settings(call.keywords))
     if not isinstance(dataset, Dataset):
         raise ContractError(
             f"the generator returned a {type(dataset).__name__}. "
@@ -47,32 +51,42 @@ def checksum_of(dataset: Dataset) -> float:
 
 
 def estimate(
-    program: Program, dataset: Dataset, condition: int, replication: int, method: int
-) -> tuple[Estimation, Truth]:
+    program: StudyProgram, dataset: Dataset, condition: int, replication: int, method: int
+) -> Outcome:
     """Fit a copy of the data, so that no method can alter what the next one sees."""
     rng = _rng(program, condition, replication, method)
-    options = _own(program.methods[method].keywords)
-    return _aligned(dataset, program.estimators[method](_copied(dataset.data), rng, **options))
+    options = _copied_settings(program.methods[method].keywords)
+    result = program.estimators[method](_copied(dataset.data), rng, **options)
+    outcome = _aligned(dataset, result)
+    return program.transform(outcome, replication, method) if program.transform else outcome
 
 
 def estimate_batch(
-    program: Program, datasets: Mapping[int, Dataset], condition: int, method: int
-) -> list[tuple[Estimation, Truth]]:
+    program: StudyProgram, datasets: Mapping[int, Dataset], condition: int, method: int
+) -> list[Outcome]:
     """Fit several replications, given by number, in one call of the estimator's ``batch``."""
     results: Sequence[Any] = program.estimators[method].batch(  # type: ignore[attr-defined]
         [_copied(dataset.data) for dataset in datasets.values()],
         [_rng(program, condition, replication, method) for replication in datasets],
-        **_own(program.methods[method].keywords),
+        **_copied_settings(program.methods[method].keywords),
     )
-    return [_aligned(*pair) for pair in zip(datasets.values(), results, strict=True)]
+    outcomes = []
+    for replication, result in zip(datasets, results, strict=True):
+        outcome = _aligned(datasets[replication], result)
+        if program.transform:
+            outcome = program.transform(outcome, replication, method)
+        outcomes.append(outcome)
+    return outcomes
 
 
-def _rng(program: Program, condition: int, replication: int, method: int) -> np.random.Generator:
-    streams = program.conditions[condition].stream, program.methods[method].stream
-    return estimator_stream(program.seed, streams[0], replication, streams[1])
+def _rng(
+    program: StudyProgram, condition: int, replication: int, method: int
+) -> np.random.Generator:
+    stream = program.conditions[condition].stream
+    return estimator_stream(program.seed, stream, replication, program.methods[method].stream)
 
 
-def _aligned(dataset: Dataset, result: Any) -> tuple[Estimation, Truth]:
+def _aligned(dataset: Dataset, result: Any) -> Outcome:
     if type(result) is dict:
         result = Estimation(result)
     elif not isinstance(result, Estimation):
@@ -98,11 +112,14 @@ def _copied(data: Any) -> Any:
     return data.copy(order="K") if is_plain else deepcopy(data)
 
 
-def _own(value: Any) -> Any:
+def _copied_settings(value: Any) -> Any:
     """A copy of settings that the callee may change without affecting later fits."""
     kind = type(value)
     if kind is dict:
-        return {key: item if type(item) in _FIXED else _own(item) for key, item in value.items()}
+        return {
+            key: item if type(item) in _IMMUTABLE else _copied_settings(item)
+            for key, item in value.items()
+        }
     if kind is list or kind is tuple:
-        return kind(map(_own, value))
+        return kind(map(_copied_settings, value))
     return value.copy() if kind is np.ndarray else value

@@ -20,8 +20,8 @@ MIN_GROWTH, MAX_GROWTH = 1.05, 4
 def first_share(folder: Folder, shard: tuple[int, int] | None) -> dict[int, np.ndarray]:
     """By condition, the replications that are owed as far as is known before any are run."""
     (number, shards), plan = shard or (1, 1), folder.plan
-    conditions = range(len(plan.layout["conditions"]))
-    if plan.study.design.precision is None:
+    conditions = range(len(plan.layout.conditions))
+    if plan.design.precision is None:
         everything = np.arange(1, plan.first_round + 1, dtype=np.int32)
         return {c: everything[(number - 1 - c) % shards :: shards] for c in conditions}
     rounds = _rounds(folder, folder.previous["rounds"] if folder.shows_plan else {}, shard)
@@ -30,7 +30,7 @@ def first_share(folder: Folder, shard: tuple[int, int] | None) -> dict[int, np.n
 
 def may_need_rounds(folder: Folder, shard: tuple[int, int] | None) -> bool:
     """Whether a precision target could ask for more than `first_share`."""
-    if folder.plan.study.design.precision is None:
+    if folder.plan.design.precision is None:
         return False
     rounds = _rounds(folder, folder.previous["rounds"] if folder.shows_plan else {}, shard)
     return not all(state["settled"] for state in rounds.values())
@@ -39,10 +39,10 @@ def may_need_rounds(folder: Folder, shard: tuple[int, int] | None) -> bool:
 def _rounds(
     folder: Folder, stored: Mapping[str, Any], shard: tuple[int, int] | None
 ) -> dict[int, dict[str, Any]]:
-    (number, shards), conditions = shard or (1, 1), folder.plan.layout["conditions"]
+    (number, shards), conditions = shard or (1, 1), folder.plan.layout.conditions
     first = {"planned": folder.plan.first_round, "settled": False}
     return {
-        c: dict(stored.get(conditions[c]["key"], first))
+        c: dict(stored.get(conditions[c].key, first))
         for c in range(number - 1, len(conditions), shards)
     }
 
@@ -54,7 +54,7 @@ def run_rounds(folder: Folder, driver: Driver, shard: tuple[int, int] | None) ->
     timing, interruptions nor the number of workers can change it. Such studies are sharded by
     condition, because a round needs all of its condition's results.
     """
-    conditions, precision = folder.plan.layout["conditions"], folder.plan.study.design.precision
+    conditions, precision = folder.plan.layout.conditions, folder.plan.design.precision
     if precision is None:
         driver.complete(first_share(folder, shard))
         return
@@ -68,7 +68,7 @@ def run_rounds(folder: Folder, driver: Driver, shard: tuple[int, int] | None) ->
             state.update(settled=planned == state["planned"], planned=planned)
             state["reached"] = 0 < needed.get(c, 0) <= planned and state["settled"]
         with folder.editing() as manifest:
-            manifest["rounds"] |= {conditions[c]["key"]: state for c, state in rounds.items()}
+            manifest["rounds"] |= {conditions[c].key: state for c, state in rounds.items()}
 
 
 def next_round(done: int, needed: int, maximum: int) -> int:

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simstudy.design.dependencies import GENERATOR
+from simstudy.design.layout import GENERATOR
 from simstudy.execution.cases import REQUIRED_FITS, VERY_SLOW_SECONDS, choose_cases
 from simstudy.execution.diagnosis import Examination, Likeness
 from simstudy.execution.job_array import JobArray
 from simstudy.execution.options import Resources
-from simstudy.execution.repeats import Results, repeat, results_of
-from simstudy.execution.spot_checks import known_unrepeatable, record_unrepeatable
+from simstudy.execution.repeats import ResultsByFit, repeat, results_of
+from simstudy.execution.spot_checks import record_unrepeatable
 from simstudy.store.folder import Folder
 from simstudy.store.rows import Rows
 
@@ -40,11 +40,12 @@ class RunCheck:
     ) -> None:
         self._folder, self._resources, self._array = folder, resources, array
         self._keep_going = keep_going
-        has_own_code = any(each.has_own_code for each in folder.plan.dependencies.values())
-        self._is_needed = has_own_code and (array is None or array.is_first)
-        self._latest: dict[int, list[Results]] = {}  # two replications of the latest conditions
-        self._compile_seconds = np.zeros(len(folder.plan.layout["methods"]))
-        self._enough = max(2, min(len(folder.plan.layout["conditions"]), MAX_CONDITIONS))
+        self._is_needed = folder.plan.has_own_code and (array is None or array.is_first)
+        self._latest: dict[
+            int, list[ResultsByFit]
+        ] = {}  # two replications of the latest conditions
+        self._compile_seconds = np.zeros(len(folder.plan.layout.methods))
+        self._enough = max(2, min(len(folder.plan.layout.conditions), MAX_CONDITIONS))
         self._noted = 0
         self._first = self._due = self._submitted = math.inf
         self._worth_ending_with = -math.inf
@@ -114,7 +115,7 @@ class RunCheck:
         return 1 if self._resources.batch == 1 and len(pool.machines) == 1 else 2
 
     def _examination(self, pool: Pool, planned_fits: int) -> Examination:
-        stored: Results = {}
+        stored: ResultsByFit = {}
         for age in (0, 1):
             for replications in reversed(self._latest.values()):
                 stored |= replications[age] if age < len(replications) else {}
@@ -122,18 +123,17 @@ class RunCheck:
         longest = {m: self._longest(m, stored, planned_fits / len(methods)) for m in methods}
         return Examination(
             pool,
-            self._folder.plan,
+            self._folder,
             self._resources.device,
             stored,
             choose_cases(stored, longest, OPTIONAL_SECONDS, all_data=False),
             seconds=OPTIONAL_SECONDS,
             is_same_run=True,
             likeness=lambda fit: Likeness.SAME_BITS if len(pool.machines) == 1 else Likeness.OTHER,
-            known=known_unrepeatable(self._folder),
             accepts_unseeded_data=self._keep_going,
         )
 
-    def _longest(self, method: int, stored: Results, fits: float) -> float:
+    def _longest(self, method: int, stored: ResultsByFit, fits: float) -> float:
         times = [result.seconds for fit, result in stored.items() if fit.owner == method]
         usual = float(np.median(times or [0]))
         cost = REQUIRED_FITS * usual + self._compile_seconds[method]

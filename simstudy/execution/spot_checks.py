@@ -12,15 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from simstudy.design.dependencies import GENERATOR
+from simstudy.design.layout import GENERATOR
 from simstudy.execution.cases import QUICK_FITS, REQUIRED_FITS, VERY_SLOW_SECONDS, choose_cases
 from simstudy.execution.diagnosis import Examination, Likeness, Verdict
-from simstudy.execution.options import Resources
-from simstudy.execution.repeats import Fit, Result, Results, results_of
+from simstudy.execution.options import Resources, RunOptions
+from simstudy.execution.repeats import FitKey, Result, ResultsByFit, results_of
 from simstudy.store.folder import Folder
 from simstudy.store.index import doubtful_in_format_1, read_rows
-from simstudy.store.keys import owner_entry
-from simstudy.store.records import Record, editing_record
 from simstudy.store.rows import FAILED, OK
 
 if TYPE_CHECKING:
@@ -33,22 +31,22 @@ DATA_SECONDS = 0.5  # for further data sets
 
 
 def check_stored(
-    folder: Folder, pool: Pool, resources: Resources, *, is_keeping: bool, keep_going: bool
+    folder: Folder, pool: Pool, resources: Resources, options: RunOptions, *, is_keeping: bool
 ) -> Verdict:
     """Repeat some of the folder's fits. After ``--keep``, more of them."""
     index, plan = folder.index, folder.plan
     fits = index.fits[index.fits["status"] != FAILED]
     chosen = _spread_over_study(fits)
-    stored: Results = {}
+    stored: ResultsByFit = {}
     if is_keeping:
         doubtful = doubtful_in_format_1(index)
         for fit in _first_of_each_method(doubtful[doubtful["status"] == FAILED]):
             place = int(fit["condition"]), int(fit["replication"]), int(fit["method"])
-            stored[Fit(*place)] = Result(error="NaN")
+            stored[FitKey(*place)] = Result(error="NaN")
         chosen = np.r_[_first_of_each_method(doubtful[doubtful["status"] != FAILED]), chosen]
     stored |= results_of(read_rows(index, chosen), range(len(chosen)))
     for last in fits[np.diff(fits["condition"], append=-1) != 0] if is_keeping else ():
-        data_set = Fit(int(last["condition"]), int(last["replication"]), GENERATOR)
+        data_set = FitKey(int(last["condition"]), int(last["replication"]), GENERATOR)
         stored.setdefault(data_set, Result(checksum=float(last["data_checksum"])))
     runs = folder.previous["runs"]
     run_ids = {
@@ -56,29 +54,29 @@ def check_stored(
         for fit in chosen
     }
 
-    def likeness(fit: Fit) -> Likeness:
+    def likeness(fit: FitKey) -> Likeness:
         """A file of format 1 does not name its run, which may then be any of that format's."""
         own = [run for run in runs if run["id"] == run_ids.get(fit)]
         unnamed = [run for run in runs if run.get("versions", {}).get("simstudy") == "0.1.0"]
         return min((_likeness(run, pool) for run in own or unnamed), default=Likeness.OTHER)
 
-    has_own_code = any(each.has_own_code for each in plan.dependencies.values())
-    budget = KEEP_SECONDS if is_keeping else RESUME_SECONDS if has_own_code else 0
+    budget = RESUME_SECONDS if plan.has_own_code else 0
+    if is_keeping:
+        budget = KEEP_SECONDS
     has_checksums = bool((chosen["data_checksum"] > 0).all())
-    methods = range(len(plan.layout["methods"]))
+    methods = range(len(plan.layout.methods))
     longest = dict.fromkeys(methods, VERY_SLOW_SECONDS if has_checksums else math.inf)
     cases = choose_cases(stored, longest, budget, all_data=is_keeping)
     examination = Examination(
         pool,
-        plan,
+        folder,
         resources.device,
         stored,
         cases,
         seconds=DATA_SECONDS + budget * len(methods),
         is_same_run=False,
         likeness=likeness,
-        known=known_unrepeatable(folder),
-        accepts_unseeded_data=keep_going,
+        accepts_unseeded_data=options.keep_going,
     )
     return examination.judge(examination.run(cases)[0])
 
@@ -121,15 +119,7 @@ def _likeness(run: Mapping[str, Any], pool: Pool) -> Likeness:
     return Likeness.OTHER
 
 
-def known_unrepeatable(folder: Folder) -> dict[int, set[str]]:
-    layout = folder.plan.layout
-    return {
-        owner: set(Record.read(folder.path, owner_entry(layout, owner)["key"]).unrepeatable)
-        for owner in range(len(layout["methods"]))
-    }
-
-
 def record_unrepeatable(folder: Folder, verdict: Verdict) -> None:
     for owner, names in verdict.unrepeatable.items():
-        with editing_record(folder.path, owner_entry(folder.plan.layout, owner)["key"]) as record:
+        with folder.editing_record(owner) as record:
             record.unrepeatable = sorted({*record.unrepeatable, *names})

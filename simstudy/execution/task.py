@@ -11,13 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.contracts import Dataset, Estimation, Truth
+from simstudy.contracts import Dataset
 from simstudy.design.checksum import is_other_data
-from simstudy.design.dependencies import GENERATOR
-from simstudy.design.program import Program
+from simstudy.design.layout import GENERATOR
+from simstudy.design.program import Outcome, StudyProgram
 from simstudy.execution import compiling
 from simstudy.execution.recorder import Recorder
-from simstudy.execution.replication import checksum_of, estimate, estimate_batch, generate
+from simstudy.execution.replication import (
+    UnsuitableMethod,
+    checksum_of,
+    estimate,
+    estimate_batch,
+    generate,
+)
 from simstudy.execution.text import storable
 from simstudy.execution.warning_log import WarningLog
 from simstudy.store.rows import Rows
@@ -83,7 +89,7 @@ class DataChanged(RuntimeError):
         )
 
 
-def run_task(program: Program, marker: MutableSequence[int], task: Task) -> Done:
+def run_task(program: StudyProgram, marker: MutableSequence[int], task: Task) -> Done:
     """Run fits in order. ``marker`` tells the watching process which one is under way."""
     with WarningLog() as log:
         run, costs = _Run(program, marker, log), []
@@ -111,7 +117,9 @@ def _first_fits_apart(task: Task) -> Iterator[tuple[Piece, bool]]:
 
 
 class _Run:
-    def __init__(self, program: Program, marker: MutableSequence[int], log: WarningLog) -> None:
+    def __init__(
+        self, program: StudyProgram, marker: MutableSequence[int], log: WarningLog
+    ) -> None:
         self.program, self.marker = program, marker
         self.recorder = Recorder(program.level)
         self.log = log
@@ -164,6 +172,8 @@ class _Run:
         fit, began = (self.condition, method, replication), time.perf_counter()
         try:
             outcome = estimate(self.program, dataset, self.condition, replication, method)
+        except UnsuitableMethod:
+            raise
         except (Exception, SystemExit) as error:
             times = _times_since(began)
             self.recorder.add(fit, None, self._failure(error), *times, found)
@@ -199,7 +209,7 @@ class _Run:
     def _record(
         self,
         fit: tuple[int, int, int],
-        outcome: tuple[Estimation, Truth],
+        outcome: Outcome,
         times: tuple[float, float],
         checksum: float,
     ) -> None:

@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from simstudy.contracts import Dataset, Estimation, InputError
 from simstudy.irt.structure import Structure, numbered
+from simstudy.irt.truth.alignment import Aligned
 from simstudy.irt.truth.outline import Outline
-from simstudy.irt.truth.stated_truth import Aligned, align_dataset, outline_dataset
+from simstudy.irt.truth.stated_truth import align_dataset, outline_dataset
 
 MISSING = -1
 MAX_PERSONS = 1_000_000

@@ -4,68 +4,86 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from math import lgamma, log, pi, sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
+from simstudy.irt.unconstraining import Array, Bounds
 
 
 class Kind(NamedTuple):
-    """A kind of distribution: its arguments with their defaults, and its two implementations."""
+    """A kind of distribution: its arguments with their defaults, its draws and its density."""
 
     arguments: Mapping[str, float | None]
     draw: Callable[..., NDArray[np.float64]]  # (NumPy generator, size, *arguments)
-    build: Callable[..., Any]  # (numpyro.distributions, *arguments)
+    log_kernel: Callable[..., Array]  # (array library, x, *arguments), within the bounds
+    log_normaliser: Callable[..., float]  # (*arguments): of the kernel's integral
+
+
+def _log_beta(a: float, b: float) -> float:
+    return lgamma(a) + lgamma(b) - lgamma(a + b)
 
 
 KINDS = {
     "normal": Kind(
         {"mean": 0.0, "sd": None},
         lambda rng, n, mean, sd: rng.normal(mean, sd, n),
-        lambda dist, mean, sd: dist.Normal(mean, sd),
+        lambda xp, x, mean, sd: -(((x - mean) / sd) ** 2) / 2,
+        lambda mean, sd: log(sd * sqrt(2 * pi)),
     ),
     "lognormal": Kind(
         {"mean": 0.0, "sd": None},  # of the logarithm
         lambda rng, n, mean, sd: rng.lognormal(mean, sd, n),
-        lambda dist, mean, sd: dist.LogNormal(mean, sd),
+        lambda xp, x, mean, sd: -(((xp.log(x) - mean) / sd) ** 2) / 2 - xp.log(x),
+        lambda mean, sd: log(sd * sqrt(2 * pi)),
     ),
     "half-normal": Kind(
         {"sd": None},
         lambda rng, n, sd: np.abs(rng.normal(0, sd, n)),
-        lambda dist, sd: dist.HalfNormal(sd),
+        lambda xp, x, sd: -((x / sd) ** 2) / 2,
+        lambda sd: log(sd * sqrt(pi / 2)),
     ),
     "student-t": Kind(
         {"df": None, "mean": 0.0, "scale": None},
         lambda rng, n, df, mean, scale: mean + scale * rng.standard_t(df, n),
-        lambda dist, df, mean, scale: dist.StudentT(df, mean, scale),
+        lambda xp, x, df, mean, scale: -(df + 1) / 2 * xp.log1p(((x - mean) / scale) ** 2 / df),
+        lambda df, mean, scale: log(scale * sqrt(df)) + _log_beta(df / 2, 1 / 2),
     ),
     "uniform": Kind(
         {"low": None, "high": None},
         lambda rng, n, low, high: rng.uniform(low, high, n),
-        lambda dist, low, high: dist.Uniform(low, high),
+        lambda xp, x, low, high: xp.zeros_like(x),
+        lambda low, high: log(high - low),
     ),
     "gamma": Kind(
         {"shape": None, "rate": None},
         lambda rng, n, shape, rate: rng.gamma(shape, 1 / rate, n),
-        lambda dist, shape, rate: dist.Gamma(shape, rate),
+        lambda xp, x, shape, rate: (shape - 1) * xp.log(x) - rate * x,
+        lambda shape, rate: lgamma(shape) - shape * log(rate),
     ),
     "beta": Kind(
         {"a": None, "b": None, "low": 0.0, "high": 1.0},
         lambda rng, n, a, b, low, high: low + (high - low) * rng.beta(a, b, n),
-        lambda dist, a, b, low, high: dist.TransformedDistribution(
-            dist.Beta(a, b),
-            dist.transforms.AffineTransform(low, high - low, dist.constraints.unit_interval),
-        ),
+        lambda xp, x, a, b, low, high: (a - 1) * xp.log(x - low) + (b - 1) * xp.log(high - x),
+        lambda a, b, low, high: _log_beta(a, b) + (a + b - 1) * log(high - low),
     ),
 }
+UNBOUNDED_KINDS = ("normal", "student-t")
 POSITIVE_ARGUMENTS = {"sd", "scale", "df", "shape", "rate", "a", "b"}
 
 
 @dataclass(frozen=True)
 class Distribution:
-    """One of `KINDS`, with its arguments in order: ``Distribution("normal", (0, 2))``."""
+    """A distribution for a prior or a generator, such as ``Distribution("normal", (0, 2))``.
+
+    Parameters
+    ----------
+    kind : "normal", "lognormal", "half-normal", "student-t", "uniform", "gamma" or "beta".
+    arguments : all of that kind's, in the order of the manual's list of distributions.
+    """
 
     kind: str
     arguments: tuple[float, ...]
@@ -111,6 +129,38 @@ class Distribution:
 
     def draw(self, rng: np.random.Generator, size: int) -> NDArray[np.float64]:
         return KINDS[self.kind].draw(rng, size, *self.arguments)
+
+
+class Density(NamedTuple):
+    """Distributions of one kind as arrays, which compiled code takes as data."""
+
+    kind: str
+    numbers: Array  # (3 + arguments, ...): the bounds, the log normaliser and the arguments
+
+    @classmethod
+    def of(cls, distributions: Any) -> Density:
+        """From one `Distribution`, or an array of them."""
+        table = np.asarray(distributions, object)
+        kind = table.flat[0].kind
+        numbers = [
+            (*one.bounds, KINDS[kind].log_normaliser(*one.arguments), *one.arguments)
+            for one in table.flat
+        ]
+        return cls(kind, np.transpose(numbers).reshape(-1, *table.shape))
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(self.numbers[0], self.numbers[1])
+
+    def log(self, x: Array) -> Array:
+        """−∞ outside the bounds, where values spoil no gradient."""
+        xp, log_kernel = x.__array_namespace__(), KINDS[self.kind].log_kernel
+        low, high, log_normaliser, *arguments = self.numbers
+        if self.kind in UNBOUNDED_KINDS:
+            return log_kernel(xp, x, *arguments) - log_normaliser
+        inside = (low < x) & (x < high)
+        safe = xp.where(inside, x, xp.minimum(low + 1, (low + high) / 2))
+        return xp.where(inside, log_kernel(xp, safe, *arguments) - log_normaliser, -np.inf)
 
 
 @dataclass(frozen=True)

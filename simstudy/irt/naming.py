@@ -2,77 +2,65 @@
 
 from __future__ import annotations
 
-from functools import cached_property, lru_cache
-from typing import SupportsIndex
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.irt.items.family import Family, Row
-from simstudy.irt.items.ogive import LOADING
 from simstudy.irt.model import Model
+from simstudy.irt.parameters import Parameters
+from simstudy.irt.populations.base import CHOLESKY, Population
 
 
-class Columns:
-    """Lays item parameters and a covariance matrix out as one named vector.
+class ReportedColumns:
+    """Lays a model's `Parameters` out as one named vector.
 
     Parameters that identification fixes are left out. Attributes run along that vector.
     """
 
     def __init__(self, model: Model) -> None:
-        self.model = model
-        structure, family = model.structure, model.family
-        free = structure.from_slots(model.free)
-        self.item_cells = np.array(
-            sorted(np.argwhere(free), key=lambda c: (_position(family, model.rows[c[0]]), c[1]))
-        ).T
-        upper = np.triu(np.ones((model.traits,) * 2, bool))
-        if not model.correlated:
-            upper = np.eye(model.traits, dtype=bool)
-        self.covariance_cells = np.argwhere(upper & model.marker).T
-        self.correlation_cells = np.argwhere(np.triu(upper, 1)).T
-        with_general = np.array([range(model.traits), [model.traits] * model.traits])
-        if model.general_correlations:
-            self.correlation_cells = with_general
-        # The general ability has unit variance, so its covariances are the loadings.
-        self.loading_cells = with_general[:, : model.traits * bool(model.loadings)]
+        structure, self._population = model.structure, model.population
+        order = [list(model.family.parameters).index(row.parameter) for row in model.rows]
+        cells = np.argwhere(structure.from_slots(model.free))
+        self.item_cells = np.array(sorted(cells, key=lambda cell: (order[cell[0]], cell[1]))).T
+        pairs = np.eye(model.traits, dtype=bool) | model.population.correlated
+        self.covariance_cells = np.argwhere(np.triu(pairs) & model.marker).T
+        self.correlation_cells = np.argwhere(np.triu(pairs, 1)).T
 
-        entries = [
-            (model.rows[r].parameter.label(structure.items[i], model.rows[r].step), group)
-            for r, i in self.item_cells.T
-            for group in [model.rows[r].parameter.group]
-        ]
-        for name, group, cells in (
-            ("sigma", "covariance", self.covariance_cells),
-            ("rho", "correlation", self.correlation_cells),
-        ):
-            entries += [(pair_label(name, model.abilities, a, b), group) for a, b in cells.T]
-        entries += [
-            (LOADING.label(structure.traits[t], 0), LOADING.group) for t in self.loading_cells[0]
-        ]
-        self.names, self.groups = (tuple(column) for column in zip(*entries, strict=True))
+        self.group_of: dict[str, str] = {}
+        for row, item in self.item_cells.T:
+            kind, step = model.rows[row]
+            self.group_of[kind.label(structure.items[item], step)] = kind.group
+        for a, b in self.covariance_cells.T:
+            self.group_of[pair_label("sigma", structure.traits, a, b)] = "covariance"
+        for a, b in self.correlation_cells.T:
+            self.group_of[pair_label("rho", structure.traits, a, b)] = "correlation"
+        for parameter in model.population.free_parameters:
+            self.group_of |= dict.fromkeys(parameter.labels(structure.traits), parameter.group)
+        self.names, self.groups = tuple(self.group_of), tuple(self.group_of.values())
 
-    def gather(self, items: NDArray, covariance: NDArray) -> NDArray:
-        """From (..., rows, items) and (..., abilities, abilities) to (columns, ...)."""
-        items, covariance = (np.moveaxis(a, (-2, -1), (0, 1)) for a in (items, covariance))
+    def gather(self, parameters: Parameters) -> NDArray:
+        """(columns, ...), from parameters with any leading axes."""
+        items = np.moveaxis(parameters.items, (-2, -1), (0, 1))
+        covariance = np.moveaxis(parameters.covariance, (-2, -1), (0, 1))
         a, b = self.correlation_cells
-        return np.concatenate(
-            [
-                items[*self.item_cells],
-                covariance[*self.covariance_cells],
-                covariance[a, b] / np.sqrt(covariance[a, a] * covariance[b, b]),
-                covariance[*self.loading_cells],
-            ]
-        )
-
-    @cached_property
-    def group_of(self) -> dict[str, str]:
-        return dict(zip(self.names, self.groups, strict=True))
+        parts = [
+            items[*self.item_cells],
+            covariance[*self.covariance_cells],
+            covariance[a, b] / np.sqrt(covariance[a, a] * covariance[b, b]),
+        ]
+        for parameter in self._population.free_parameters:
+            values = parameters.population[parameter.name]
+            parts.append(np.moveaxis(values, -1, 0) if parameter.by_trait else values[None])
+        return np.concatenate(parts)
 
 
 @lru_cache(64)
-def columns_of(model: Model) -> Columns:
-    return Columns(model)
+def columns_of(model: Model) -> ReportedColumns:
+    return ReportedColumns(model)
 
 
 def pair_label(
@@ -81,5 +69,56 @@ def pair_label(
     return f"{name}[{traits[first]},{traits[second]}]"
 
 
-def _position(family: Family, row: Row) -> int:
-    return list(family.parameters).index(row.parameter)
+def item_labels(parameters: Parameters) -> dict[str, tuple[int, int]]:
+    """Each item parameter's row and item, by name."""
+    family, structure = parameters.family, parameters.structure
+    rows = family.rows(max(structure.categories))
+    return {
+        rows[row].parameter.label(structure.items[item], rows[row].step): (row, item)
+        for row, item in np.argwhere(family.present(structure.categories)).tolist()
+    }
+
+
+def by_name(parameters: Parameters, population: Population) -> dict[str, float]:
+    """Every parameter that has a value, whether or not a method would estimate it."""
+    traits, covariance, sd = parameters.structure.traits, parameters.covariance, parameters.sd
+    named = {name: parameters.items[cell] for name, cell in item_labels(parameters).items()}
+    for a, b in zip(*np.triu_indices(len(traits)), strict=True):
+        named[pair_label("sigma", traits, a, b)] = covariance[a, b]
+        if a != b:
+            named[pair_label("rho", traits, a, b)] = covariance[a, b] / (sd[a] * sd[b])
+    for parameter in population.free_parameters:
+        values = np.ravel(parameters.population[parameter.name])
+        named.update(zip(parameter.labels(traits), values, strict=True))
+    return {name: float(value) for name, value in named.items() if np.isfinite(value)}
+
+
+def draws_from_columns(
+    columns: Mapping[str, Any], estimates: Parameters, population: Population
+) -> Parameters:
+    """Draws as one chain, from their ``columns`` by name. The others stay at the ``estimates``."""
+    count, traits = len(columns[next(iter(columns))]), estimates.structure.traits
+    items = np.tile(estimates.items, (count, 1, 1))
+    for name, cell in item_labels(estimates).items():
+        if name in columns:
+            items[:, *cell] = columns[name]
+
+    sigma = np.tile(np.eye(len(traits)), (count, 1, 1))
+    for a, b in zip(*np.triu_indices(len(traits)), strict=True):
+        for name in ("rho", "sigma"):  # without `sigma`, variances are 1
+            if (label := pair_label(name, traits, a, b)) in columns:
+                sigma[:, a, b] = sigma[:, b, a] = columns[label]
+    values: dict[str, NDArray] = {}
+    for parameter in population.free_parameters:
+        by_trait = np.column_stack([columns[label] for label in parameter.labels(traits)])
+        values[parameter.name] = by_trait.reshape(count, *parameter.shape(len(traits)))
+    if population.has_free_covariance:
+        covariance = sigma
+    else:
+        # Any square root gives the covariance, and rounding can leave a draw without Cholesky's.
+        variances, axes = np.linalg.eigh(sigma)
+        free = values | {CHOLESKY: axes * np.sqrt(variances.clip(0))[:, None]}
+        draws = ({name: free[name][draw] for name in free} for draw in range(count))
+        covariance = np.array([population.covariance(draw) for draw in draws])
+    chain = replace(estimates, items=items, covariance=covariance, population=values)
+    return chain.map(lambda array: array[None])

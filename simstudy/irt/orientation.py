@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.csgraph import connected_components
 
-from simstudy.irt.checking import unknown
+from simstudy.checking import unknown
 from simstudy.irt.items.family import Array
 from simstudy.irt.structure import Structure
 
@@ -33,8 +33,8 @@ def principal_locations(structure: Structure, locations: NDArray) -> NDArray:
     That is their first principal axis about zero, turned towards their mean.
     """
     draws, axis = locations.reshape(-1, locations.shape[-1]), np.zeros_like(locations[0, 0])
-    for own in np.unique(linked_traits(structure), axis=0)[:, structure.home] > 0:
-        axis[own] = np.linalg.eigh(draws[:, own].T @ draws[:, own])[1][:, -1]
+    for linked in np.unique(linked_traits(structure), axis=0)[:, structure.home] > 0:
+        axis[linked] = np.linalg.eigh(draws[:, linked].T @ draws[:, linked])[1][:, -1]
     return axis * signs_towards(structure, axis, draws.mean(0))[structure.home]
 
 

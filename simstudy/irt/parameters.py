@@ -1,43 +1,69 @@
-"""What items with known parameters imply: category curves, expected answers and information."""
+"""A test's parameters, true or estimated, and the category curves and information they imply."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.irt.abilities import GENERAL, as_one_trait, independent_slopes
-from simstudy.irt.data import Structure
-from simstudy.irt.items.family import Family
-from simstudy.irt.items.ogive import OGIVE
+from simstudy.irt.items.family import Family, Roles
+from simstudy.irt.items.ogive import independent_slopes
+from simstudy.irt.structure import GENERAL, Structure
 
 STEP = 1e-4  # of the central differences
 
 
 @dataclass(frozen=True)
 class Parameters:
-    """A test with known parameters, whose items each measure one trait and perhaps a general one.
+    """A truth, an item bank, a fit's estimates or, with leading axes (chains, draws), its draws.
 
-    Methods take ``theta``, values of an item's own trait that broadcast against (items, points),
-    and ``items``, an index that selects some items.
+    The curves need a single set of values. Their methods take ``theta``, values of an item's own
+    trait that broadcast against (items, points), and ``items``, an index that selects some items.
+
+    Attributes
+    ----------
+    items : (..., rows, items), in the order of `Family.rows`, and 1 where an item lacks a row.
+    covariance : (..., abilities, abilities).
+    population : the values of the population's own parameters, by name.
     """
 
     family: Family
     structure: Structure
-    items: NDArray  # (rows, items), constrained
-    covariance: NDArray  # of the `abilities`
+    items: NDArray
+    covariance: NDArray
+    population: Mapping[str, NDArray] = field(default_factory=dict)
+
+    def map(self, function: Callable[[NDArray], NDArray]) -> Parameters:
+        """With ``function`` applied to every array, as to select or average draws."""
+        return replace(
+            self,
+            items=function(self.items),
+            covariance=function(self.covariance),
+            population={name: function(values) for name, values in self.population.items()},
+        )
+
+    def rescaled(self, factor: NDArray) -> Parameters:
+        """The same test after each trait is multiplied by its positive ``factor``."""
+        power = (self.roles.linear + self.roles.power)[:, None]
+        of_abilities = np.append(factor, 1)[: len(self.abilities)]
+        return replace(
+            self,
+            items=self.items * factor[self.structure.home] ** power,
+            covariance=self.covariance * np.outer(of_abilities, of_abilities),
+        )
+
+    @cached_property
+    def roles(self) -> Roles:
+        return Roles(self.family.rows(max(self.structure.categories)))
 
     @property
     def abilities(self) -> tuple[str, ...]:
         """The traits, then any general ability."""
-        return (*self.structure.traits, GENERAL)[: len(self.covariance)]
-
-    @property
-    def additive(self) -> bool:
-        return self.family.has_general_slope
+        return (*self.structure.traits, GENERAL)[: self.covariance.shape[-1]]
 
     @cached_property
     def sd(self) -> NDArray:
@@ -61,7 +87,7 @@ class Parameters:
         theta = np.linspace(-4, 4, 81)
         pairs = zip(self.members, self.sd, strict=False)
         return np.array(
-            [self.information(sd * theta, own).sum(0).max() * sd**2 for own, sd in pairs]
+            [self.information(sd * theta, items).sum(0).max() * sd**2 for items, sd in pairs]
         )
 
     @cached_property
@@ -70,23 +96,30 @@ class Parameters:
 
         Additive items become curves of the general ability, with the specific one integrated out.
         """
-        if not self.additive:
+        if not self.family.has_general_slope:
             return self
         alpha, gamma, alpha0 = independent_slopes(
             self.structure, self.items, self.covariance[:-1, -1]
         )
         items = np.array([alpha0, gamma]) / np.hypot(1, alpha)
-        return Parameters(OGIVE, as_one_trait(self.structure), items, np.eye(1))
+        return Parameters(self.family.specific, self.structure.as_one_trait(), items, np.eye(1))
 
     @cached_property
     def sections(self) -> list[Parameters]:
         """The items as curves of each ability that they measure, with the other one at 0."""
-        if not self.additive:
+        if not self.family.has_general_slope:
             return [self]
         alpha, gamma, alpha0 = self.items
         return [
-            Parameters(OGIVE, self.structure, np.array([alpha, gamma]), self.correlation),
-            Parameters(OGIVE, as_one_trait(self.structure), np.array([alpha0, gamma]), np.eye(1)),
+            Parameters(
+                self.family.specific, self.structure, np.array([alpha, gamma]), self.correlation
+            ),
+            Parameters(
+                self.family.specific,
+                self.structure.as_one_trait(),
+                np.array([alpha0, gamma]),
+                np.eye(1),
+            ),
         ]
 
     def probabilities(self, theta: NDArray, items: Any = slice(None)) -> NDArray:
@@ -102,7 +135,7 @@ class Parameters:
     ) -> NDArray:
         """(categories, ..., items, points), in the precision of ``values``.
 
-        ``values``, (rows, ..., items), replaces the own. ``general`` is (points,).
+        ``values``, (rows, ..., items), replaces the item parameters. ``general`` is (points,).
         """
         values = self.items.astype(float) if values is None else values
         categories = np.array(self.structure.categories)

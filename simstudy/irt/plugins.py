@@ -7,24 +7,22 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from simstudy.contracts import Dataset, Estimate, Estimation, InputError, Streams
 from simstudy.irt.assessment.outcomes import check_criterion, check_outcomes, compute_outcomes
-from simstudy.irt.build import MODELS
+from simstudy.irt.catalogue import DEFAULT_MODEL, MODELS
 from simstudy.irt.data import Responses, Structure
 from simstudy.irt.estimators.options import GibbsOptions, MapOptions, NutsOptions, Options
+from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.generation.generator import check_passed_over, draw_test, generate
 from simstudy.irt.generation.idle_factors import check_factors
 from simstudy.irt.generation.settings import Settings
 from simstudy.irt.naming import columns_of, pair_label
 from simstudy.irt.truth.alignment import Detail
 from simstudy.irt.truth.outline import Outline, why_not_default
-
-if TYPE_CHECKING:
-    from simstudy.irt.estimators.results import Fitted
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,7 @@ class ResponseGenerator:
     def _read(self, settings: Mapping[str, Any]) -> Settings:
         checked = Settings.read({"model": self.model, **settings})
         if checked.model is None:
-            models = ", ".join(name for name in MODELS if name.startswith("ogive"))
+            models = ", ".join(name for name, entry in MODELS.items() if entry.family.binary)
             raise InputError(
                 f"Say which model generates the answers. Set `model` to one of: {models}.", "model"
             )
@@ -65,7 +63,7 @@ class ResponseGenerator:
             if checked.model != self.model:
                 raise InputError(
                     f"This generator is of `{self.model}` alone. Remove `model`, or use "
-                    'generator = "ogive".',
+                    f'generator = "{"ogive" if checked.family.binary else DEFAULT_MODEL}".',
                     "model",
                 )
             checked.refuse_unused()
@@ -106,7 +104,7 @@ class ModelEstimator:
         return self.kind.read({key: value for key, value in options.items() if key != "outcomes"})
 
     def prepare(self, device: str) -> None:
-        from simstudy.irt.estimators.runtime import prepare
+        from simstudy.mcmc.compilation import prepare
 
         prepare(device)
 
@@ -138,7 +136,7 @@ class ModelEstimator:
             detail = Detail(
                 fit.model,
                 fit.scores,
-                sd=np.sqrt(fit.covariance.diagonal()),
+                sd=fit.parameters.sd,
                 recovery="persons" in wanted,
                 model_named="model" in options,
                 anchored=bool(checked.anchors),
@@ -151,7 +149,8 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], detail: Detail) -
     model, columns = fit.model, columns_of(fit.model)
     rows = zip(columns.names, fit.estimate, fit.sd, fit.lower, fit.upper, strict=True)
     estimates = {name: Estimate(*values, group=columns.group_of[name]) for name, *values in rows}  # type: ignore[misc]
-    if not (model.correlated or model.general):  # the consecutive approach correlates the scores
+    population = model.population
+    if not (population.correlated or population.has_general):  # the consecutive approach
         correlation = np.corrcoef(fit.scores.T)
         for a, b in zip(*np.triu_indices(model.traits, 1), strict=True):
             name = pair_label("rho", model.structure.traits, a, b)
@@ -161,18 +160,17 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], detail: Detail) -
         fit.converged,
         fit.details,
         model.identification,
-        dict(zip(columns.names, fit.draws.columns(model), strict=True)) if fit.draws else None,
+        dict(zip(columns.names, columns.gather(fit.draws), strict=True)) if fit.draws else None,
         detail,
     )
 
 
-cmggum = ResponseGenerator("cmggum", version="2")
+cmggum = ResponseGenerator(DEFAULT_MODEL, version="2")
 ogive = ResponseGenerator(version="2")
-ogive_unidimensional = ResponseGenerator("ogive-unidimensional", only=True)
-ogive_multi_unidimensional = ResponseGenerator("ogive-multi-unidimensional", only=True)
-ogive_additive = ResponseGenerator("ogive-additive", only=True)
-ogive_hierarchical_1 = ResponseGenerator("ogive-hierarchical-1", only=True)
-ogive_hierarchical_2 = ResponseGenerator("ogive-hierarchical-2", only=True)
-gibbs = ModelEstimator(GibbsOptions, version="4")
-nuts = ModelEstimator(NutsOptions, version="4")
-marginal_map = ModelEstimator(MapOptions, version="4")
+gibbs = ModelEstimator(GibbsOptions, version="5")
+nuts = ModelEstimator(NutsOptions, version="5")
+marginal_map = ModelEstimator(MapOptions, version="5")
+
+GENERATORS = {name: ResponseGenerator(name, only=True) for name in MODELS}
+GENERATORS |= {DEFAULT_MODEL: cmggum, "ogive": ogive}
+ESTIMATORS = {estimator.kind.name: estimator for estimator in (gibbs, nuts, marginal_map)}

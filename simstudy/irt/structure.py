@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.checking import unknown
 from simstudy.contracts import InputError
+from simstudy.irt.distributions import is_number
+
+GENERAL = "general"  # the name of an ability that all items measure
 
 
 def numbered(count: int) -> tuple[str, ...]:
@@ -55,8 +60,8 @@ class Structure:
         """A test in which each item measures one trait. Items follow the subscales' order."""
         items = tuple(item for members in subscales.values() for item in members)
         vectors = tuple(
-            tuple(float(trait == own) for trait in subscales)
-            for own, members in subscales.items()
+            tuple(float(trait == home) for trait in subscales)
+            for home, members in subscales.items()
             for _ in members
         )
         return cls(items, tuple(subscales), tuple(categories[item] for item in items), vectors)
@@ -75,6 +80,28 @@ class Structure:
         """Each item's position within its trait: (items,)."""
         earlier = np.cumsum(np.eye(len(self.traits), dtype=np.intp)[self.home], 0) - 1
         return earlier[np.arange(len(self.items)), self.home]
+
+    def as_one_trait(self) -> Structure:
+        """The same items, all measuring the general ability."""
+        if len(self.traits) == 1:
+            return self
+        return replace(self, traits=(GENERAL,), vectors=((1.0,),) * len(self.items))
+
+    def by_trait(self, given: Any, key: str) -> NDArray[np.float64]:
+        """One number for each trait, from a setting that is a number, a list or a table by name."""
+        if isinstance(given, Mapping):
+            given = {str(trait): value for trait, value in given.items()}
+            for trait in sorted(given.keys() - set(self.traits)):
+                raise unknown("subtest", trait, self.traits, key)
+            values = [given.get(trait) for trait in self.traits]
+        else:
+            values = list(given) if isinstance(given, list | tuple) else [given] * len(self.traits)
+        if len(values) != len(self.traits) or not all(map(is_number, values)):
+            raise InputError(
+                f"`{key}` is {given!r}. Give a number for each of the {len(self.traits)} subtests.",
+                key,
+            )
+        return np.array(values, float)
 
     def to_slots(self, values: NDArray, fill: object = 0) -> NDArray:
         """Rearrange (..., items) as (..., traits, slots)."""

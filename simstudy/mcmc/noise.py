@@ -1,34 +1,52 @@
-"""The random numbers of a sweep."""
+"""The random numbers of a compiled move."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import NDArray
+
+from simstudy.mcmc.compilation import apart
 
 
-def keyed(key: Array, sweep: Array | int, stream: Array | int = 0) -> Array:
-    """The key of one sweep, and of one stream within it.
+def draw_keys(rng: np.random.Generator, count: int) -> NDArray[np.uint32]:
+    """The keys of ``count`` chains: (count, 2)."""
+    return rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+
+
+def keys_at(keys: NDArray[np.uint32], sweeps: NDArray, stream: int) -> NDArray[np.uint32]:
+    """The chains' keys for one of the streams of their current ``sweeps``.
 
     Philox is made to give independent streams for consecutive keys (Salmon et al., 2011), so no
     key needs hashing. On a CPU it is also one fused loop, where JAX's default is dozens.
     """
-    offset = jnp.array([stream, sweep], jnp.uint32)
-    return jax.random.wrap_key_data(jax.random.key_data(key) + offset, impl="philox4x32")
+    shifted = keys.copy()
+    shifted[:, 0] += np.uint32(stream)
+    shifted[:, 1] += sweeps.astype(np.uint32)
+    return shifted
 
 
-def deal(key: Array, normal: dict[str, Any], uniform: dict[str, Any]) -> list[dict[str, Array]]:
-    """Normal and uniform numbers in the named shapes, from one draw: each is slow to compile."""
-    sizes = [int(np.prod(shape)) for shape in (*normal.values(), *uniform.values())]
-    numbers = jax.random.uniform(key, (sum(sizes),)) + 2.0**-24  # strictly between 0 and 1
-    first, rest = jnp.split(numbers, [sum(sizes[: len(normal)])])
-    return [_named(np.sqrt(2) * lax.erf_inv(2 * first - 1), normal), _named(rest, uniform)]
+class Noise:
+    """Up to so many random numbers, drawn at once because each draw is slow to compile."""
 
+    def __init__(self, key: Array, *, normals: int, uniforms: int) -> None:
+        key = jax.random.wrap_key_data(key, impl="philox4x32")
+        numbers = jax.random.uniform(key, (normals + uniforms,)) + 2.0**-24  # never 0 or 1
+        normal, uniform = jnp.split(apart(numbers), [normals])
+        normal = apart(math.sqrt(2) * lax.erf_inv(2 * normal - 1))
+        self._left = {"normal": normal, "uniform": uniform}
 
-def _named(numbers: Array, shapes: dict[str, Any]) -> dict[str, Array]:
-    ends = np.cumsum([np.prod(shape) for shape in shapes.values()], dtype=int)
-    parts = zip(shapes.items(), jnp.split(numbers, ends), strict=False)
-    return {name: part.reshape(shape) for (name, shape), part in parts}
+    def normal(self, *shape: int) -> Array:
+        return self._take("normal", shape)
+
+    def uniform(self, *shape: int) -> Array:
+        return self._take("uniform", shape)
+
+    def _take(self, kind: str, shape: tuple[int, ...]) -> Array:
+        numbers, size = self._left[kind], math.prod(shape)
+        self._left[kind] = numbers[size:]
+        return numbers[:size].reshape(shape)

@@ -1,8 +1,7 @@
 """Real questionnaires: `fit`, `compare` and `score`, on the models that studies use."""
 
-from simstudy.questionnaires.comparison import Comparison
-from simstudy.questionnaires.fits import Fit, load_fit
 from simstudy.questionnaires.fitting import compare, fit
+from simstudy.questionnaires.results import Comparison, Fit, load_fit
 from simstudy.questionnaires.scoring import score
 
 __all__ = ["Comparison", "Fit", "compare", "fit", "load_fit", "score"]

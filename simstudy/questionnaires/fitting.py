@@ -6,7 +6,8 @@ import hashlib
 import json
 import os
 import time
-from collections import ChainMap, defaultdict
+import warnings
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextvars import Context, copy_context
 from importlib import metadata
@@ -19,36 +20,38 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from simstudy.checking import unknown
 from simstudy.contracts import InputError
-from simstudy.irt.assessment.lattice import one_thread
 from simstudy.irt.assessment.scoring import Scores, score_columns
 from simstudy.irt.assessment.tables import Assessment
-from simstudy.irt.build import find_family, options_for
-from simstudy.irt.checking import unknown
+from simstudy.irt.build import options_for
+from simstudy.irt.catalogue import find_model
 from simstudy.irt.data import MISSING, Responses
 from simstudy.irt.estimators.options import ESTIMATORS, Options, SamplerOptions
 from simstudy.irt.estimators.progress import Subject, announce, concerning
-from simstudy.irt.io.item_files import REVERSING_VERSION, ItemBank
+from simstudy.irt.io.item_files import REVERSING_VERSION, record_of
 from simstudy.irt.io.responses import Questionnaire, read_responses
 from simstudy.irt.io.responses.cautions import REVERSED, reversed_items
-from simstudy.irt.io.responses.reading import Reading, Source
-from simstudy.irt.io.responses.selection import Columns, listed
+from simstudy.irt.io.responses.options import AnswerSource, ReadingOptions, with_binary_codes
+from simstudy.irt.io.responses.selection import ColumnNames
 from simstudy.irt.items.family import Family
 from simstudy.irt.model import Model
-from simstudy.irt.priors.description import describe_priors
-from simstudy.questionnaires import comparison, fits, folders
-from simstudy.questionnaires.comparison import Comparison
-from simstudy.questionnaires.fits import Fit
-from simstudy.questionnaires.messages import Tell, give_cautions, warn_unconverged
-from simstudy.questionnaires.scoring import score_table, with_binary_codes
+from simstudy.irt.prior_description import describe_priors
+from simstudy.irt.quadrature.arrays import one_thread
+from simstudy.questionnaires import folders
+from simstudy.questionnaires.messages import Tell, as_keyword, give_cautions
+from simstudy.questionnaires.reporting.convergence import diagnosis
+from simstudy.questionnaires.results import FIT_OUTPUTS, Comparison, Fit, comparison_outputs
+from simstudy.questionnaires.scoring import score_table
+from simstudy.text import listed
 
 MIN_PERSONS = 10
-SIDE_BY_SIDE = 2_000_000  # answers
+MOST_SIDE_BY_SIDE = 2_000_000  # answers; with more, models are fitted in turn to save memory
 
 
 def fit(
-    data: Source,
-    traits: Mapping[str, Columns] | None = None,
+    data: AnswerSource,
+    traits: Mapping[str, ColumnNames] | None = None,
     *,
     model: str | Family = "cmggum",
     estimator: str = "gibbs",
@@ -64,31 +67,53 @@ def fit(
     ----------
     data : a DataFrame, or the path of a CSV, TSV, Excel, SPSS, Stata or R file. A row is a
         person, unless ``long`` is given.
-    traits : each trait's columns. Without it, all items measure one trait.
+    traits : each trait's columns, as a list or as "A1,A2,A3", "A1:A5", "A*" or the positions
+        "2-6". Without it, all items measure one trait.
+    model : a built-in model's name, such as "ggum" or "ogive-additive", or a `Family`.
+    estimator : "gibbs", "nuts" or "map".
+    seed : of the estimator and of the predictive checks.
     out : a folder for the tables, the figures and the report.
+    overwrite : replace a result for other answers in that folder.
     tell : is given each line of progress, such as ``print``. Without it, a fit that has not
         converged raises a warning, and so does each of `Fit.cautions`.
-    options : how to read the data (``codes``, ``missing``, ``labels``, ``reverse``, ``long``,
-        ``id``, ``header``, ``sheet``), and a method's options as in a design file, such as
-        ``priors``. ``reverse="q3,q7"`` turns those items' scales, and ``long="id,item,resp"`` names
-        the columns of the person, the item and the response in a file with one answer a row.
+
+    Other Parameters
+    ----------------
+    codes : the items' scale, such as (1, 5), or scales by items: {"*": (1, 5), "q7,q8": (1, 2)}.
+    missing : the codes for no answer, beside blanks and NA.
+    labels : labelled answers, from lowest to highest.
+    reverse : the items whose scale runs the other way, named as in ``traits``.
+    long : the columns of the person, the item and the response, if a row holds one answer.
+    id : the column that names the persons. By default, one named like an identifier.
+    header : whether the first row holds names, where the file leaves that in doubt.
+    sheet : the sheet of a workbook, or the table in an R file.
+    priors : "default", "paper", "flat" (for `map`), or a table as in a design file.
+    identification : "unit-variance" or "marker".
+    fixed_slopes : one slope for all items, or slopes by item.
+    weights : of hierarchical 2's composite.
+    general_correlations : free the additive model's general–specific correlations.
+    anchors : items to lie on their trait's positive side, or with a leading "-" on its negative.
+    level : of the intervals; 0.95 by default.
+    min_ess, max_draws : a sampler runs until every ESS is this large, or its chains this long.
+    nodes, reach : the size of the grid of `gibbs`, and its reach in SDs.
+    warmup, target_accept : the warm-up steps of `nuts`, and the acceptance rate that it aims for.
     """
     job = _Job(data, traits, [model], estimator, seed, options, tell)
     if out is not None:
-        folders.claim(Path(out).expanduser(), fits.NAMES, job.digest, overwrite)
+        folders.claim(Path(out).expanduser(), FIT_OUTPUTS, job.digest, overwrite)
     (result,) = job.run().values()
     if out is not None:
         job.tell("Assessing the fit and writing the report.")
         announce("assessing")
-        _ = result.criteria, result.estimates
+        _ = result.criteria, result.estimates  # the slow tables, made under this announcement
         announce("writing the report")
         result.save(out, overwrite=overwrite)
     return result
 
 
 def compare(
-    data: Source,
-    traits: Mapping[str, Columns] | None = None,
+    data: AnswerSource,
+    traits: Mapping[str, ColumnNames] | None = None,
     *,
     models: Sequence[str | Family] = ("cmggum", "ggum"),
     estimator: str = "gibbs",
@@ -98,7 +123,17 @@ def compare(
     tell: Tell | None = None,
     **options: Any,
 ) -> Comparison:
-    """Fit several models to the same answers, and rank them. The arguments are those of `fit`."""
+    """Fit several models to the same answers, and rank them.
+
+    Parameters
+    ----------
+    data, traits, seed, overwrite, tell : as for `fit`.
+    models : two or more built-in models' names, or `Family` objects.
+    estimator : "gibbs" or "nuts", since the criteria need posterior draws.
+    out : a folder for the comparison's tables and report, and for each model's results.
+    options : the other parameters of `fit`. One that belongs to a single model, such as
+        ``weights``, goes to that model alone.
+    """
     if isinstance(models, str | Family) or len(models) < 2:
         raise InputError("Name two or more models to compare, or use `fit` for one.", "models")
     job = _Job(data, traits, models, estimator, seed, options, tell)
@@ -109,7 +144,9 @@ def compare(
             "estimator",
         )
     if out is not None:
-        folders.claim(Path(out).expanduser(), comparison.names(job.methods), job.digest, overwrite)
+        folders.claim(
+            Path(out).expanduser(), comparison_outputs(job.methods), job.digest, overwrite
+        )
     result = Comparison(job.run())
     if out is not None:
         job.tell("Writing the reports.")
@@ -123,8 +160,8 @@ class _Job:
 
     def __init__(
         self,
-        data: Source,
-        traits: Mapping[str, Columns] | None,
+        data: AnswerSource,
+        traits: Mapping[str, ColumnNames] | None,
         models: Sequence[str | Family],
         estimator: str,
         seed: int,
@@ -135,35 +172,49 @@ class _Job:
             raise unknown("estimator", estimator, list(ESTIMATORS), "estimator")
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
             raise InputError(f"The seed is {seed!r}. Give a whole number, 0 or more.", "seed")
-        reading = {name: options.pop(name) for name in Reading.model_fields if name in options}
+        reading = {
+            name: options.pop(name) for name in ReadingOptions.model_fields if name in options
+        }
         methods = [ESTIMATORS[estimator].read(options_for(m, models, options)) for m in models]
-        reading = with_binary_codes(reading, [find_family(model)[0] for model in models])
-        self.seed, self.silent, self.tell = int(seed), tell is None, tell or (lambda _: None)
+        reading = with_binary_codes(reading, [find_model(model).family for model in models])
+        for named in models:
+            if not find_model(named).is_normal:
+                raise InputError(
+                    f"A fit's report needs a normal population, and `{named}` has another. Choose "
+                    "another model, or use this one in a study.",
+                    "model",
+                )
+        self.seed = int(seed)
+        self.silent = tell is None
+        self.tell = tell or (lambda _: None)
         self.source = Path(data).name if isinstance(data, str | PathLike) else "a DataFrame"
         self.read = read_responses(data, traits, **reading)
         self.tell("\n  ".join([f"Read {self.source}:", *self.read.notes]))
 
         # Persons without answers add nothing to the likelihood, so the fit leaves them out.
-        values, structure = self.read.responses.values, self.read.responses.structure
+        values = self.read.responses.values
+        structure = self.read.responses.structure
         self.answered = (values != MISSING).any(1)
         self.responses = Responses(values[self.answered], structure)
-        # Reversing items makes no other answers of them, so that fit may replace an earlier one.
+        # The digest ignores `reverse=`, so a fit with corrected keys may replace the earlier one.
         self.digest = hashlib.sha256(self.read.unreversed()[self.answered].tobytes()).hexdigest()
         self.methods: dict[str, Options] = {}
         self.models: dict[str, Model] = {}
         seen: dict[Any, str] = {}
         for method in methods:
-            model, name = method.build(structure), getattr(method.model, "name", method.model)
-            twin = seen.get(
-                identity := (model.family, model.has_correlations, model.traits, model.general)
-            )
+            name = getattr(method.model, "name", method.model)
+            model = method.build(structure)
+            identity = model.family, model.population if model.traits > 1 else None
+            twin = seen.get(identity)
             if twin or name in self.methods:
                 raise InputError(
                     f"`{twin or name}` and `{name}` are the same model of these items. Name "
                     "different models, and two or more traits if they differ in correlations.",
                     "models",
                 )
-            seen[identity], self.methods[name], self.models[name] = name, method, model
+            seen[identity] = name
+            self.methods[name] = method
+            self.models[name] = model
         if self.answered.sum() < MIN_PERSONS:
             raise InputError(
                 f"{self.source} has answers from {self.answered.sum()} persons, and a fit needs "
@@ -179,7 +230,7 @@ class _Job:
         if not model.family.unfolding:
             home = model.structure.home
             groups = [np.flatnonzero(home == trait) for trait in np.unique(home)]
-            groups = [np.arange(len(home))] if model.general else groups
+            groups = [np.arange(len(home))] if model.population.has_general else groups
             if text := reversed_items(self.responses, groups, self.read.reversed):
                 cautions[REVERSED] = text
         return cautions
@@ -189,29 +240,31 @@ class _Job:
 
         Models with one posterior share a fit, that of the one with more abilities.
         """
-        from simstudy.irt.estimators.runtime import prepare
+        from simstudy.mcmc.compilation import prepare
 
         prepare("cpu")
-        names, groups = list(self.methods), defaultdict(list)
+        names = list(self.methods)
+        groups = defaultdict(list)
         self.tell(f"Fitting {listed(names)} with {self.methods[names[0]].name}.")
         for name in sorted(names, key=self._effort, reverse=True):
-            groups[self.models[name].posterior].append(name)
+            groups[self.models[name].sampled_as].append(name)
         # A pool's threads do not inherit the context, which holds any listener to progress.
         tasks = [
-            (copy_context(), self._fit, own, number, len(groups))
-            for number, own in enumerate(groups.values(), 1)
+            (copy_context(), self._fit, group, number, len(groups))
+            for number, group in enumerate(groups.values(), 1)
         ]
         with one_thread():
-            if len(groups) == 1 or self.responses.values.size > SIDE_BY_SIDE:
+            if len(groups) == 1 or self.responses.values.size > MOST_SIDE_BY_SIDE:
                 found = list(starmap(Context.run, tasks))
             else:
                 with ThreadPool(min(len(groups), os.cpu_count() or 1)) as pool:
                     found = pool.starmap(Context.run, tasks, 1)
-        results = {name: ChainMap(*found)[name] for name in names}
-        for result in results.values():
-            if self.silent and not result.converged:
-                warn_unconverged(result, stacklevel=3)
-        return results
+        fits = {name: fit for group in found for name, fit in group.items()}
+        for name in names:
+            if self.silent and not fits[name].converged:
+                cause = diagnosis(fits[name], as_keyword)
+                warnings.warn(f"The fit of {name} has not converged. {cause}", stacklevel=3)
+        return {name: fits[name] for name in names}
 
     def _effort(self, name: str) -> tuple[int, int]:
         """The longest fits start first, so that no core ends up working alone."""
@@ -236,12 +289,14 @@ class _Job:
         }
 
     def _result(self, name: str, assessment: Assessment, seconds: float) -> Fit:
-        method, fitted, read = self.methods[name], assessment.fit, self.read
+        method = self.methods[name]
+        read = self.read
+        fitted = assessment.fit
         model = fitted.model
-        record = ItemBank(model.structure, fitted.items, fitted.covariance).record(model.family)
+        record = record_of(fitted.parameters)
         record |= {
             "model": name,
-            "correlated": model.has_correlations,
+            "correlated": model.population.correlated,
             "estimator": method.name,
             "options": dict(method) | {"identification": model.identification},
             "priors": describe_priors(model),
@@ -252,7 +307,7 @@ class _Job:
             "source": self.source,
             "persons": len(self.answered),
             "answers": self.digest,
-            "coding": read.record(),
+            "coding": read.coding,
             "notes": read.notes,
             "cautions": self.cautions[name],
             "versions": {name: metadata.version(name) for name in ("simstudy", "jax", "numpy")},
@@ -260,7 +315,7 @@ class _Job:
         if read.reversed:
             record["version"] = REVERSING_VERSION
         return Fit(
-            json.loads(json.dumps(record, default=_simple)),
+            json.loads(json.dumps(record, default=_for_json)),
             model.family,
             lambda table: _table(table, assessment, read, self.answered, method.level),
         )
@@ -277,15 +332,16 @@ def _table(
         return table.set_axis(read.persons.index[answered])
     if name != "scores":
         return table
-    calibration = assessment.calibration
-    sd = calibration.sd[None]
-    prior = score_columns(calibration.abilities, *[Scores(0 * sd, sd)] * 2)
+    parameters = assessment.parameters
+    sd = parameters.sd[None]
+    unanswered = Scores(np.zeros_like(sd), sd)
+    prior = score_columns(parameters.abilities, unanswered, unanswered)
     columns = {name: np.repeat(value, len(answered)) for name, value in prior.items()}
     for column, values in columns.items():
         values[answered] = table[column]
     return score_table(read, columns)
 
 
-def _simple(value: Any) -> Any:
+def _for_json(value: Any) -> Any:
     """What JSON holds in place of an array or a `Family`."""
     return value.tolist() if hasattr(value, "tolist") else getattr(value, "name", str(value))

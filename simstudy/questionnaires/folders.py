@@ -28,30 +28,29 @@ def claim(folder: Path, names: Iterable[str], answers: str, overwrite: bool) -> 
     check_writable(folder)
     earlier: set[Path] = set()
     for record in RECORDS:
-        with suppress(OSError, ValueError, KeyError, TypeError):
+        try:
             saved = json.loads((folder / record).read_bytes())
-            listed = {folder / name for name in saved["files"]}
-            same = saved["answers"] == answers
-            earlier |= {path for path in listed if folder.resolve() in path.resolve().parents}
-            if not same and not overwrite:
-                break
-    else:
-        for name in names:
-            path = folder / name
-            inside = filter(Path.is_file, path.rglob("[!.]*")) if path.is_dir() else [path]
-            for file in inside:
-                if os.path.lexists(file) and file not in earlier:
-                    raise InputError(
-                        f"{file} is in the way, and is not from an earlier fit. Move it, or choose "
-                        "another folder.",
-                        "out",
-                    )
-        return earlier
-    raise InputError(
-        f"{folder} holds results for other answers. Choose another folder, or replace them with "
-        "`overwrite=`.",
-        "out",
-    )
+            files = {folder / name for name in saved["files"]}
+            is_same = saved["answers"] == answers
+            earlier |= {path for path in files if folder.resolve() in path.resolve().parents}
+        except (OSError, ValueError, KeyError, TypeError):
+            continue
+        if not is_same and not overwrite:
+            raise InputError(
+                f"{folder} holds results for other answers. Choose another folder, or replace them "
+                "with `overwrite=`.",
+                "out",
+            )
+    for name in names:
+        path = folder / name
+        for file in filter(Path.is_file, path.rglob("[!.]*")) if path.is_dir() else [path]:
+            if os.path.lexists(file) and file not in earlier:
+                raise InputError(
+                    f"{file} is in the way, and is not from an earlier fit. Move it, or choose "
+                    "another folder.",
+                    "out",
+                )
+    return earlier
 
 
 def check_writable(folder: Path) -> None:

@@ -17,8 +17,7 @@ MOST_PARAMETERS = 20_000
 
 
 def write_all(study: Digest, folder: Path) -> list[Path]:
-    """Write every file, and remove those of an earlier report that this one has no use for."""
-    folder.mkdir(parents=True, exist_ok=True)
+    """Write every file, and return their paths."""
     written = [write_csv(study.grid.named(study.summary), folder / "summary.csv")]
     if len(study.grid.methods) > 1:
         written.append(write_csv(study.grid.named(study.contrasts), folder / "contrasts.csv"))
@@ -43,17 +42,4 @@ def write_all(study: Digest, folder: Path) -> list[Path]:
 
     written.append(folder / "report.html")
     written[-1].write_text(report_page(study, folder, tables, pictures), encoding="utf-8")
-
-    _remove_stale(folder, written)
     return written
-
-
-def _remove_stale(folder: Path, written: list[Path]) -> None:
-    """Only files that a report recorded as its own are removed, never a user's."""
-    record = folder / ".report-files"
-    earlier = set(record.read_text(encoding="utf-8").split()) if record.exists() else set()
-    current = [path.relative_to(folder).as_posix() for path in written]
-    for path in (*folder.glob("*.csv"), *folder.glob("tables/*"), *folder.glob("figures/*")):
-        if path.relative_to(folder).as_posix() in earlier.difference(current):
-            path.unlink()
-    record.write_text("\n".join(current), encoding="utf-8")

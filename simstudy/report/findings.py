@@ -33,7 +33,9 @@ def findings(study: Digest) -> dict[str, str]:
         rows = study.summary[
             (study.summary["group"] == group) & np.isfinite(study.summary["value"])
         ]
-        measure, name = ("mean", "mean") if outcome else ("mean_rmse", "mean " * several + "RMSE")
+        measure, name = "mean_rmse", "mean RMSE" if several else "RMSE"
+        if outcome:
+            measure = name = "mean"
         sentences = [
             *_range(study, _of(rows, measure), name),
             *_source(study, group, measure),

@@ -28,6 +28,7 @@ def report_page(
     leading = [bias_measure(study), "mean_rmse"] if "mean_rmse" in pictures else ["outcomes"]
     if "selection_rates" in pictures:
         leading = ["selection_rates"]
+    shown_runs = f" (the last {MOST_RUNS} follow)" if len(runs) > MOST_RUNS else ""
     return render(
         "study.html",
         title=study.title,
@@ -52,8 +53,7 @@ def report_page(
         ),
         provenance={
             "Seed": study.design.get("seed", BLANK),
-            "Runs": f"{len(runs):,}"
-            + (f" (the last {MOST_RUNS} follow)" * (len(runs) > MOST_RUNS)),
+            "Runs": f"{len(runs):,}{shown_runs}",
             "Report made by": f"simstudy {metadata.version('simstudy')}",
         },
         runs=[_run(run) for run in runs[-MOST_RUNS:]],

@@ -54,25 +54,21 @@ def rules(study: Digest) -> str:
         for name, methods in selection.get("classes", {}).items()
     ]
     lost = "failed, did not converge" if study.options.unconverged == "exclude" else "failed"
-    return " ".join(
-        filter(
-            None,
-            [
-                f"The share of replications in which each method has {best}, on the same data set.",
-                *classes,
-                *(_silent(study, criterion) for criterion in selection["criteria"]),
-                f"Ties are shared. A replication is left out if any competing fit {lost} or is "
-                "pending, or has no value.",
-            ],
-        )
-    )
+    sentences = [
+        f"The share of replications in which each method has {best}, on the same data set.",
+        *classes,
+        *(_silent(study, criterion) for criterion in selection["criteria"]),
+        f"Ties are shared. A replication is left out if any competing fit {lost} or is "
+        "pending, or has no value.",
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def _silent(study: Digest, criterion: str) -> str:
     """A method that lacks a criterion by mistake would otherwise lose without a word."""
     rows = study.summary[(study.summary["group"] == criterion) & (study.summary["note"] == SILENT)]
     names = ", ".join(rows["method"].unique())
-    return f"These methods do not return {criterion}, so do not compete: {names}." * bool(names)
+    return f"These methods do not return {criterion}, so do not compete: {names}." if names else ""
 
 
 def findings(study: Digest) -> Iterator[tuple[str, str]]:
@@ -83,15 +79,14 @@ def findings(study: Digest) -> Iterator[tuple[str, str]]:
         parts = []
         for condition, cell in own.groupby("condition"):
             top = cell[cell["value"] == cell["value"].max()]
+            winners = " and ".join(top["candidate"])
+            part = f"{winners} in {top['value'].iloc[0]:.0%} of {top['n'].iloc[0]:,} replications"
             where = study.grid.describe(condition)
-            parts.append(
-                f"{' and '.join(top['candidate'])} in {top['value'].iloc[0]:.0%} of "
-                f"{top['n'].iloc[0]:,} replications" + f" at {where}" * bool(where)
-            )
+            parts.append(f"{part} at {where}" if where else part)
         if not parts:
             text = "No replication has this criterion from two or more rivals."
         else:
-            more = len(parts) - MOST_DESCRIBED
             text = f"Most often it selects {'; '.join(parts[:MOST_DESCRIBED])}."
-            text += f" The table has {more:,} more conditions." * (more > 0)
+            if len(parts) > MOST_DESCRIBED:
+                text += f" The table has {len(parts) - MOST_DESCRIBED:,} more conditions."
         yield f"Selection by {criterion}", f"{text} {_silent(study, criterion)}".strip()

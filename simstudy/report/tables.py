@@ -151,7 +151,7 @@ def study_tables(study: Digest) -> Iterator[Table]:
     """The tables of a methods paper. One that would be empty is left out."""
     if len(selection.rates(study)):
         cells = selection.cells(study)
-        cut = f" Only the first {MOST_ROWS:,} rows are shown." * (len(cells) > MOST_ROWS)
+        cut = f" Only the first {MOST_ROWS:,} rows are shown." if len(cells) > MOST_ROWS else ""
         about = f"{selection.rules(study)} Monte Carlo SEs are in parentheses. {policy(study)}{cut}"
         yield Table("selection", "Selection rates", about, cells.head(MOST_ROWS))
     parameters, outcomes = split(study, study.summary)

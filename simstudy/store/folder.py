@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import cache
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.contracts import InputError
-from simstudy.design.identity import key_of
+from simstudy.design.layout import GENERATOR, Layout
 from simstudy.design.plan import Plan
 from simstudy.store import keys
 from simstudy.store import manifest as manifests
@@ -20,7 +20,7 @@ from simstudy.store.changes import Changes, find_changes
 from simstudy.store.files import write_json
 from simstudy.store.index import scan
 from simstudy.store.locks import is_active, known_drivers, lock
-from simstudy.store.records import Record, editing_record
+from simstudy.store.records import Record
 
 _OVERWRITTEN = ("manifest.json", "summary.csv", "report.html", "figures", "tables")
 
@@ -55,9 +55,8 @@ class Folder:
     def __init__(self, path: Path, plan: Plan, driver: str) -> None:
         self.path, self.run = path, uuid.uuid4().hex[:12]
         self._planned, self._driver = plan, driver
-        self._layout: dict[str, Any] = {}
         self.starting = lock(path, "start")
-        self.read()
+        self.read(again=True)
 
     def read(self, *, again: bool = False) -> None:
         """Find the plan's keys, and the fits if those keys are other than before, or ``again``."""
@@ -65,30 +64,33 @@ class Folder:
         if (self.path / "manifest.json").exists():
             with suppress(manifests.DamagedManifest):
                 self.previous = manifests.read_manifest(self.path)
-        self._earlier = list(manifests.earlier_layouts(self.path, self.previous.get("layout")))
+        self._earlier = manifests.earlier_layouts(self.path, self.previous.get("layout"))
         self._changed_inputs = cache(self._find_changed_inputs)
         layout = keys.with_stored_keys(
-            self._planned.layout, self._earlier, lambda key: not self._changed_inputs(key)
+            self._planned.layout,
+            list(self._earlier.values()),
+            lambda key: not self._changed_inputs(key),
         )
-        if again or layout != self._layout or self._has_grown():
+        if again or layout != self.plan.layout or self._has_grown():
             self._use(layout)
 
-    def _use(self, layout: dict[str, Any]) -> None:
-        self._layout, self.plan = layout, self._planned.with_layout(layout)
-        self._runs, self.index = self.previous["runs"], scan(self.path, layout)
+    def _use(self, layout: Layout) -> None:
+        self.plan: Plan = self._planned.with_layout(layout)
+        self.index = scan(self.path, layout)
+        self._runs = self.previous["runs"]
 
     def _has_grown(self) -> bool:
         """Whether a run has ended while this one waited. Other shards' fits do not matter."""
         return self._driver == "all" and self._runs != self.previous["runs"]
 
     def _find_changed_inputs(self, key: str) -> dict[str, str | None]:
-        return Record.read(self.path, key).changed_inputs(self._planned.study.folder)
+        return Record.read(self.path, key).changed_inputs(self._planned.folder)
 
     @property
     def shows_plan(self) -> bool:
         """Whether the manifest already has this layout and number of replications."""
         design = self.plan.record()
-        return self.previous.get("layout") == key_of(self.plan.layout) and all(
+        return self.previous.get("layout") == self.plan.layout.name and all(
             self.previous["design"].get(key) == design.get(key)
             for key in ("replications", "precision")
         )
@@ -97,14 +99,14 @@ class Folder:
         """The stored fits that the plan would displace."""
         if not self.index.others:
             return Changes()
-        layout, fits = self.plan.layout, self.index.fits
-        accepted = set()
-        if self._earlier and key_of(self._earlier[0]) == self.previous.get("layout"):
-            accepted = _cells(self._earlier[0])
-        done = set(zip(fits["condition"].tolist(), fits["method"].tolist(), strict=True))
-        accepted |= {(layout["conditions"][c]["key"], layout["methods"][m]["key"]) for c, m in done}
-        others, changed_inputs = self.index.others, self._changed_inputs
-        return find_changes(layout, accepted, self._earlier, others, changed_inputs)
+        layout = self.plan.layout
+        fits = self.index.fits
+        begun = set(zip(fits["condition"].tolist(), fits["method"].tolist(), strict=True))
+        accepted = {(layout.conditions[c].key, layout.methods[m].key) for c, m in begun}
+        if last_layout := self._earlier.get(self.previous.get("layout", "")):
+            accepted |= last_layout.cells()
+        earlier = self._earlier.values()
+        return find_changes(layout, accepted, earlier, self.index.others, self._changed_inputs)
 
     def keep(self, changes: Changes) -> None:
         """Take the displaced fits as this plan's own."""
@@ -116,25 +118,26 @@ class Folder:
 
     def adopt(self, *, new_rounds: bool = False) -> None:
         """Make the folder show the plan's design."""
-        plan, path, name = self.plan, self.path, key_of(self.plan.layout)
-        for entry in (plan.layout["generator"], *plan.layout["methods"]):
-            if kept := self._changed_inputs(entry["key"]):
-                with editing_record(path, entry["key"]) as record:
+        plan = self.plan
+        path = self.path
+        for owner in (GENERATOR, *range(len(plan.layout.methods))):
+            if kept := self._changed_inputs(plan.layout.owner(owner).key):
+                with self.editing_record(owner) as record:
                     for input_name, digest in kept.items():
                         record.inputs[input_name]["digests"].append(digest)
-        write_json(manifests.layout_path(path, name), plan.layout, indent=None)
-        home = plan.study.folder.resolve() if plan.study.is_file else None
+        layout_file = manifests.layout_path(path, plan.layout.name)
+        write_json(layout_file, plan.layout.to_json(), indent=None)
+        home = plan.folder.resolve()
+        design_folders = [os.path.relpath(home, path.resolve()), str(home)] if plan.is_file else []
         with lock(path, "manifest"):
             # Other shards may have written to it since it was read.
             old = manifests.read_manifest(path) if "layout" in self.previous else self.previous
             manifest = {
                 "format": manifests.FORMAT,
-                "name": plan.study.name,
+                "name": plan.name,
                 "design": plan.record(),
-                "design_folders": [os.path.relpath(home, path.resolve()), str(home)]
-                if home
-                else [],
-                "layout": name,
+                "design_folders": design_folders,
+                "layout": plan.layout.name,
                 "rounds": old["rounds"] if self.shows_plan and not new_rounds else {},
                 "runs": old["runs"],
                 "array": old.get("array"),
@@ -153,6 +156,18 @@ class Folder:
             manifest = manifests.read_manifest(self.path)
             yield manifest
             write_json(self.path / "manifest.json", manifest)
+
+    def record(self, owner: int) -> Record:
+        """What has been observed of the `GENERATOR`, or of the method at a position."""
+        return Record.read(self.path, self.plan.layout.owner(owner).key)
+
+    @contextmanager
+    def editing_record(self, owner: int) -> Iterator[Record]:
+        """The record as it now stands, since shards share it."""
+        with lock(self.path, "records"):
+            record = self.record(owner)
+            yield record
+            record.write(self.path, self.plan.layout.owner(owner).key)
 
     def record_run(self, **facts: Any) -> None:
         """Add to the manifest's entry for this run."""
@@ -206,7 +221,3 @@ def _create(path: Path) -> None:
             (path / name).mkdir(parents=True, exist_ok=True)
     except (PermissionError, NotADirectoryError, FileExistsError) as error:
         raise InputError(f"{path}: {error.strerror}. Choose another folder with --out.") from None
-
-
-def _cells(layout: Mapping[str, Any]) -> set[tuple[str, str]]:
-    return {(c["key"], m["key"]) for c in layout["conditions"] for m in layout["methods"]}

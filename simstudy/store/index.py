@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.contracts import NUMBERS, STATUSES
+from simstudy.design.layout import Cell, Layout
 from simstudy.store.files import DamagedFile, read_table
 from simstudy.store.rows import FAILED, FIT, NOT_CONVERGED, OK, UNCONVERGED, Rows
 
@@ -32,19 +33,19 @@ class Index:
 
     files: list[Path]
     fits: np.ndarray
-    others: Counter[tuple[str, str]]
+    others: Counter[Cell]
     damaged: list[Path]
 
 
-def scan(folder: Path, layout: Mapping[str, Any]) -> Index:
+def scan(folder: Path, layout: Layout) -> Index:
     positions = {
-        "condition": {condition["key"]: i for i, condition in enumerate(layout["conditions"])},
-        "method": {method["key"]: i for i, method in enumerate(layout["methods"])},
+        "condition": {condition.key: i for i, condition in enumerate(layout.conditions)},
+        "method": {method.key: i for i, method in enumerate(layout.methods)},
         "status": {status: i for i, status in enumerate(STATUSES)},
     }
     files: list[Path] = []
     damaged, parts = [], [np.empty(0, ENTRY)]
-    others: Counter[tuple[str, str]] = Counter()
+    others: Counter[Cell] = Counter()
     for path in sorted((folder / "fits").glob("[!.]*.parquet")):
         with suppress(FileNotFoundError):  # a damaged file that a driver has just set aside
             try:
@@ -53,7 +54,7 @@ def scan(folder: Path, layout: Mapping[str, Any]) -> Index:
                 damaged.append(path)
                 continue
             entries = _entries(table, positions)
-            if "data_hash" in table.column_names and "generator" in layout:
+            if "data_hash" in table.column_names and not layout.is_format_1:
                 _count_warned_as_unconverged(entries, path)
             entries["file"] = len(files)
             files.append(path)
@@ -63,7 +64,7 @@ def scan(folder: Path, layout: Mapping[str, Any]) -> Index:
                 cells = table.filter(~known).group_by(["condition", "method"])
                 for cell in cells.aggregate([([], "count_all")]).to_pylist():
                     others[cell["condition"], cell["method"]] += cell["count_all"]
-    return Index(files, _latest(np.concatenate(parts), len(layout["methods"])), others, damaged)
+    return Index(files, _latest(np.concatenate(parts), len(layout.methods)), others, damaged)
 
 
 def _entries(table: pa.Table, positions: Mapping[str, Mapping[str, int]]) -> np.ndarray:

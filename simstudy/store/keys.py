@@ -8,109 +8,108 @@ and its own record of inputs. After ``--keep``, several planned keys lead to one
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
-from copy import deepcopy
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
-from simstudy.design.dependencies import GENERATOR
 from simstudy.design.identity import key_of
-from simstudy.store.changes import Changes, Layout
+from simstudy.design.layout import GENERATOR, STREAM, Condition, Keyed, Layout, PartKind
+from simstudy.store.changes import Changes
+
+K = TypeVar("K", bound=Keyed)
 
 
 def with_stored_keys(
     planned: Layout, earlier: Sequence[Layout], is_current: Callable[[str], bool]
-) -> dict[str, Any]:
+) -> Layout:
     """Take the newest keys whose recorded inputs are as they were, and otherwise new ones."""
-    layout = deepcopy(dict(planned))
-    generators = [old["generator"] for old in earlier if "generator" in old]
-    _choose([layout["generator"]], generators, is_current)
-    _choose(layout["methods"], [method for old in earlier for method in old["methods"]], is_current)
-    _derive_conditions(layout)
-    same = [old for old in earlier if _generator_key(old) == layout["generator"]["key"]]
-    known = {c["planned"]: c for old in reversed(same) for c in old["conditions"]}
-    for condition in layout["conditions"]:
-        before = known.get(condition["planned"], {})
-        condition |= {name: before[name] for name in ("key", "stream") if name in before}
-    return _distinct(layout)
+
+    def current_key(entry: Keyed, stored: Sequence[Keyed]) -> str:
+        candidates = [old.key for old in stored if old.planned == entry.planned]
+        if not candidates:
+            return entry.key
+        return next(filter(is_current, candidates), None) or _new_key()
+
+    generator_key = current_key(planned.generator, [old.generator for old in earlier])
+    layout = _with_generator_key(planned, generator_key)
+    stored_methods = [method for old in earlier for method in old.methods]
+    methods = [replace(each, key=current_key(each, stored_methods)) for each in planned.methods]
+
+    oldest_first = [old for old in reversed(earlier) if old.generator.key == generator_key]
+    stored_conditions = {each.planned: each for old in oldest_first for each in old.conditions}
+    conditions = []
+    for condition in layout.conditions:
+        if old := stored_conditions.get(condition.planned):
+            condition = replace(condition, key=old.key, kept_stream=old.kept_stream)
+        conditions.append(condition)
+    return replace(layout, conditions=_distinct(conditions), methods=_distinct(methods))
 
 
-def with_new_keys(current: Layout, owners: Collection[int]) -> dict[str, Any]:
+def with_new_keys(layout: Layout, owners: Collection[int]) -> Layout:
     """Start afresh with the generator, or with the methods at some positions."""
-    layout = deepcopy(dict(current))
-    for owner in owners:
-        owner_entry(layout, owner)["key"] = _new_key()
     if GENERATOR in owners:
-        _derive_conditions(layout)
-    return layout
+        layout = _with_generator_key(layout, _new_key())
+    methods = [
+        replace(method, key=_new_key()) if position in owners else method
+        for position, method in enumerate(layout.methods)
+    ]
+    return replace(layout, methods=methods)
 
 
-def with_kept_keys(current: Layout, changes: Changes) -> dict[str, Any]:
+def with_kept_keys(layout: Layout, changes: Changes) -> Layout:
     """Go on under the keys of the fits that an edit has displaced.
 
     A condition that now draws other random numbers cannot, unless its written settings are the
     same: then only a function among them has changed, and it keeps its stream.
     """
-    layout = deepcopy(dict(current))
-    for position, before in changes.earlier_methods.items():
-        layout["methods"][position]["key"] = before["key"]
-    generator_key = None
-    for position, (old, before) in changes.earlier_conditions.items():
-        condition = layout["conditions"][position]
-        generator_key = generator_key or _generator_key(old) or layout["generator"]["key"]
-        if _generator_key(old) not in (generator_key, None):
+    methods = list(layout.methods)
+    for position, old_method in changes.earlier_methods.items():
+        methods[position] = replace(methods[position], key=old_method.key)
+
+    generator = layout.generator
+    conditions = list(layout.conditions)
+    kept_key = None  # all kept conditions must have had one generator
+    for position, (old_layout, old) in changes.earlier_conditions.items():
+        kept_key = kept_key or old_layout.generator.key or generator.key
+        if old_layout.generator.key != kept_key and not old_layout.is_format_1:
             continue
-        stream = before.get("stream", before["parts"]["the random stream"])
-        if stream != condition["parts"]["the random stream"]:
-            if _written(old, before) != _written(layout, condition):
+        condition = conditions[position]
+        stream = old.kept_stream or old.parts[STREAM]
+        if stream != condition.parts[STREAM]:
+            if _written_settings(old_layout, old) != _written_settings(layout, condition):
                 continue
-            condition["stream"] = stream
-        condition["key"], layout["generator"]["key"] = before["key"], generator_key
-    return _distinct(layout)
+            condition = replace(condition, kept_stream=stream)
+        conditions[position] = replace(condition, key=old.key)
+        generator = replace(generator, key=kept_key)
+    return replace(
+        layout, generator=generator, conditions=_distinct(conditions), methods=_distinct(methods)
+    )
 
 
-def owner_entry(layout: Layout, owner: int) -> dict[str, Any]:
-    return layout["generator"] if owner == GENERATOR else layout["methods"][owner]
+def _with_generator_key(layout: Layout, key: str) -> Layout:
+    """The conditions' keys follow from the generator's, unless that is the planned one."""
+    if key == layout.generator.planned:
+        return layout
+    conditions = [replace(each, key=key_of({key: each.planned})) for each in layout.conditions]
+    return replace(layout, generator=replace(layout.generator, key=key), conditions=conditions)
 
 
-def _choose(
-    entries: list[dict[str, Any]], earlier: Iterable[Layout], is_current: Callable[[str], bool]
-) -> None:
-    keys: dict[str, dict[str, None]] = {}
-    for old in earlier:
-        keys.setdefault(old.get("planned", old["key"]), {})[old["key"]] = None
-    for entry in entries:
-        if candidates := keys.get(entry["planned"]):
-            entry["key"] = next(filter(is_current, candidates), None) or _new_key()
-
-
-def _derive_conditions(layout: dict[str, Any]) -> None:
-    generator = layout["generator"]
-    if generator["key"] != generator["planned"]:
-        for condition in layout["conditions"]:
-            condition["key"] = key_of({generator["key"]: condition["planned"]})
-
-
-def _distinct(layout: dict[str, Any]) -> dict[str, Any]:
+def _distinct(entries: list[K]) -> list[K]:
     """An edited function and a copy of its original must not share their fits."""
-    for kind in ("conditions", "methods"):
-        taken = set()
-        for entry in layout[kind]:
-            if entry["key"] in taken:
-                entry["key"] = _new_key()
-            taken.add(entry["key"])
-    return layout
+    by_key: dict[str, K] = {}
+    for entry in entries:
+        if entry.key in by_key:
+            entry = replace(entry, key=_new_key())
+        by_key[entry.key] = entry
+    return list(by_key.values())
 
 
-def _generator_key(layout: Layout) -> str | None:
-    return layout.get("generator", {}).get("key")
-
-
-def _written(layout: Layout, condition: Layout) -> dict[str, str]:
-    """A condition's settings as the design writes them, if a function is among them."""
-    parts = layout["parts"] | condition["parts"]
-    if not any(label.startswith("the code of") for label in parts):
-        return {"stream": parts["the random stream"]}
-    return {label: text for label, text in parts.items() if label.startswith("`")}
+def _written_settings(layout: Layout, condition: Condition) -> dict[str, str]:
+    """As the design writes them if a function is among them, and otherwise their stream."""
+    parts = layout.parts | condition.parts
+    if not any(part.kind is PartKind.FUNCTION_SETTING for part in parts):
+        return {STREAM.label: parts[STREAM]}
+    return {part.label: value for part, value in parts.items() if part.kind is PartKind.SETTING}
 
 
 def _new_key() -> str:

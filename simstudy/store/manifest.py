@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.contracts import InputError
+from simstudy.design.layout import Layout
 
 FORMAT = 2
 
@@ -41,25 +42,30 @@ def layout_path(folder: Path, name: str) -> Path:
     return folder / "layouts" / f"{name}.json"
 
 
-def read_layout(folder: Path, manifest: Mapping[str, Any]) -> dict[str, Any]:
-    return _read(layout_path(folder, manifest["layout"]))
+def read_layout(path: Path) -> Layout:
+    try:
+        return Layout.from_json(_read(path))
+    except (KeyError, TypeError):
+        raise DamagedManifest(path) from None
 
 
-def earlier_layouts(folder: Path, current: str | None) -> Iterator[dict[str, Any]]:
-    """Every layout that the folder has had: the current one, and then the newest first."""
+def earlier_layouts(folder: Path, current: str | None) -> dict[str, Layout]:
+    """By name, every layout that the folder has had: the current one, and then the newest first."""
     paths = folder.glob("layouts/*.json")
+    layouts = {}
     for path in sorted(paths, key=lambda p: (p.stem != current, -p.stat().st_mtime)):
         with suppress(DamagedManifest):
-            yield _read(path)
+            layouts[path.stem] = read_layout(path)
+    return layouts
 
 
-def planned_replications(manifest: Mapping[str, Any], layout: Mapping[str, Any]) -> np.ndarray:
+def planned_replications(manifest: Mapping[str, Any], layout: Layout) -> np.ndarray:
     """By condition. With a precision target, this is as far as its rounds have come."""
     design = manifest["design"]
     first = design["precision"]["minimum"] if "precision" in design else design["replications"]
     rounds = manifest["rounds"]
     return np.array(
-        [rounds[c["key"]]["planned"] if c["key"] in rounds else first for c in layout["conditions"]]
+        [rounds[c.key]["planned"] if c.key in rounds else first for c in layout.conditions]
     )
 
 

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from simstudy.design.files import input_digest
 from simstudy.store.files import write_json
-from simstudy.store.locks import lock
 
 MAX_NAMES = 8  # in a remark
 
@@ -41,6 +39,10 @@ class Record:
         with suppress(FileNotFoundError, ValueError, TypeError):  # the spot check remains
             return cls(**json.loads((folder / "records" / f"{key}.json").read_bytes()))
         return cls()
+
+    def write(self, folder: Path, key: str) -> None:
+        (folder / "records").mkdir(exist_ok=True)
+        write_json(folder / "records" / f"{key}.json", asdict(self))
 
     def locate(self, name: str, home: Path) -> Path:
         """An input has moved with the design, or else lies where it was."""
@@ -76,12 +78,3 @@ class Record:
 def listed(names: list[str]) -> str:
     more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
     return ", ".join(f"`{name}`" for name in names[:MAX_NAMES]) + more
-
-
-@contextmanager
-def editing_record(folder: Path, key: str) -> Iterator[Record]:
-    """The record as it now stands, since shards share it."""
-    with lock(folder, "records"):
-        yield (record := Record.read(folder, key))
-        (folder / "records").mkdir(exist_ok=True)
-        write_json(folder / "records" / f"{key}.json", asdict(record))

@@ -8,6 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.contracts import NUMBERS
+
+TRUTH, ESTIMATE, SD = (NUMBERS.index(name) for name in ("truth", "estimate", "sd"))
 OK, UNCONVERGED, FAILED = range(3)  # positions in `STATUSES`
 #: In a warning's class or text: the ConvergenceWarning of statsmodels and scikit-learn, and so on.
 NOT_CONVERGED = re.compile(

@@ -14,29 +14,20 @@ import pyarrow.compute as pc
 
 from simstudy.contracts import NUMBERS, STATUSES, InputError
 from simstudy.design.identity import key_of
-from simstudy.store.changes import label_of
+from simstudy.design.layout import Keyed
 from simstudy.store.files import read_table
 from simstudy.store.index import scan
-from simstudy.store.manifest import planned_replications, read_layout, read_manifest
+from simstudy.store.manifest import layout_path, planned_replications, read_layout, read_manifest
+from simstudy.store.outputs import Outputs
 from simstudy.store.records import Record
 from simstudy.store.writer import NOTES
 
 CHUNK_ROWS = 1_000_000
 _REPEATS = 10  # fewer equal replications may be chance
 _DIAGNOSTICS = ("rhat_max", "ess_bulk_min", "ess_tail_min")
-_COLUMNS = {
-    *(
-        "fit_id",
-        "replication",
-        "method",
-        "group",
-        "parameter",
-        "status",
-        "seconds",
-        "compile_seconds",
-    ),
-    *("planned", "pending", *STATUSES, *NUMBERS, *NOTES, *_DIAGNOSTICS),
-}
+_LABELS = ("fit_id", "replication", "method", "group", "parameter", "status")
+_COUNTS = ("seconds", "compile_seconds", "planned", "pending", *STATUSES)
+_COLUMNS = {*_LABELS, *_COUNTS, *NUMBERS, *NOTES, *_DIAGNOSTICS}
 
 
 class Stored:
@@ -49,37 +40,44 @@ class Stored:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.manifest = read_manifest(path)
-        self.layout = read_layout(path, self.manifest)
+        self.layout = read_layout(layout_path(path, self.manifest["layout"]))
         self.planned = planned_replications(self.manifest, self.layout)
-        self.factors: dict[str, list[Any]] = {
-            factor["name"] + "_" * (factor["name"] in _COLUMNS): factor["levels"]
-            for factor in self.layout["factors"]
+        self.factors = {
+            f"{name}_" if name in _COLUMNS else name: levels
+            for name, levels in self.layout.factors.items()
         }
-        self.methods: list[str] = [method["name"] for method in self.layout["methods"]]
-        index = scan(path, self.layout)
-        self.damaged, self._files = index.damaged, index.files
-        self._fits = index.fits[index.fits["replication"] <= self.planned[index.fits["condition"]]]
-        self.hidden = index.others.total() + len(index.fits) - len(self._fits)
-        self._levels = np.array([c["levels"] for c in self.layout["conditions"]], np.int32)
+        self.methods = self.layout.method_names
+        self.index = scan(path, self.layout)
+        fits = self.index.fits
+        #: The `ENTRY` records of the fits that the design asks for.
+        self.entries = fits[fits["replication"] <= self.planned[fits["condition"]]]
+        self.hidden = self.index.others.total() + len(fits) - len(self.entries)
+        self._levels = np.array([c.levels for c in self.layout.conditions], np.int32)
 
     def state(self) -> str:
-        """A hash that changes whenever anything that the tables or the report show does."""
-        shown = self._fits[["file", "row"]]
-        counts = np.bincount(shown["file"], minlength=len(self._files)).tolist()
-        files = [(f.name, count) for f, count in zip(self._files, counts, strict=True) if count]
+        shown = self.entries[["file", "row"]]
+        counts = np.bincount(shown["file"], minlength=len(self.index.files)).tolist()
+        files = [
+            (f.name, count) for f, count in zip(self.index.files, counts, strict=True) if count
+        ]
         return key_of({"manifest": self.manifest, "files": files})
+
+    def has_outdated_outputs(self) -> bool:
+        """Whether the folder's tables are known to show other results than it now holds."""
+        outputs = Outputs.read(self.path)
+        return bool(outputs.files) and not outputs.state.startswith(self.state())
 
     def totals(self) -> dict[str, int]:
         """The sums of `progress`."""
         planned = int(self.planned.sum()) * len(self.methods)
-        counts = np.bincount(self._fits["status"], minlength=len(STATUSES)).tolist()
+        counts = np.bincount(self.entries["status"], minlength=len(STATUSES)).tolist()
         statuses = dict(zip(STATUSES, counts, strict=True))
-        return {"planned": planned, **statuses, "pending": planned - len(self._fits)}
+        return {"planned": planned, **statuses, "pending": planned - len(self.entries)}
 
     def progress(self) -> pd.DataFrame:
         shape = (len(self.planned), len(self.methods), len(STATUSES))
         cells = np.ravel_multi_index(
-            [self._fits[k] for k in ("condition", "method", "status")], shape
+            [self.entries[k] for k in ("condition", "method", "status")], shape
         )
         counts = np.bincount(cells, minlength=np.prod(shape)).reshape(-1, len(STATUSES))
         conditions, methods = np.indices(shape[:2]).reshape(2, -1)
@@ -95,7 +93,7 @@ class Stored:
         )
 
     def fits(self, status: str | None = None) -> pd.DataFrame:
-        fits = self._fits
+        fits = self.entries
         if status is not None:
             fits = fits[fits["status"] == STATUSES.index(status)]
         notes = self._read(fits, list(NOTES), []) if len(fits) else pa.schema(NOTES).empty_table()
@@ -103,25 +101,24 @@ class Stored:
         columns |= {name: fits[name] for name in ("seconds", "compile_seconds")}
         texts = {name: notes[name].to_pandas() for name in NOTES if name != "diagnostics"}
         for name, values in _spread(notes["diagnostics"].combine_chunks()).items():
-            columns[name + "_" * (name in columns or name in texts)] = values
+            is_taken = name in columns or name in texts
+            columns[f"{name}_" if is_taken else name] = values
         return pd.DataFrame(columns | texts, copy=False)
 
     def estimate_chunks(self) -> Iterator[pd.DataFrame]:
-        return map(self._estimates, _chunks(self._fits))
+        return map(self._estimates, _chunks(self.entries))
 
     def estimates_of(self, conditions: Sequence[int]) -> Iterator[pd.DataFrame]:
         """Like `estimate_chunks` for some conditions, with their positions as ``condition``."""
-        for fits in _chunks(self._fits[np.isin(self._fits["condition"], conditions)]):
+        for fits in _chunks(self.entries[np.isin(self.entries["condition"], conditions)]):
             owners = np.repeat(fits["condition"], fits["estimates"])
             yield self._estimates(fits).assign(condition=owners)
 
     def find(self, fit_id: str) -> tuple[int, int, int]:
         """The positions of a fit's condition and method, and its replication."""
         if match := re.fullmatch(r"(\w{12})-(\w{6})-0*([1-9]\d{0,8})", fit_id.strip().lower()):
-            condition, method = (
-                [i for i, entry in enumerate(self.layout[kind]) if entry["key"].startswith(prefix)]
-                for kind, prefix in (("conditions", match[1]), ("methods", match[2]))
-            )
+            condition = _starting_with(match[1], self.layout.conditions)
+            method = _starting_with(match[2], self.layout.methods)
             if condition and method and int(match[3]) <= self.planned[condition[0]]:
                 return condition[0], method[0], int(match[3])
         raise InputError(
@@ -131,14 +128,16 @@ class Stored:
 
     def data_checksum(self, condition: int, replication: int) -> float:
         """The checksum of the data that the stored fits saw, or 0."""
-        same = (self._fits["condition"] == condition) & (self._fits["replication"] == replication)
-        return next(filter(None, self._fits["data_checksum"][same].tolist()), 0)
+        same = (self.entries["condition"] == condition) & (
+            self.entries["replication"] == replication
+        )
+        return next(filter(None, self.entries["data_checksum"][same].tolist()), 0)
 
     def remarks(self) -> list[str]:
         found = [self._repetition()]
-        owners = {f"The method {method['name']}": method for method in self.layout["methods"]}
-        for subject, owner in ({"The generator": self.layout.get("generator")} | owners).items():
-            found += Record.read(self.path, owner["key"]).remarks(subject) if owner else []
+        found += Record.read(self.path, self.layout.generator.key).remarks("The generator")
+        for method in self.layout.methods:
+            found += Record.read(self.path, method.key).remarks(f"The method {method.name}")
         return [remark for remark in found if remark]
 
     def _repetition(self) -> str | None:
@@ -146,7 +145,7 @@ class Stored:
 
         The checksum cannot see into every kind of data, so the estimates must be alike too.
         """
-        fits = self._fits[self._fits["estimates"] > 0]
+        fits = self.entries[self.entries["estimates"] > 0]
         condition, inside = fits["condition"][1:], np.diff(fits["condition"]) == 0
         later, other = (
             np.bincount(condition[inside & (np.diff(fits[k]) != 0)], minlength=len(self.planned))
@@ -156,7 +155,7 @@ class Stored:
         for rows in self.estimates_of(suspects):
             distinct = rows.groupby(["method", "parameter"], observed=True)["estimate"].nunique()
             if distinct.max() == 1:
-                label = label_of(self.layout, self.layout["conditions"][suspects[0]])
+                label = self.layout.describe(self.layout.conditions[suspects[0]])
                 return (
                     f"Every replication of a condition ({label}) has the same data and estimates, "
                     "so its Monte Carlo SEs mean nothing. Unless that is intended, draw the data "
@@ -185,7 +184,7 @@ class Stored:
         order = np.argsort(fits["file"], kind="stable")
         files, starts = np.unique(fits["file"][order], return_index=True)
         tables = [
-            read_table(self._files[file], columns, as_categories).take(rows)
+            read_table(self.index.files[file], columns, as_categories).take(rows)
             for file, rows in zip(files, np.split(fits["row"][order], starts[1:]), strict=True)
         ]
         return pa.concat_tables(tables).unify_dictionaries().take(np.argsort(order))
@@ -211,11 +210,15 @@ class Stored:
 
     def _fit_ids(self, fits: np.ndarray) -> pa.Array:
         return pc.binary_join_element_wise(
-            pa.array([c["key"][:12] for c in self.layout["conditions"]]).take(fits["condition"]),
-            pa.array([m["key"][:6] for m in self.layout["methods"]]).take(fits["method"]),
+            pa.array([c.key[:12] for c in self.layout.conditions]).take(fits["condition"]),
+            pa.array([m.key[:6] for m in self.layout.methods]).take(fits["method"]),
             pa.array(fits["replication"]).cast(pa.string()),
             "-",
         )
+
+
+def _starting_with(prefix: str, entries: Sequence[Keyed]) -> list[int]:
+    return [position for position, entry in enumerate(entries) if entry.key.startswith(prefix)]
 
 
 def _chunks(fits: np.ndarray) -> list[np.ndarray]:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from simstudy.contracts import NUMBERS, STATUSES
+from simstudy.design.layout import Layout
 from simstudy.store.files import read_table, write_table
 from simstudy.store.rows import Rows
 
@@ -34,11 +34,11 @@ class Writer:
     File names carry the run's id, so drivers never touch each other's.
     """
 
-    def __init__(self, folder: Path, layout: Mapping[str, Any], run: str) -> None:
+    def __init__(self, folder: Path, layout: Layout, run: str) -> None:
         self._folder, self._run = folder / "fits", run
         self._keys = {
-            "condition": pa.array([condition["key"] for condition in layout["conditions"]]),
-            "method": pa.array([method["key"] for method in layout["methods"]]),
+            "condition": pa.array([condition.key for condition in layout.conditions]),
+            "method": pa.array([method.key for method in layout.methods]),
             "status": pa.array(STATUSES),
         }
         self._saved = time.monotonic()

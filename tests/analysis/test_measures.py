@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simstudy.analysis import cells, contrasts, layout, performance
+from simstudy.analysis import cells, contrasts, performance, sorting
 
 RSIMSUM = {
     "thetamean": "mean",
@@ -139,7 +139,7 @@ def test_results_do_not_depend_on_row_order_or_the_size_of_pieces(simulate, monk
         shuffled = summarise(rows.sample(frac=1, random_state=1), ["study", "method"])
         pd.testing.assert_frame_equal(shuffled, expected, check_exact=True)
         with monkeypatch.context() as patch:
-            patch.setattr(layout, "PIECE", 20)
+            patch.setattr(sorting, "PIECE", 20)
             patch.setattr(cells, "MANY_FITS", 1)
             pd.testing.assert_frame_equal(
                 summarise(rows, ["study", "method"]), expected, atol=1e-10

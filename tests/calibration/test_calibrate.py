@@ -1,13 +1,19 @@
 import re
+import signal
 import subprocess
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from monte_carlo import confirmed
 
 import simstudy
+from simstudy.calibration.ranking import Ranking
+from simstudy.execution import replication
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "calibration.md").read_text(encoding="utf-8")
 CODE, DESIGN = (re.search(f"```{kind}\n(.*?)```", MANUAL, re.S)[1] for kind in ("python", "toml"))
@@ -78,7 +84,68 @@ def test_a_right_sampler_passes_unless_fits_fail(design, trial):
 def test_a_design_that_cannot_calibrate_is_refused(design, old, new, message):
     edit(design.with_suffix(".py"), old, new)
     with pytest.raises(simstudy.InputError, match=message):
-        calibrate(design)
+        calibrate(design, replications=100_000)
+    assert len(simstudy.load(design.parent / "out" / "draws-99").fits) < 1000
+
+
+def test_a_fixed_truth_is_refused_even_if_its_fits_are_stored(design, monkeypatch):
+    edit(design.with_suffix(".py"), "streams.fresh.normal(size", "streams.fixed.normal(size")
+    with monkeypatch.context() as patch:
+        patch.setattr("simstudy.calibration.run.EQUAL_TRUTHS", 21)
+        calibrate(design, replications=20)
+    with pytest.raises(simstudy.InputError, match="same in every replication"):
+        calibrate(design, replications=20)
+
+
+def test_an_interrupted_calibration_resumes_and_can_be_extended(design):
+    # While the file `gate` exists, a process does a few slow fits and then waits.
+    gated = """
+    import os, time
+    os.environ["CALLS"] = str(int(os.environ.get("CALLS", 0)) + 1)
+    if os.path.exists("gate"):
+        time.sleep(0.3 if int(os.environ["CALLS"]) < 9 else 100)
+    precision ="""
+    edit(design.with_suffix(".py"), "\n    precision =", gated)
+    expected = simstudy.calibrate(design, design.parent / "whole", replications=30, workers=1)
+
+    store = design.parent / "out" / "draws-99"
+    (design.parent / "gate").touch()
+    command = [sys.executable, "-m", "simstudy", "calibrate", design.name, "--out", "out"]
+    command += ["--workers", "1", "--replications", "20"]
+    with subprocess.Popen(command, cwd=design.parent, stderr=subprocess.PIPE, text=True) as process:
+        while process.poll() is None and not any(store.glob("fits/*.parquet")):
+            time.sleep(0.1)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=60)[1].endswith("the same command resumes.\n")
+    (design.parent / "gate").unlink()
+    saved = len(simstudy.load(store).fits)
+    assert 0 < saved < 40
+
+    assert len(calibrate(design, replications=20).fits) == 40
+    extended = calibrate(design, replications=30)
+    pd.testing.assert_frame_equal(extended.ranks, expected.ranks)
+    runs = simstudy.load(store).study.manifest["runs"]
+    assert [run["fits"] for run in runs[-2:]] == [40 - saved, 20]
+
+
+def test_batches_are_ranked_and_a_discrete_truth_may_repeat(tmp_path):
+    def generate(streams):
+        return simstudy.Dataset(None, {"z": 0, "mu": streams.fresh.normal()})
+
+    def sample(data, rng):
+        draws = {"z": np.zeros((1, 9)), "mu": rng.normal(size=(1, 9))}
+        return simstudy.Estimation({}, draws=draws, diagnostics={"ess_bulk_min": 9})
+
+    sample.batch = lambda datasets, rngs: list(map(sample, datasets, rngs))
+    study = simstudy.Study(generate, methods={"m": sample}, seed=1, replications=20)
+    result = simstudy.calibrate(study, tmp_path, draws=9, workers=1, quiet=True)
+    assert result.fits["low_ess"].all()
+
+    program = replace(study.plan().program, transform=Ranking(9, 1, ["m"]))
+    datasets = {number: replication.generate(program, 0, number) for number in range(1, 21)}
+    batched = replication.estimate_batch(program, datasets, 0, 0)
+    ranks = [rank.value for fit, _ in batched for rank in fit.estimates.values()]
+    assert ranks == list(result.ranks["rank"])
 
 
 @pytest.mark.parametrize("options", [{"draws": 0}, {"alpha": 5}, {"replications": 3}])

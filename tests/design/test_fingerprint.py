@@ -71,7 +71,7 @@ def keys(planned, tmp_path):
     def after(old="", new=""):
         assert any(old in text for text in FILES.values())
         layout = planned(**{name: text.replace(old, new) for name, text in FILES.items()}).layout
-        return layout["conditions"][0]["key"], layout["methods"][0]["key"]
+        return layout.conditions[0].key, layout.methods[0].key
 
     return after
 
@@ -128,7 +128,7 @@ def test_another_folder_and_process_change_nothing(keys, tmp_path, tmp_path_fact
 def test_a_version_stands_in_for_the_code(planned):
     def key(version, body):
         code = f"def generate(s, n): pass\ndef estimate(d, r): {body}\nestimate.version = {version}"
-        return planned(own=code).layout["methods"][0]["key"]
+        return planned(own=code).layout.methods[0].key
 
     assert key(1, "return 1") == key(1, "return 2") != key(2, "return 2")
 

@@ -1,9 +1,11 @@
+import json
+
 import numpy as np
 import pytest
 
 from simstudy import Dataset, InputError, Study
+from simstudy.design.layout import Layout, PartKind
 from simstudy.execution.replication import generate
-from simstudy.store.changes import levels_of
 
 TOP = "seed = 1"
 LEVELS = "n = [10, 20]"
@@ -12,11 +14,11 @@ PRECISION = '[precision]\nmeasure = "bias"\nmcse = 0.1\nminimum = 10\nmaximum = 
 
 
 def conditions(plan):
-    return [levels_of(plan.layout, condition) for condition in plan.layout["conditions"]]
+    return [plan.layout.levels_of(condition) for condition in plan.layout.conditions]
 
 
 def keys(plan, kind="conditions"):
-    return {entry["key"] for entry in plan.layout[kind]}
+    return {entry.key for entry in getattr(plan.layout, kind)}
 
 
 @pytest.mark.parametrize(
@@ -55,10 +57,10 @@ def keys(plan, kind="conditions"):
         (METHOD, "trim = 1", "methods.mean.estimator", 'Add estimator = "file.py:name"'),
         ("estimator =", "estimater =", "methods.mean.estimater", "Did you mean `estimator`?"),
         (METHOD, f"{METHOD}\n[methods.twin]\n{METHOD}", "methods.twin", "same as"),
-        (METHOD, METHOD + "\n[[exclude]]\nm = 10", "exclude.m", "Choose from: n"),
-        (METHOD, METHOD + "\n[[exclude]]\nn = 35", "exclude.n", "Choose from: 10, 20"),
+        (METHOD, METHOD + "\n[[exclude]]\nm = 10", "exclude.m", "Use one of: n"),
+        (METHOD, METHOD + "\n[[exclude]]\nn = 35", "exclude.n", "Use one of: 10, 20"),
         (METHOD, METHOD + "\n[[exclude]]\nn = [10, 20]", "exclude", "Exclude fewer"),
-        (TOP, TOP + '\ncommon_random_numbers = ["m"]', "common_random_numbers", "Choose from"),
+        (TOP, TOP + '\ncommon_random_numbers = ["m"]', "common_random_numbers", "Use one of"),
         (METHOD, f"{METHOD}\n{PRECISION}", "replications", "Remove one"),
         ("replications = 5", PRECISION.replace("bias", "bais"), "precision.measure", "`bias`"),
         ("replications = 5", PRECISION.replace("50", "5"), "precision.maximum", "Raise it"),
@@ -209,6 +211,18 @@ def test_a_setting_may_name_code(planned):
     assert keys(after) == keys(before)
 
 
+def test_a_layout_is_read_back_with_the_kind_of_each_part(tmp_path):
+    def estimate(data, rng): ...
+
+    estimate.version = 3
+    (tmp_path / "a.csv").write_text("1")
+    data = {"items": tmp_path / "a.csv", "rule": lambda: 1}
+    study = Study(lambda s, **_: None, data=data, methods={"m": estimate}, seed=1, replications=1)
+    layout = study.plan().layout
+    assert {part.kind for part in layout.parts | layout.methods[0].parts} == set(PartKind)
+    assert Layout.from_json(json.loads(json.dumps(layout.to_json()))) == layout
+
+
 def test_the_level_reaches_estimators_that_ask_for_it():
     methods = {"asks": lambda data, rng, level: {}, "not": lambda data, rng, **options: {}}
     study = Study(lambda streams: None, methods=methods, seed=1, replications=1, level=0.8)
@@ -221,7 +235,7 @@ def test_arrays_and_ranges_serve_as_levels():
     study = Study(
         lambda streams, **_: None, factors=factors, methods=methods, seed=1, replications=1
     )
-    assert [factor["levels"] for factor in study.plan().layout["factors"]] == [
+    assert list(study.plan().layout.factors.values()) == [
         [0, 1],
         [0],
         ["[1, 1]", "flat"],

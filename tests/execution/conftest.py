@@ -67,8 +67,9 @@ class Project:
         self.design, self.code, self.processes = folder / "design.toml", folder / "own.py", []
         (folder / "guard").mkdir()
         (folder / "guard" / "sitecustomize.py").write_text(GUARD)
+        search_path = [str(folder / "guard"), os.environ.get("PYTHONPATH")]
         self.environment = os.environ | {
-            "PYTHONPATH": str(folder / "guard"),
+            "PYTHONPATH": os.pathsep.join(filter(None, search_path)),
             "BEYOND_LOOPBACK": str(folder / "guard" / "log"),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         }

@@ -21,7 +21,7 @@ def test_the_example_designs_make_the_grids_described():
     for example in examples("design-files.md", "toml"):
         keys, base = tomllib.loads(example), tomllib.loads(path.read_text())
         base.pop("replications" if "precision" in keys else "factors")
-        sizes.append(len(simstudy.Study.from_keys(base | keys, path).plan().layout["conditions"]))
+        sizes.append(len(simstudy.Study.from_keys(base | keys, path).plan().layout.conditions))
     assert sizes == [3, 4, 4, 2, 4, 6]
 
 

@@ -12,10 +12,10 @@ from simstudy import Dataset, Estimation, InputError, Study
 from simstudy.execution import devices
 from simstudy.execution.backlog import Backlog
 from simstudy.execution.ledger import Costs, Ledger
-from simstudy.execution.mapping import map_replications
-from simstudy.execution.options import Resources
+from simstudy.execution.options import Resources, RunOptions
 from simstudy.execution.pilot import Forecast, PilotCosts
 from simstudy.execution.replication import estimate, generate
+from simstudy.execution.run import run_fits
 from simstudy.execution.task import Cost
 
 BATCHED = """
@@ -97,26 +97,6 @@ def test_the_first_workers_get_conditions_that_differ_in_every_factor(sizes):
     first = [backlog.next_task(0).pieces[0].condition for _ in levels]
     assert sorted(first) == list(range(len(levels)))
     assert all(len(set(factor)) == min(sizes) for factor in levels[first[: min(sizes)]].T)
-
-
-@pytest.mark.parametrize("crashes", [1, 2])
-def test_mapped_replications_share_tasks_and_one_that_crashes_twice_is_named(project, crashes):
-    log = project.folder / "crashes"
-    log.touch()
-
-    def double(program, condition, replication):
-        if replication == 77 and len(log.read_text()) < crashes:
-            log.write_text(log.read_text() + "x")
-            os._exit(3)
-        return 2 * replication
-
-    pairs, plan = [(1, r) for r in range(1, 1001)], Study.from_file(project.design).plan()
-    mapped = map_replications(plan, double, pairs, Resources(client=project.client))
-    if crashes == 1:
-        assert sorted(mapped) == [(pair, 2 * pair[1]) for pair in pairs]
-    else:
-        with pytest.raises(simstudy.RunError, match=r"Replication 77 failed twice.*status 3"):
-            list(mapped)
 
 
 def test_replications_that_are_all_alike_are_pointed_out(project, capsys):
@@ -216,12 +196,8 @@ def test_a_researchers_files_reach_workers_that_cannot_read_them(project):
     plan = Study.from_file(project.design).plan()
     for file in list(project.folder.rglob("*.py")):
         file.unlink()
-
-    def by_value(program, c, r):  # the workers cannot import this module
-        return estimate(program, generate(program, c, r), c, r, 0)[0].estimates["mu"]
-
-    mapped = map_replications(plan, by_value, [(0, 1), (1, 4)], Resources(client=project.client))
-    assert dict(mapped) == {(0, 1): 5, (1, 4): 9}
+    run_fits(plan, project.out, Resources(client=project.client), RunOptions())
+    assert simstudy.load(project.out).estimates["estimate"].tolist() == [5] * 6 + [9] * 6
 
 
 def test_pandas_series_may_hold_truths_and_estimates(project):

@@ -93,7 +93,7 @@ def test_a_factor_that_changes_nothing_is_refused(data, factors, words):
 
 def test_a_factor_that_some_conditions_use_is_accepted():
     factors = {"traits": [1, 3], "correlation": [0.2, 0.8], "item_set": [1, 2]}
-    assert len(plan(factors=factors).layout["conditions"]) == 8
+    assert len(plan(factors=factors).layout.conditions) == 8
 
 
 def select(criterion, best):
@@ -106,7 +106,7 @@ def select(criterion, best):
     "criterion", ["dic", "person_rmse[2]", "score_correlation[1,2]", "chi_square_rejects"]
 )
 def test_a_recorded_criterion_is_accepted(criterion):
-    assert len(select(criterion, "lowest").layout["conditions"]) == 2
+    assert len(select(criterion, "lowest").layout.conditions) == 2
 
 
 @pytest.mark.parametrize(

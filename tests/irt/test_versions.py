@@ -17,14 +17,20 @@ def test_each_algorithm_is_the_one_that_its_version_stands_for(tmp_path):
 @pytest.mark.parametrize(
     ("module", "old", "new", "among", "spared"),
     [
-        ("estimators.chains", "BLOCK = ", "BLOCK = 1 + ", {"gibbs", "nuts"}, {"cmggum"}),
-        ("estimators.nuts", "STRAY_SHARE = ", "STRAY_SHARE = 2 * ", {"nuts"}, {"gibbs", "map"}),
-        ("models.generator", "def generate(", "@print\ndef generate(", {"cmggum", "ogive"}, set()),
-        ("estimators.chains", '"""', '"""Reworded. ', set(), {"gibbs", "nuts"}),
+        ("mcmc.stopping", "BLOCK = ", "BLOCK = 1 + ", {"gibbs", "nuts"}, {"cmggum"}),
+        ("irt.estimators.nuts", "def _step(", "@print\ndef _step(", {"nuts"}, {"gibbs", "map"}),
+        (
+            "irt.generation.generator",
+            "def generate(",
+            "@print\ndef generate(",
+            {"cmggum", "ogive"},
+            set(),
+        ),
+        ("mcmc.stopping", '"""', '"""Reworded. ', set(), {"gibbs", "nuts"}),
     ],
 )
 def test_an_edit_to_an_algorithm_is_noticed(tmp_path, module, old, new, among, spared):
-    sources, name = Sources(tmp_path), f"simstudy.irt.{module}"
+    sources, name = Sources(tmp_path), f"simstudy.{module}"
     source = sources.locate(name, even_installed=True)
     assert old in source.text
     sources.modules[name] = source._replace(text=source.text.replace(old, new, 1))

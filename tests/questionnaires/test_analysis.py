@@ -1,4 +1,6 @@
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import simstudy
 from simstudy import InputError
 from simstudy.irt import plugins
 from simstudy.irt.estimators.progress import FINISHED, listening
+from simstudy.questionnaires.reporting.findings import of_comparison
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "tattoo"
 
@@ -25,6 +28,13 @@ def test_correlated_traits_favour_the_multidimensional_model(comparison):
     joint, apart = (row for _, row in comparison.correlations.iterrows())
     assert abs(joint["direct"] - 0.8) < 4 * joint["sd"]
     assert 0 < apart["of_scores"] < joint["direct"]
+
+
+def test_a_bayes_factor_names_the_priors_in_which_the_models_differ(comparison, folder):
+    finding = of_comparison(comparison)["Bayes factor"]
+    assert "Only cmggum has uniform correlations." in finding
+    assert "alpha" not in finding
+    assert comparison.table["priors"][1] in (folder / "report.html").read_text(encoding="utf-8")
 
 
 def test_every_person_keeps_their_row(fit, survey):
@@ -66,6 +76,16 @@ def test_a_saved_fit_reopens_and_scores(fit, folder, survey):
     # The sampler's own scores have Monte Carlo errors of up to 1/√400 of their SEs.
     assert ((scores["eap_A"] - fit.scores["eap_A"]) / scores["eap_se_A"]).std() < 0.1
     assert (scores["eap_se_A"] / fit.scores["eap_se_A"]).mean() == pytest.approx(1, abs=0.03)
+
+
+def test_scoring_loads_neither_jax_nor_matplotlib(comparison, folder, survey, tmp_path):
+    survey.to_csv(tmp_path / "new.csv", index=False)
+    code = (
+        "import sys, simstudy; simstudy.score(sys.argv[1], sys.argv[2], out=sys.argv[3]); "
+        "assert not {'jax', 'matplotlib'} & sys.modules.keys()"
+    )
+    paths = tmp_path / "new.csv", folder / "cmggum", tmp_path / "scores.csv"
+    subprocess.run([sys.executable, "-c", code, *paths], check=True)
 
 
 def test_a_saved_fit_is_a_designs_truth(fit, folder):

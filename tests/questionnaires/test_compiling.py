@@ -1,14 +1,14 @@
 import subprocess
 import sys
 
-# Prints how many programs JAX compiled, and how many it found on disk.
+# Prints how many programs JAX compiled, and how many were loaded from disk.
 FIT = """
 import sys, jax, simstudy
 events = []
-jax.monitoring.register_event_listener(lambda name, **_: events.append(name.split("/")[-1]))
+jax.monitoring.register_event_time_span_listener(lambda name, *_, **__: events.append(name))
 simstudy.fit(sys.argv[1], {"first": "2-7", "second": "8-13"}, seed=5, max_draws=200)
-print(events.count("compile_requests_use_cache") - events.count("cache_hits"))
-print(events.count("cache_hits"))
+print(events.count("/jax/core/compile/backend_compile_duration"))
+print(events.count("/jax/core/compile/load"))
 """
 
 

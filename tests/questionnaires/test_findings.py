@@ -13,13 +13,15 @@ import simstudy
 from simstudy.cli.questionnaires import _arguments
 from simstudy.irt.build import build_model
 from simstudy.irt.data import Structure
-from simstudy.irt.io.item_files import ItemBank
+from simstudy.irt.io.item_files import record_of
 from simstudy.irt.items.ggum import GGUM
 from simstudy.irt.naming import columns_of
+from simstudy.irt.parameters import Parameters
 from simstudy.mcmc.diagnostics import diagnose
 from simstudy.questionnaires import Fit
-from simstudy.report.fit_convergence import as_keyword, convergence, diagnosis
-from simstudy.report.fit_locations import of_locations
+from simstudy.questionnaires.messages import as_keyword
+from simstudy.questionnaires.reporting.convergence import convergence, diagnosis
+from simstudy.questionnaires.reporting.locations import of_locations
 
 ITEMS = ["A", "B", "C", "D's", "E", "F", "G", "H"]
 STRUCTURE = Structure.between_items({"T": ITEMS[:4], "U": ITEMS[4:]}, dict.fromkeys(ITEMS, 2))
@@ -48,7 +50,7 @@ def fit_of(draws, limits=None, priors="default", **details):
         estimates.loc[rows, ["profile_lower", "profile_upper"]] = np.array(given, float)
     table = pd.DataFrame(flat.T, columns=COLUMNS.names)
     tables = {"estimates": estimates, "draws": table.assign(chain=table.index // draws.shape[-1])}
-    record = ItemBank(STRUCTURE, np.ones((3, 8)), np.eye(2)).record(GGUM) | {
+    record = record_of(Parameters(GGUM, STRUCTURE, np.ones((3, 8)), np.eye(2))) | {
         "converged": False,
         "details": found.worst() | {"draws": draws.shape[-1]} | details,
         "options": {"min_ess": 400, "target_accept": 0.8, "priors": priors},

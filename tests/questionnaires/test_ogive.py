@@ -9,13 +9,12 @@ import pytest
 import simstudy
 from scripts.support.simulated import simulate
 from simstudy import InputError
-from simstudy.irt.abilities import factor_root, with_composite
 from simstudy.irt.build import build_model
-from simstudy.irt.io.item_files import ItemBank
+from simstudy.irt.io.item_files import record_of
 from simstudy.irt.naming import columns_of
-from simstudy.questionnaires.fits import Fit
+from simstudy.irt.parameters import Parameters
+from simstudy.questionnaires import Fit
 from simstudy.questionnaires.scoring import _saved_draws
-from simstudy.report.fit_findings import of_fit
 
 TRAITS = {"A": "1-6", "B": "7-12"}
 MODELS = ADDITIVE, CORRELATED, COMPOSITE = (
@@ -65,14 +64,14 @@ def test_models_with_one_posterior_share_a_fit(compared):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_a_saved_fit_gives_general_and_specific_scores(compared, answers, out, model):
-    own, again = compared.fits[model].scores, simstudy.score(answers, out / model)
-    assert list(again.columns) == list(own.columns)
-    for ability in compared.fits[model].calibration.abilities:
+    fitted, again = compared.fits[model].scores, simstudy.score(answers, out / model)
+    assert list(again.columns) == list(fitted.columns)
+    for ability in compared.fits[model].parameters.abilities:
         # The sampler's own scores have Monte Carlo errors of up to 1/√400 of their SEs.
-        gap = (again[f"eap_{ability}"] - own[f"eap_{ability}"]) / own[f"eap_se_{ability}"]
+        gap = (again[f"eap_{ability}"] - fitted[f"eap_{ability}"]) / fitted[f"eap_se_{ability}"]
         assert gap.std() < 0.1
         # With the items taken as known, the additive model's ratio would be 0.91.
-        assert 0.97 < (again[f"eap_se_{ability}"] / own[f"eap_se_{ability}"]).mean() < 1.03
+        assert 0.97 < (again[f"eap_se_{ability}"] / fitted[f"eap_se_{ability}"]).mean() < 1.03
 
 
 def test_a_fit_without_its_draws_says_that_its_errors_are_too_small(compared, answers, tmp_path):
@@ -99,21 +98,25 @@ def test_the_table_of_draws_gives_back_the_items_and_covariances(model, options)
     built, rng = build_model(data.structure, model, **options), np.random.default_rng(0)
     items = rng.uniform(0.5, 1, (4, len(built.rows), 9))
     items[:, data.structure.from_slots(built.fixed)] = 1
-    roots = rng.uniform(0.1, 0.9, (4, 3, 3))
-    if built.weights:
-        roots = with_composite(built.weights, roots / np.linalg.norm(roots, axis=2, keepdims=True))
-    elif built.general:
-        residuals = np.sqrt(1 - roots[:, 0] ** 2) if built.additive else np.ones(4)
-        roots = np.array(list(map(factor_root, roots[:, 0], residuals)))
-    covariance = roots @ roots.mT
+    factors = rng.uniform(0.1, 0.9, (4, 3, 3))
+    values = {parameter.name: factors[:, 0] for parameter in built.population.parameters}
+    if model == COMPOSITE:
+        factors /= np.linalg.norm(factors, axis=2, keepdims=True)
+        factors = np.vstack([np.eye(3), options["weights"]]) @ factors
+    elif values:
+        links, factors = factors[:, 0], np.tile(np.eye(4), (4, 1, 1))
+        factors[:, :3, 3] = links
+        if model == ADDITIVE:
+            factors[:, range(3), range(3)] = np.sqrt(1 - links**2)
+    drawn = Parameters(built.family, data.structure, items, factors @ factors.mT, values)
 
     columns = columns_of(built)
-    table = pd.DataFrame(columns.gather(items, covariance).T, columns=columns.names)
-    record = ItemBank(data.structure, items.mean(0), covariance.mean(0)).record(built.family)
-    fit = Fit(record | {"model": model, "details": {"draws": 4}}, built.family, lambda _: table)
-    draws = _saved_draws(fit)
+    table = pd.DataFrame(columns.gather(drawn).T, columns=columns.names)
+    record = record_of(drawn.map(lambda array: array.mean(0)))
+    record |= {"model": model, "options": options, "details": {"draws": 4}}
+    draws = _saved_draws(Fit(record, built.family, lambda _: table))
     assert draws.items[0] == pytest.approx(items)
-    assert draws.covariance[0] == pytest.approx(covariance)
+    assert draws.covariance[0] == pytest.approx(drawn.covariance)
 
 
 def test_a_table_of_additive_items_scores(answers):
@@ -154,7 +157,7 @@ def test_a_reversed_item_is_named_and_then_reversed_by_fit_and_score(
     method = {"model": COMPOSITE, "weights": [0.25, 0.75], "long": "id,item,value"}
     with pytest.warns(UserWarning, match=r"Reversed items: .*: q8 \(r = -0\.\d+\)"):
         mistaken = simstudy.fit(data, TRAITS, **method)
-    findings = of_fit(mistaken)
+    findings = mistaken.findings
     assert "--reverse" in findings["Reversed items"]
     assert "no sign of misfit" not in findings["Predictive check"]
 

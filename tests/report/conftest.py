@@ -37,6 +37,9 @@ class MemoryStudy:
     def fits(self):
         return self.fit_rows
 
+    def state(self):
+        return str(len(self.fit_rows))
+
     def remarks(self):
         return []
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from simstudy import InputError
-from simstudy.analysis import contrasts, digest, performance
+from simstudy.analysis import contrasts, performance
 from simstudy.report.findings import findings
 
 KEYS = ["size", "shape", "method", "group"]
@@ -18,8 +18,7 @@ def same_numbers(ours, expected, keys=KEYS):
 
 
 @pytest.mark.parametrize("policy", ["include", "exclude"])
-def test_chunked_summaries_equal_those_of_the_whole_table(make, monkeypatch, policy):
-    monkeypatch.setattr(digest, "CHUNK_ROWS", 1)
+def test_chunked_summaries_equal_those_of_the_whole_table(make, policy):
     results = make()
     results.study.fit_rows.loc[::7, "status"] = "unconverged"
     rows = results.estimates

@@ -16,7 +16,7 @@ from simstudy.execution.recorder import Recorder
 from simstudy.store import files, open_study, writer
 from simstudy.store import study as reader
 from simstudy.store.folder import claim
-from simstudy.store.manifest import FORMAT
+from simstudy.store.manifest import FORMAT, read_layout
 
 FORMAT_1 = Path(__file__).with_name("format-1")
 EVERY_FIT = [(c, m, r) for c in range(3) for r in range(1, 5) for m in range(2)]
@@ -115,7 +115,7 @@ def test_a_damaged_file_is_set_aside_and_its_fits_are_pending(tmp_path):
     first = min(tmp_path.glob("fits/*"))
     first.write_bytes(first.read_bytes()[:-20])
     stored = open_study(tmp_path)
-    assert (stored.damaged, stored.totals()["pending"]) == ([first], 10)
+    assert (stored.index.damaged, stored.totals()["pending"]) == ([first], 10)
     with claimed(tmp_path) as folder:
         assert len(folder.index.fits) == 14
     assert (tmp_path / "damaged" / first.name).exists()
@@ -179,3 +179,8 @@ def test_results_stored_in_format_2_still_open(tmp_path):
     np.testing.assert_allclose(summary.loc[("mu", "bias"), "value"], bias)
     assert summary.loc[("share", "mean"), "lacking"].sum() == table["share"].isna().sum() > 0
     assert "`sigma`" in results.study.remarks()[0]
+
+
+def test_a_stored_layout_keeps_its_name():
+    (path,) = FORMAT_1.with_name("format-2").glob("layouts/*.json")
+    assert read_layout(path).name == path.stem

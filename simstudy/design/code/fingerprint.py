@@ -14,7 +14,7 @@ from simstudy.design.code.formulas import builds_formulas, looked_up, names_in
 from simstudy.design.code.slicing import Slice
 from simstudy.design.code.statements import Statement
 from simstudy.design.code.syntax import nested_code, tree_of
-from simstudy.design.code.values import State, Values
+from simstudy.design.code.values import MutableValues, Values
 from simstudy.design.sources import Sources
 
 
@@ -45,7 +45,7 @@ class Fingerprint:
 
 def of_named(value: Any, module: str, name: str, sources: Sources) -> Fingerprint:
     """For code that each worker imports by its name: the text counts."""
-    state = State(name, value, sources.folder)
+    state = MutableValues(name, value, sources.folder)
     state.refuse_random_generators()
     package = module.partition(".")[0]
     statements = Slice(sources, "" if package == "simstudy" else package)

@@ -186,7 +186,7 @@ class Values(Contents):
             self.random_generators.append(f"a random generator that {keeper} keeps")
 
 
-class State(Values):
+class MutableValues(Values):
     """Only what can change while the code runs."""
 
     def add_code(self, code: CodeType) -> None:

@@ -1,7 +1,7 @@
 """A density's normalising constant from its draws, by bridge sampling (Meng and Wong, 1996).
 
-A proposal that was fitted to some draws flatters them, by several log units in a model of
-hundreds of parameters. So each chain is bridged to a proposal fitted to the other chains.
+A proposal that was fitted to some draws overstates their density, by several log units in a model
+of hundreds of parameters. So each chain is bridged to a proposal fitted to the other chains.
 """
 
 from __future__ import annotations
@@ -17,60 +17,68 @@ from scipy.special import expit, ndtr
 from simstudy.mcmc.diagnostics import effective_size
 
 KNOTS = np.array([-2.3, -1.2, 0.0, 1.2, 2.3])  # normal scores
-MOST_AXES = 400
-FOLDS = 3
+KNOT_WEIGHT = 0.001  # mixing in the knots keeps the quantiles apart where a chain stood still
+MAX_AXES = 400
+FOLDS = 3  # of the cross-validation that measures the SDs along the axes
+MIN_SD = 1e-3
+JITTER = 1e-12  # added to a block's variances
+MAX_GAP = 20  # between the two sets of log ratios; beyond it there is no equation to solve
+BRACKET = 60  # the solution is sought this far beyond the log ratios
 
 
 @dataclass(frozen=True)
-class Proposal:
+class BridgeProposal:
     """A distribution close to some draws, as three maps that take them to a standard normal.
 
     The first whitens each block of coordinates, such as one item's. The second straightens each
-    skewed margin with a broken line. The third whitens what the blocks share. Its variances are
-    measured on draws that did not choose its axes, since a sample's extreme eigenvalues overshoot.
+    skewed margin with a piecewise linear map. The third whitens what the blocks share. Its
+    variances are measured on draws that did not choose its axes, since a sample's extreme
+    eigenvalues overshoot.
     """
 
     mean: NDArray
     blocks: Sequence[NDArray]
-    roots: Sequence[NDArray]
+    cholesky_factors: Sequence[NDArray]  # of each block's covariance
     quantiles: NDArray  # (knots, coordinates)
     axes: NDArray  # (coordinates, axes), orthonormal
     sds: NDArray  # along each axis; 1 in all other directions
 
     @classmethod
-    def fitted(cls, draws: NDArray, blocks: Sequence[NDArray]) -> Proposal:
+    def fitted(cls, draws: NDArray, blocks: Sequence[NDArray]) -> BridgeProposal:
         """``draws`` is (draws, coordinates), chain after chain."""
         mean = draws.mean(0)
-        roots = [_root(draws[:, block] - mean[block]) for block in blocks]
-        white = _by_block(draws - mean, blocks, [np.linalg.inv(root) for root in roots])
-        # Mixing in the knots keeps the quantiles apart where a chain stood still.
-        quantiles = 0.999 * np.quantile(white, ndtr(KNOTS), axis=0) + 0.001 * KNOTS[:, None]
-        scores = _broken_line(white, quantiles, KNOTS[:, None])[0]
+        factors = [_sample_cholesky(draws[:, block] - mean[block]) for block in blocks]
+        white = _by_block(draws - mean, blocks, [np.linalg.inv(factor) for factor in factors])
+        quantiles = np.quantile(white, ndtr(KNOTS), axis=0)
+        quantiles = (1 - KNOT_WEIGHT) * quantiles + KNOT_WEIGHT * KNOTS[:, None]
+        scores = _piecewise_linear(white, quantiles, KNOTS[:, None])[0]
         folds = np.array_split(np.arange(len(scores)), FOLDS)
-        count = min(MOST_AXES, len(mean), len(scores) - len(folds[0]))
-        held_out = [scores[own] @ _axes(np.delete(scores, own, 0), count) for own in folds]
-        sds = np.sqrt((np.vstack(held_out) ** 2).mean(0)).clip(1e-3)
-        return cls(mean, blocks, roots, quantiles, _axes(scores, count), sds)
+        count = min(MAX_AXES, len(mean), len(scores) - len(folds[0]))
+        held_out = [scores[fold] @ _axes(np.delete(scores, fold, 0), count) for fold in folds]
+        sds = np.sqrt((np.vstack(held_out) ** 2).mean(0)).clip(MIN_SD)
+        return cls(mean, blocks, factors, quantiles, _axes(scores, count), sds)
 
     def draw(self, rng: np.random.Generator, count: int) -> NDArray:
-        normal = rng.normal(size=(count, len(self.mean)))
-        white = _broken_line(self._stretched(normal, self.sds), KNOTS[:, None], self.quantiles)[0]
-        return self.mean + _by_block(white, self.blocks, self.roots)
+        scores = self._stretched(rng.normal(size=(count, len(self.mean))), self.sds)
+        white = _piecewise_linear(scores, KNOTS[:, None], self.quantiles)[0]
+        return self.mean + _by_block(white, self.blocks, self.cholesky_factors)
 
     def log_density(self, points: NDArray) -> NDArray:
-        inverses = [np.linalg.inv(root) for root in self.roots]
+        inverses = [np.linalg.inv(factor) for factor in self.cholesky_factors]
         white = _by_block(points - self.mean, self.blocks, inverses)
-        scores, slopes = _broken_line(white, self.quantiles, KNOTS[:, None])
+        scores, slopes = _piecewise_linear(white, self.quantiles, KNOTS[:, None])
         normal = self._stretched(scores, 1 / self.sds)
-        volume = np.log(np.concatenate([self.sds, *map(np.diag, self.roots)])).sum()
-        return (np.log(slopes) - normal**2 / 2 - np.log(2 * np.pi) / 2).sum(1) - volume
+        scales = np.concatenate([self.sds, *map(np.diag, self.cholesky_factors)])
+        log_jacobian = np.log(slopes).sum(1) - np.log(scales).sum()
+        return log_jacobian - (normal**2 + np.log(2 * np.pi)).sum(1) / 2
 
     def _stretched(self, points: NDArray, factors: NDArray) -> NDArray:
         return points + (points @ self.axes * (factors - 1)) @ self.axes.T
 
 
-def _root(centred: NDArray) -> NDArray:
-    return np.linalg.cholesky(centred.T @ centred / len(centred) + 1e-12 * np.eye(len(centred.T)))
+def _sample_cholesky(centred: NDArray) -> NDArray:
+    covariance = centred.T @ centred / len(centred)
+    return np.linalg.cholesky(covariance + JITTER * np.eye(len(covariance)))
 
 
 def _by_block(points: NDArray, blocks: Sequence[NDArray], matrices: Sequence[NDArray]) -> NDArray:
@@ -80,10 +88,10 @@ def _by_block(points: NDArray, blocks: Sequence[NDArray], matrices: Sequence[NDA
     return result
 
 
-def _broken_line(points: NDArray, before: NDArray, after: NDArray) -> tuple[NDArray, NDArray]:
+def _piecewise_linear(points: NDArray, before: NDArray, after: NDArray) -> tuple[NDArray, NDArray]:
     """Each coordinate's value on the line through its knots, and the slope there."""
     before, after = np.broadcast_arrays(before, after)
-    piece = (points > before[1:-1, None]).sum(0), np.arange(points.shape[1])
+    piece = ((points > before[1:-1, None]).sum(0), np.arange(points.shape[1]))
     slopes = (np.diff(after, axis=0) / np.diff(before, axis=0))[piece]
     return after[piece] + (points - before[piece]) * slopes, slopes
 
@@ -118,12 +126,14 @@ class Bridge:
         rng: np.random.Generator,
     ) -> None:
         points, at_draws, at_points = [], [], []
-        for chain, own in enumerate(draws):
-            proposal = Proposal.fitted(np.concatenate(np.delete(draws, chain, 0)), blocks)
+        for chain in range(len(draws)):
+            proposal = BridgeProposal.fitted(np.concatenate(np.delete(draws, chain, 0)), blocks)
             points.append(proposal.draw(rng, count))
-            at_draws.append(proposal.log_density(own[kept]))
+            at_draws.append(proposal.log_density(draws[chain, kept]))
             at_points.append(proposal.log_density(points[-1]))
-        self.points, self._at_draws, self._at_points = map(np.array, (points, at_draws, at_points))
+        self.points = np.array(points)
+        self._proposal_at_draws = np.array(at_draws)
+        self._proposal_at_points = np.array(at_points)
 
     def estimate(self, at_draws: NDArray, at_points: NDArray) -> Bridged:
         """From the log unnormalised density, as (chains, kept) and (chains, count).
@@ -135,21 +145,24 @@ class Bridge:
         """
         from scipy.optimize import brentq  # slow to import
 
-        drawn, proposed = at_draws - self._at_draws, (at_points - self._at_points).ravel()
-        odds = np.log(effective(drawn) / proposed.size)
+        # The log ratios of the density to the proposal's.
+        drawn = at_draws - self._proposal_at_draws
+        proposed = (at_points - self._proposal_at_points).ravel()
+        log_odds = np.log(effective(drawn) / proposed.size)
 
         def terms(value: float) -> tuple[NDArray, NDArray]:
             """The chance of mistaking each draw for a proposed point, and the reverse."""
-            return expit(value - odds - drawn), expit(proposed + odds - value)
+            return expit(value - log_odds - drawn), expit(proposed + log_odds - value)
 
         def imbalance(value: float) -> float:
             first, second = terms(value)
-            return np.exp(odds) * first.mean() - second.mean()
+            return np.exp(log_odds) * first.mean() - second.mean()
 
         gap = drawn.min() - proposed.max()
-        if gap > 20:
+        if gap > MAX_GAP:
             return Bridged(drawn.min() - gap / 2, gap / 2)
-        value = brentq(imbalance, drawn.min() - 60, max(drawn.max(), proposed.max()) + 60)
+        highest = max(drawn.max(), proposed.max())
+        value = brentq(imbalance, drawn.min() - BRACKET, highest + BRACKET)
         first, second = (term / term.mean() for term in terms(value))
         variance = 2 * first.var() / effective(first) + second.var() / second.size
         return Bridged(value, max(np.sqrt(variance), gap / 2))

@@ -15,20 +15,26 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax, logsumexp
 
 from simstudy.irt.assessment.bridge import Bridged, effective
-from simstudy.irt.assessment.integration import fits_grid
-from simstudy.irt.assessment.lattice import Lattice, pieces
-from simstudy.irt.assessment.likelihood import PERSONS, REACH, Likelihood, log_likelihood
-from simstudy.irt.assessment.predictive import TAIL, Conditional
+from simstudy.irt.assessment.likelihood import PERSONS, log_likelihood, log_likelihood_by_draw
+from simstudy.irt.assessment.predictive import TAIL, PredictiveSums
 from simstudy.irt.data import MISSING
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.parameters import Parameters
+from simstudy.irt.quadrature.arrays import pieces
+from simstudy.irt.quadrature.choice import FOR_DRAWS, quadrature_for
+from simstudy.irt.quadrature.interface import Quadrature
 from simstudy.mcmc.diagnostics import effective_size
 
-DRAWS, DRAWS_WHEN_SMALL, DRAWS_WHEN_LARGE = 1000, 4000, 400
-SMALL = 1000  # answers
-LARGE = (5000, 200)  # persons or items
-TIES = 20
-RECHECKED = 12  # draws
+DRAWS = 1000
+DRAWS_WHEN_SMALL = 4000
+SMALL_ANSWERS = 1000
+DRAWS_WHEN_LARGE = 400
+LARGE_PERSONS = 5000
+LARGE_ITEMS = 200
+MAX_TIES = 20  # among a person's largest importance ratios; with more, no Pareto tail is fitted
+EFFICIENCY_PERSONS = 200  # this many show the draws' relative efficiency
+RECHECKED_DRAWS = 12
+ANSWERS_AT_A_TIME = 100_000
 
 
 @dataclass(frozen=True)
@@ -50,42 +56,45 @@ class Criteria:
     @property
     def item_p(self) -> NDArray:
         """By item, the share of replicates whose chi-square is at least the observed one."""
-        return (self.chi_square[1] >= self.chi_square[0]).mean(0)
+        observed, replicated = self.chi_square
+        return (replicated >= observed).mean(0)
 
     def summary(self) -> dict[str, float]:
-        own, mean = self.by_person, self.deviance.mean()
+        terms = self.by_person
+        mean_deviance = self.deviance.mean()
+        deviance_mcse = self.deviance.std() / np.sqrt(effective(self.deviance))
         observed, replicated = self.chi_square.sum(-1)
-        mcse = self.deviance.std() / np.sqrt(effective(self.deviance))
         by_chain = logsumexp(-self.deviance / 2, 1) - np.log(self.deviance.shape[1])
         values = {
-            "elpd_loo": own["elpd_loo"].sum(),
-            "elpd_loo_se": standard_error(own["elpd_loo"]),
-            "p_loo": own["p_loo"].sum(),
-            "pareto_k_max": own["pareto_k"].max(),
-            "pareto_k_high": (own["pareto_k"] > self.pareto_limit).sum(),
-            "elpd_waic": own["elpd_waic"].sum(),
-            "p_waic": own["p_waic"].sum(),
-            "waic": -2 * own["elpd_waic"].sum(),
-            "integration_error": np.sqrt((own["noise"] ** 2).sum()),
-            "dic": 2 * mean - self.deviance_at_mean,
-            "dic_mcse": 2 * mcse,
-            "p_d": mean - self.deviance_at_mean,
-            "mean_deviance": mean,
+            "elpd_loo": terms["elpd_loo"].sum(),
+            "elpd_loo_se": standard_error(terms["elpd_loo"]),
+            "p_loo": terms["p_loo"].sum(),
+            "pareto_k_max": terms["pareto_k"].max(),
+            "pareto_k_high": (terms["pareto_k"] > self.pareto_limit).sum(),
+            "elpd_waic": terms["elpd_waic"].sum(),
+            "p_waic": terms["p_waic"].sum(),
+            "waic": -2 * terms["elpd_waic"].sum(),
+            "integration_error": np.linalg.norm(terms["noise"]),
+            "dic": 2 * mean_deviance - self.deviance_at_mean,
+            "dic_mcse": 2 * deviance_mcse,
+            "p_d": mean_deviance - self.deviance_at_mean,
+            "mean_deviance": mean_deviance,
             "deviance_at_mean": self.deviance_at_mean,
-            "log_cpo": own["log_cpo"].sum(),
+            "log_cpo": terms["log_cpo"].sum(),
             "log_mean_likelihood": logsumexp(by_chain) - np.log(len(by_chain)),
             # The best draw decides it, so four chains are hardly steadier than one.
             "log_mean_likelihood_mcse": by_chain.std(ddof=1),
             "chi_square_p": (replicated >= observed).mean(),
         }
         if self.evidence:
-            values["log_marginal_likelihood"], values["log_marginal_likelihood_mcse"] = (
-                self.evidence
-            )
+            values["log_marginal_likelihood"] = self.evidence.value
+            values["log_marginal_likelihood_mcse"] = self.evidence.mcse
         if self.by_pair:
-            under, over = (self.by_pair["p"] < TAIL).sum(), (self.by_pair["p"] > 1 - TAIL).sum()
+            under = (self.by_pair["p"] < TAIL).sum()
+            over = (self.by_pair["p"] > 1 - TAIL).sum()
             values["extreme_odds_ratios"] = under + over
-            values |= {"underpredicted_pairs": under, "overpredicted_pairs": over}
+            values["underpredicted_pairs"] = under
+            values["overpredicted_pairs"] = over
         return {name: float(value) for name, value in values.items()}
 
 
@@ -94,117 +103,140 @@ def standard_error(by_person: NDArray) -> float:
     return float(np.sqrt(len(by_person)) * by_person.std(ddof=1))
 
 
-def calibration_of(fit: Fitted) -> Parameters:
-    return Parameters(fit.model.family, fit.model.structure, fit.items, fit.covariance)
-
-
 def assess(
     fit: Fitted, answers: NDArray, rng: np.random.Generator, bridged: bool = False
 ) -> Criteria:
-    """``answers`` is (persons, items), in the order of the fit's scores.
+    """All criteria and predictive checks of a sampler's fit.
 
-    The marginal likelihood takes about as long as all the rest, so ``bridged`` asks for it.
+    Parameters
+    ----------
+    fit : with posterior draws.
+    answers : (persons, items), in the order of the fit's scores.
+    rng : draws the traits, the replicated answers and any importance points.
+    bridged : adds the marginal likelihood, which takes about as long as all the rest.
     """
     assert fit.draws is not None
+    parameters = fit.parameters
     answered = (answers != MISSING).any(1)
-    answers, calibration = answers[answered], calibration_of(fit)
+    answers = answers[answered]
     chains, length = fit.draws.items.shape[:2]
-    usual = DRAWS_WHEN_SMALL if answers.size <= SMALL else DRAWS
-    wanted = (DRAWS_WHEN_LARGE if np.greater(answers.shape, LARGE).any() else usual) // chains
-    kept = np.linspace(0, length - 1, min(length, wanted)).astype(int)
-    items, covariance = (
-        np.concatenate(a[:, kept]) for a in (fit.draws.items, fit.draws.covariance)
-    )
-    lattice, evidence = Lattice.covering(calibration, REACH), None
+    per_chain = _draws_wanted(*answers.shape) // chains
+    kept = np.linspace(0, length - 1, min(length, per_chain)).astype(int)
+    items = np.concatenate(fit.draws.items[:, kept])
+    covariance = np.concatenate(fit.draws.covariance[:, kept])
+    evidence = None
     if bridged:
         from simstudy.irt.assessment.evidence import Evidence  # which loads JAX
 
-        evidence = Evidence(fit.model, fit.draws, kept, wanted // 2, rng.spawn(1)[0])
+        evidence = Evidence(fit.model, fit.draws, kept, per_chain // 2, rng.spawn(1)[0])
 
-    conditional, parts, at_draws, at_proposed = Conditional(answers, len(items)), [], [], []
-    for persons in pieces(len(answers), PERSONS):
-        own, likelihood = answers[persons].T.copy(), Likelihood(lattice, answers[persons], rng)
-        marginal, noise = np.empty((2, len(items), own.shape[1]))
-        inverse = np.zeros(own.shape)  # sums of 1/P
-        for some, tables, result in likelihood.at(items, covariance, rng):
-            marginal[some], noise[some] = result.log_likelihood, result.noise
-            for k, draw in enumerate(some):
-                logs = _at_nodes(lattice, [table[k] for table in tables], result.nodes[:, k])  # type: ignore[index]
-                inverse += np.exp(-conditional.add(draw, own, logs, rng))
-        by_person = _marginal_criteria(marginal.T.reshape(-1, chains, len(kept)))
-        log_cpo = np.log(len(items) / inverse).sum(0)
-        parts.append(by_person | {"log_cpo": log_cpo, "noise": noise.mean(0)})
+    sums = PredictiveSums(answers, len(items))
+    parts, at_draws, at_proposed = [], [], []
+    for some in pieces(len(answers), PERSONS):
+        quadrature = quadrature_for(parameters, answers[some], FOR_DRAWS, rng)
+        marginal, terms = _visit_draws(quadrature, answers[some], items, covariance, sums, rng)
+        parts.append(_marginal_criteria(marginal.T.reshape(-1, chains, len(kept))) | terms)
         at_draws.append(marginal.sum(1))
         if evidence:
-            at_proposed.append(likelihood.totals(*evidence.proposed)[0])
+            at_proposed.append(log_likelihood_by_draw(quadrature, *evidence.proposed))
+    by_person = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     totals = np.sum(at_draws, 0)
-    found = evidence.estimate(totals, np.sum(at_proposed, 0)) if evidence else None
-    if found and not fits_grid(lattice):
-        some = np.linspace(0, len(items) - 1, RECHECKED).astype(int)
-        checked = [replace(calibration, items=items[d], covariance=covariance[d]) for d in some]
-        found = _rechecked(found, totals[some], [log_likelihood(c, answers, rng) for c in checked])
+    estimate = evidence.estimate(totals, np.sum(at_proposed, 0)) if evidence else None
+    if estimate and by_person["noise"].any():
+        checked = np.linspace(0, len(items) - 1, RECHECKED_DRAWS).astype(int)
+        draws = [replace(parameters, items=items[d], covariance=covariance[d]) for d in checked]
+        fresh = [log_likelihood(draw, answers, rng) for draw in draws]
+        estimate = _corrected_for_sampling(estimate, totals[checked], fresh)
     return Criteria(
-        {name: np.concatenate([part[name] for part in parts]) for name in parts[0]},
-        conditional.deviance.reshape(chains, -1),
-        _deviance(calibration, answers, fit.scores[answered]),
-        conditional.chi_square,
-        conditional.odds_ratios(answers),
-        found,
+        by_person=by_person,
+        deviance=sums.deviance.reshape(chains, -1),
+        deviance_at_mean=_deviance(parameters, answers, fit.scores[answered]),
+        chi_square=sums.chi_square,
+        by_pair=sums.odds_ratios(answers),
+        evidence=estimate,
     )
 
 
-def _at_nodes(lattice: Lattice, tables: list[NDArray], nodes: NDArray) -> NDArray:
-    """One draw's log probabilities where the persons stand: (categories, items, persons)."""
-    calibration = lattice.calibration
-    logs = np.empty((lattice.categories, calibration.items.shape[1], nodes.shape[1]), np.float32)
-    for own, table, visited in zip(calibration.members, tables, nodes, strict=True):
-        logs[:, own] = table.take(visited, 1).reshape(len(logs), len(own), -1)
-    return logs
+def _draws_wanted(persons: int, items: int) -> int:
+    if persons > LARGE_PERSONS or items > LARGE_ITEMS:
+        return DRAWS_WHEN_LARGE
+    return DRAWS_WHEN_SMALL if persons * items <= SMALL_ANSWERS else DRAWS
 
 
-def _rechecked(found: Bridged, rough: NDArray, fresh: list[tuple[float, float]]) -> Bridged:
+def _visit_draws(
+    quadrature: Quadrature,
+    answers: NDArray,
+    items: NDArray,
+    covariance: NDArray,
+    sums: PredictiveSums,
+    rng: np.random.Generator,
+) -> tuple[NDArray, dict[str, NDArray]]:
+    """Add some persons to ``sums``.
+
+    Returns their marginal log-likelihoods, (draws, persons), and their log CPO and mean noise.
+    """
+    by_item = answers.T.copy()
+    marginal, noise = np.empty((2, len(items), len(answers)))
+    inverse_sum = np.zeros(by_item.shape)  # of 1/P(answer)
+    for draw, marginal_at_draw, noise_at_draw, logs in quadrature.integrate(items, covariance, rng):
+        assert logs is not None
+        marginal[draw] = marginal_at_draw
+        noise[draw] = noise_at_draw
+        inverse_sum += np.exp(-sums.add(draw, by_item, logs, rng))
+    return marginal, {"log_cpo": np.log(len(items) / inverse_sum).sum(0), "noise": noise.mean(0)}
+
+
+def _corrected_for_sampling(
+    estimate: Bridged, used: NDArray, fresh: list[tuple[float, float]]
+) -> Bridged:
     """Allow for importance points, whose error is largely the same in every draw.
 
     ``fresh`` has the log-likelihood of a few draws, with its variance, each from points made for
-    it alone. Their mean difference from the ``rough`` values corrects the estimate. What varies
+    it alone. Their mean difference from the ``used`` values corrects the estimate. What varies
     between draws can bias the bridge by up to half its variance, and half of that counts as error.
     """
     values, variances = np.transpose(fresh)
-    variance = (values - rough).var(ddof=1)
-    varying = max(variance - variances.mean(), 0)
-    error = np.sqrt(found.mcse**2 + variance / len(rough) + (varying / 4) ** 2)
-    return Bridged(found.value + (values - rough).mean(), error)
+    differences = values - used
+    between_draws = max(differences.var(ddof=1) - variances.mean(), 0)
+    variance = estimate.mcse**2 + differences.var(ddof=1) / len(used) + (between_draws / 4) ** 2
+    return Bridged(estimate.value + differences.mean(), np.sqrt(variance))
 
 
-def _marginal_criteria(logs: NDArray) -> dict[str, NDArray]:
-    """From marginal log-likelihoods, (persons, chains, draws)."""
+def _marginal_criteria(log_likelihoods: NDArray) -> dict[str, NDArray]:
+    """PSIS-LOO and WAIC by person, from (persons, chains, draws)."""
     from arviz_stats.base import array_stats  # slow to import
 
-    flat = logs.reshape(len(logs), -1)
-    likelihoods = np.exp(logs - flat.max(1)[:, None, None])
-    efficiency = min(1.0, np.median(effective_size(likelihoods[:200])) / flat.shape[1])
+    logs = log_likelihoods.reshape(len(log_likelihoods), -1)
+    sample = log_likelihoods[:EFFICIENCY_PERSONS]
+    likelihoods = np.exp(sample - sample.max((1, 2), keepdims=True))
+    efficiency = min(1.0, np.median(effective_size(likelihoods)) / logs.shape[1])
+    log_weights = log_softmax(-logs, 1)
+    pareto_k = np.full(len(logs), np.inf)
     # A chain that stood still leaves a tail of ties, to which no Pareto distribution can be fitted.
-    smooth = np.partition(flat, TIES, 1)[:, TIES] > flat.min(1)
-    weights, pareto_k = log_softmax(-flat, 1), np.full(len(flat), np.inf)
-    if smooth.any():
+    untied = np.partition(logs, MAX_TIES, 1)[:, MAX_TIES] > logs.min(1)
+    if untied.any():
         with np.errstate(all="ignore"):
-            weights[smooth], pareto_k[smooth] = array_stats.psislw(flat[smooth], r_eff=efficiency)
-    fitted = logsumexp(flat, 1) - np.log(flat.shape[1])
-    loo, penalty = logsumexp(flat + weights, 1), flat.var(1, ddof=1)
+            smoothed = array_stats.psislw(logs[untied], r_eff=efficiency)
+        log_weights[untied], pareto_k[untied] = smoothed
+    lppd = logsumexp(logs, 1) - np.log(logs.shape[1])
+    elpd_loo = logsumexp(logs + log_weights, 1)
+    p_waic = logs.var(1, ddof=1)
     return {
-        "elpd_loo": loo,
-        "p_loo": fitted - loo,
+        "elpd_loo": elpd_loo,
+        "p_loo": lppd - elpd_loo,
         "pareto_k": np.where(np.isnan(pareto_k), np.inf, pareto_k),
-        "elpd_waic": fitted - penalty,
-        "p_waic": penalty,
+        "elpd_waic": lppd - p_waic,
+        "p_waic": p_waic,
     }
 
 
-def _deviance(calibration: Parameters, answers: NDArray, theta: NDArray) -> float:
+def _deviance(parameters: Parameters, answers: NDArray, theta: NDArray) -> float:
+    """Given the abilities, (persons, abilities)."""
     total = 0.0
-    for some in pieces(len(answers), 100_000 // answers.shape[1]):
-        own = theta[some].T
-        logs = calibration.log_probabilities(own[calibration.structure.home], general=own[-1])
+    for some in pieces(len(answers), ANSWERS_AT_A_TIME // answers.shape[1]):
+        abilities = theta[some].T
+        by_item = abilities[parameters.structure.home]
+        logs = parameters.log_probabilities(by_item, general=abilities[-1])
         total += logs[np.arange(len(logs))[:, None, None] == answers[some].T].sum()
     return -2 * total

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from simstudy.checking import unknown
 from simstudy.contracts import Estimate, InputError
 from simstudy.irt.assessment.predictive import MOST_PAIRED
-from simstudy.irt.checking import unknown
+from simstudy.irt.catalogue import find_model
 from simstudy.irt.data import Responses, Structure
 from simstudy.irt.estimators.options import Options, SamplerOptions
 from simstudy.irt.model import Model
@@ -53,6 +54,7 @@ HIGHEST_IS_BEST = (
 BEST = dict.fromkeys(LOWEST_IS_BEST, "lowest") | dict.fromkeys(HIGHEST_IS_BEST, "highest")
 FROM_SCORES = ("persons", "reliability", "score_correlations")
 OUTCOMES = (*FROM_SCORES, *CRITERIA, "item_fit", "geweke")
+WITHOUT_INTEGRALS = {*FROM_SCORES, "geweke"}
 NEED_DRAWS = {*CRITERIA, "geweke"} - {"log_likelihood"}
 
 
@@ -68,6 +70,12 @@ def check_outcomes(
             raise InputError(
                 f"`{name}` needs posterior draws, and `{options.name}` makes none. Remove the "
                 'outcome, or use estimator = "gibbs".',
+                "outcomes",
+            )
+        if name not in WITHOUT_INTEGRALS and not find_model(options.model).is_normal:
+            raise InputError(
+                f"`{name}` needs a normal population, and `{options.model}` has another. Remove "
+                "the outcome.",
                 "outcomes",
             )
     _check_structure(wanted, outline)
@@ -113,7 +121,7 @@ def _check_index(method: str, criterion: str, models: Sequence[Model]) -> None:
     for model in models:
         if name in PER_TRAIT:
             recorded |= {f"{name}[{ability}]" for ability in model.abilities}
-        elif not model.additive:
+        elif not model.family.has_general_slope:
             recorded |= {f"{name}[{a},{b}]" for a, b in combinations(model.structure.traits, 2)}
     if not recorded:
         raise InputError(f"Method `{method}` has no traits to correlate. Choose another criterion.")
@@ -132,7 +140,7 @@ def _check_structure(wanted: Sequence[str], outline: Structure | None) -> None:
             "outcomes",
         )
     if not outline.is_between:
-        for name in sorted(set(wanted) - {*FROM_SCORES, "geweke"}):
+        for name in sorted(set(wanted) - WITHOUT_INTEGRALS):
             raise InputError(
                 f"`{name}` needs every item to measure one trait with weight 1, and these design "
                 "vectors do not. Remove the outcome.",

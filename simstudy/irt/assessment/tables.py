@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from simstudy.irt.assessment.criteria import Criteria, assess, calibration_of
+from simstudy.irt.assessment.criteria import Criteria, assess
 from simstudy.irt.assessment.item_fit import KINDS, MISFIT, item_fit, observed_means
 from simstudy.irt.assessment.likelihood import log_likelihood
-from simstudy.irt.assessment.location_limits import free_slopes, location_limits
+from simstudy.irt.assessment.location_limits import location_limits
 from simstudy.irt.assessment.scoring import (
     Scores,
     posterior_means,
@@ -23,9 +23,10 @@ from simstudy.irt.assessment.scoring import (
     with_item_error,
 )
 from simstudy.irt.data import MISSING
-from simstudy.irt.estimators.results import Draws, Fitted
+from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.model import Model
 from simstudy.irt.naming import columns_of, pair_label
+from simstudy.irt.parameters import Parameters
 from simstudy.mcmc.diagnostics import effective_size
 
 
@@ -37,6 +38,14 @@ def geweke(draws: NDArray) -> NDArray:
     # A short stretch understates its own autocorrelation, so both take that of the long one.
     variance = late.var((1, 2)) / effective_size(late) * (1 + late.size / early.size)
     return (early.mean((1, 2)) - late.mean((1, 2))) / np.sqrt(variance)
+
+
+def free_slopes(model: Model) -> NDArray[np.bool_]:
+    """By item. A trait's only marker counts as free: it sets the unit, and restricts nothing."""
+    home = model.structure.home
+    fixed = np.array([slope is not None for slope in model.fixed_slopes])
+    only_one = np.bincount(home, fixed)[home] == 1
+    return ~fixed | (only_one & model.marker)
 
 
 @dataclass
@@ -52,16 +61,25 @@ class Assessment:
     bridged: bool = True
 
     def __post_init__(self) -> None:
-        self.calibration = calibration_of(self.fit)
+        self.parameters = self.fit.parameters
         self.structure = self.fit.model.structure
         self.answered = (self.answers != MISSING).any(1)
 
     def shared_with(self, model: Model) -> Assessment:
         """The assessment of the same posterior without its last, composite ability."""
-        fit, own = self.fit, slice(len(model.abilities))
-        draws = fit.draws and Draws(fit.draws.items, fit.draws.covariance[..., own, own])
-        fit = replace(fit, model=model, covariance=fit.covariance[own, own], draws=draws)
-        fit = replace(fit, scores=fit.scores[:, own], score_sd=fit.score_sd[:, own])
+        fit, kept = self.fit, slice(len(model.abilities))
+
+        def reduced(parameters: Parameters) -> Parameters:
+            return replace(parameters, covariance=parameters.covariance[..., kept, kept])
+
+        fit = replace(
+            fit,
+            model=model,
+            parameters=reduced(fit.parameters),
+            draws=fit.draws and reduced(fit.draws),
+            scores=fit.scores[:, kept],
+            score_sd=fit.score_sd[:, kept],
+        )
         other = replace(self, fit=fit)
         other.posterior_pass, other.criteria = self.posterior_pass, self.criteria
         return other
@@ -81,11 +99,11 @@ class Assessment:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        modes = posterior_modes(self.calibration, self.answers)
+        modes = posterior_modes(self.parameters, self.answers)
         if self.fit.draws:
-            known = posterior_means(self.calibration, self.answers)
+            known = posterior_means(self.parameters, self.answers)
             modes = with_item_error(modes, known, self.means)
-        return pd.DataFrame(score_columns(self.calibration.abilities, self.means, modes))
+        return pd.DataFrame(score_columns(self.parameters.abilities, self.means, modes))
 
     @cached_property
     def estimates(self) -> pd.DataFrame:
@@ -94,7 +112,7 @@ class Assessment:
         table = table.assign(estimate=fit.estimate, sd=fit.sd, lower=fit.lower, upper=fit.upper)
         table[["rhat", "ess_bulk", "ess_tail", "geweke_z"]] = np.nan
         if fit.draws and fit.diagnostics:
-            z = geweke(fit.draws.columns(fit.model))
+            z = geweke(columns.gather(fit.draws))
             table = table.assign(**fit.diagnostics._asdict(), geweke_z=z)
         return table.astype(dict.fromkeys(table.columns[2:], float))
 
@@ -103,7 +121,7 @@ class Assessment:
         model, table = self.fit.model, self.estimates.copy()
         if not model.family.unfolding:
             return table
-        limits = location_limits(self.calibration, self.answers, level, free_slopes(model))
+        limits = location_limits(self.parameters, self.answers, level, free_slopes(model))
         location, step = model.rows[model.roles.location.argmax()]
         names = [location.label(item, step) for item in self.structure.items]
         by_parameter = pd.DataFrame(limits, names).reindex(table["parameter"]).to_numpy()
@@ -116,7 +134,7 @@ class Assessment:
     def draws(self) -> pd.DataFrame:
         if not self.fit.draws:
             return pd.DataFrame(columns=["chain", "draw"])
-        values = self.fit.draws.columns(self.fit.model)
+        values = columns_of(self.fit.model).gather(self.fit.draws)
         index = pd.MultiIndex.from_product(map(range, values.shape[1:]), names=["chain", "draw"])
         names = list(columns_of(self.fit.model).names)
         return pd.DataFrame(values.reshape(len(values), -1).T, index, names).reset_index()
@@ -124,7 +142,7 @@ class Assessment:
     @cached_property
     def reliability(self) -> pd.DataFrame:
         value, se = reliability(Scores(*(part[self.answered] for part in self.means)))
-        traits, home = self.calibration.abilities, self.structure.home
+        traits, home = self.parameters.abilities, self.structure.home
         lengths = [*np.bincount(home), len(home)][: len(traits)]
         return pd.DataFrame({"trait": traits, "items": lengths, "reliability": value, "se": se})
 
@@ -136,9 +154,10 @@ class Assessment:
         """
         traits, rows = self.structure.traits, []
         known = self.estimates.set_index("parameter")
-        for a, b in combinations(range(0 if self.calibration.additive else len(traits)), 2):
-            own = (self.answers[:, self.calibration.members[t]] != MISSING for t in (a, b))
-            both = np.all([given.any(1) for given in own], 0)
+        pairs = combinations(range(len(traits)), 2)
+        for a, b in () if self.parameters.family.has_general_slope else pairs:
+            answered = (self.answers[:, self.parameters.members[t]] != MISSING for t in (a, b))
+            both = np.all([given.any(1) for given in answered], 0)
             scores = self.means.value[both]
             attenuated = np.corrcoef(scores[:, a], scores[:, b])[0, 1] if both.sum() > 2 else np.nan
             direct = known.reindex([pair_label("rho", traits, a, b)]).iloc[0]
@@ -148,7 +167,7 @@ class Assessment:
     @cached_property
     def criteria(self) -> pd.DataFrame:
         rng = np.random.default_rng([self.seed, 1])
-        at_estimates = log_likelihood(self.calibration, self.answers[self.answered], rng)[0]
+        at_estimates = log_likelihood(self.parameters, self.answers[self.answered], rng)[0]
         summary = self.posterior_pass.summary() if self.posterior_pass else {}
         return pd.DataFrame([summary | {"log_likelihood": at_estimates}])
 
@@ -186,7 +205,7 @@ class Assessment:
                 *[*(items[item] for item in one.items), "", ""][:3],
                 *(one.persons, one.chi_square, one.df, one.chi_square / one.df, one.adjusted_ratio),
             )
-            for one in item_fit(self.calibration, self.answers)
+            for one in item_fit(self.parameters, self.answers)
         ]
         ratios = dict.fromkeys(("ratio", "adjusted_ratio"), float)
         names = ["trait", "kind", "item_1", "item_2", "item_3", "persons", "chi_square", "df"]
@@ -194,7 +213,7 @@ class Assessment:
 
     @cached_property
     def observed_means(self) -> pd.DataFrame:
-        rows = observed_means(self.calibration, self.answers)
+        rows = observed_means(self.parameters, self.answers)
         named = [(self.structure.items[item], *values) for item, *values in rows]
         numbers = dict.fromkeys(("theta", "mean", "persons"), float)
         return pd.DataFrame(named, columns=["item", *numbers]).astype(numbers)

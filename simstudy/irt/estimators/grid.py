@@ -8,84 +8,102 @@ the spline's, and `interpolation_error` measures it.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import cached_property
+import math
+from collections.abc import Sequence
+from functools import cache
 from statistics import NormalDist
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import NDArray
 
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.model import Model
+from simstudy.irt.unconstraining import Array
+from simstudy.mcmc.compilation import apart
 
 LADDER = (32, 48, 80, 128)  # a short one, since each size is compiled anew
 STEEPEST = 1.8  # the largest slope × spacing that a sampler may visit
+HEADROOM = 1.5  # how much steeper than the start's steepest item a grid must allow
+WIDEST_CELL = 2.0  # in a person's posterior SDs; wider cells make poor proposals
 
 
-@dataclass(frozen=True)
-class Grid:
+class Grid(NamedTuple):
     """Evenly spaced nodes that cover ±``reach`` SDs, with one more at each end.
 
     Beyond the reach, a log-likelihood keeps its last value.
     """
 
-    size: int
+    nodes: Array
+    spacing: float
     reach: float
 
-    @staticmethod
-    def reach_for(persons: int) -> float:
-        """So far out that only one sample in fifty has anyone beyond it."""
-        return max(4.0, round(-NormalDist().inv_cdf(0.01 / persons), 1))
+    @classmethod
+    def of(cls, size: int, reach: float) -> Grid:
+        spacing = 2 * reach / (size - 3)
+        return cls(spacing * (np.arange(size) - (size - 1) / 2), spacing, float(reach))
 
     @property
-    def spacing(self) -> float:
-        return 2 * self.reach / (self.size - 3)
-
-    @cached_property
-    def nodes(self) -> NDArray[np.float64]:
-        return self.spacing * (np.arange(self.size) - (self.size - 1) / 2)
-
-    @cached_property
-    def to_coefficients(self) -> NDArray[np.float64]:
-        """The matrix from values at the nodes to B-spline coefficients (a natural spline)."""
-        values = sum(w / 6 * np.eye(self.size, k=k) for k, w in ((-1, 1), (0, 4), (1, 1)))
-        values[[0, -1]] = np.eye(self.size)[[0, -1]]  # type: ignore[index]
-        inverse = np.linalg.inv(values)
-        return np.where(np.abs(inverse) < 1e-12, 0, inverse)  # keeps subnormals out of products
+    def size(self) -> int:
+        return len(self.nodes)
 
     def position(self, theta: Array) -> Array:
         """θ in units of nodes."""
-        return (jnp.clip(theta, -self.reach, self.reach) - self.nodes[0]) / self.spacing
-
-    def curves(self, table: Array, answers: Answers) -> Array:
-        """Spline coefficients of each person's log-likelihood: (traits, nodes, persons).
-
-        ``table`` is (categories, traits, slots, nodes).
-        """
-        return answers.by_person(table @ self.to_coefficients.T)
+        inside = theta.__array_namespace__().clip(theta, -self.reach, self.reach)
+        return inside * (1 / self.spacing) + (self.size - 1) / 2
 
     def evaluate(self, curves: Array, theta: Array) -> Array:
-        """Curves (..., nodes, persons) at each person's θ (..., persons)."""
+        """Spline coefficients (..., nodes, persons) at each person's θ (..., persons)."""
         position = self.position(theta)
-        left = jnp.clip(position.astype(jnp.int32), 1, self.size - 3)
+        left = position.astype(np.int32).clip(1, self.size - 3)
         t = position - left
-        a, b, c, d = (pick(curves, left + offset) for offset in range(-1, 3))
+        a, b, c, d = jnp.unstack(pick(curves, left, range(-1, 3)))
         cubic = (d - a) / 6 + (b - c) / 2
         return (a + 4 * b + c) / 6 + t * ((c - a) / 2 + t * ((a + c) / 2 - b + t * cubic))
 
-    def counts(self, answers: Answers, theta: Array, slots: int) -> Array:
-        """Weights, shaped like a table, whose product with it sums to the log-likelihood."""
-        apart = jnp.abs(self.position(theta)[..., None] - np.arange(self.size))
-        basis = (jnp.maximum(2 - apart, 0) ** 3 - 4 * jnp.maximum(1 - apart, 0) ** 3) / 6
-        return answers.by_item(basis, slots) @ self.to_coefficients
+
+def person_curves(grid: Grid, answers: Answers, table: list[Array]) -> Array:
+    """Spline coefficients of each person's log-likelihood: (traits, nodes, persons)."""
+    return answers.by_person([logs @ to_coefficients(grid.size).T for logs in table])
 
 
-def pick(by_node: Array, node: Array) -> Array:
-    """(..., nodes, persons) at each person's node (..., persons)."""
-    index = node[..., None, :]
-    return jnp.take_along_axis(by_node, index, -2, mode="promise_in_bounds")[..., 0, :]
+def answer_counts(grid: Grid, slots: int, answers: Answers, theta: Array) -> list[Array]:
+    """Weights, shaped like a table, whose product with it sums to the log-likelihood."""
+    xp = theta.__array_namespace__()
+    apart = xp.abs(grid.position(theta)[..., None] - np.arange(grid.size, dtype=np.float32))
+    basis = xp.maximum(2 - apart, 0) ** 3 - 4 * xp.maximum(1 - apart, 0) ** 3
+    return [sums @ (to_coefficients(grid.size) / 6) for sums in answers.by_item(basis, slots)]
+
+
+def pick(by_node: Array, node: Array, offsets: Sequence[int]) -> Array:
+    """(..., nodes, persons) at some ``offsets`` from each person's node (..., persons).
+
+    Returns (offsets, ..., persons). Looking up is not vectorised, so it is kept apart.
+    """
+    *leading, nodes, persons = by_node.shape
+    first = np.arange(math.prod(leading)).reshape(*leading, 1) * nodes * persons
+    index = apart(node * persons + first + jnp.arange(persons))
+    shifts = persons * np.reshape(offsets, (-1, *[1] * node.ndim))
+    return apart(
+        by_node.ravel()
+        .at[index + shifts]
+        .get(mode="promise_in_bounds", wrap_negative_indices=False)
+    )
+
+
+@cache
+def to_coefficients(size: int) -> NDArray[np.float64]:
+    """The matrix from values at the nodes to B-spline coefficients (a natural spline)."""
+    values = (np.eye(size, k=-1) + 4 * np.eye(size) + np.eye(size, k=1)) / 6
+    values[[0, -1]] = np.eye(size)[[0, -1]]
+    inverse = np.linalg.inv(values)
+    return np.where(np.abs(inverse) < 1e-12, 0, inverse)  # keeps subnormals out of products
+
+
+def reach_for(persons: int) -> float:
+    """So far out that only one sample in fifty has anyone beyond it."""
+    return max(4.0, round(-NormalDist().inv_cdf(0.01 / persons), 1))
 
 
 def interpolation_error(model: Model, items: NDArray, grid: Grid) -> float:
@@ -100,7 +118,7 @@ def interpolation_error(model: Model, items: NDArray, grid: Grid) -> float:
         model.family.probabilities(points, values, model.categories[..., None])
         for points in (grid.nodes, middles)
     )
-    c = np.log(at_nodes + 1e-300) @ grid.to_coefficients.T
+    c = np.log(at_nodes + 1e-300) @ to_coefficients(grid.size).T
     spline = (c[..., :-3] + c[..., 3:] + 23 * (c[..., 1:-2] + c[..., 2:-1])) / 48
     squared = (exact * (spline - np.log(exact + 1e-300)) ** 2).sum(0)
     average = np.average(squared, -1, np.exp(-(middles**2) / 2))
@@ -117,10 +135,11 @@ def choose_grid(model: Model, items: NDArray, person_sd: NDArray, reach: float) 
 
     ``person_sd`` is the persons' posterior SDs, (traits, persons).
     """
-    widest, allowed = 2 * np.median(person_sd, 1).min(), tolerance(person_sd.shape[1])
-    widest = min(widest, STEEPEST / 1.5 / np.exp(items[0].max()))
+    allowed = tolerance(person_sd.shape[1])
+    widest = WIDEST_CELL * np.median(person_sd, 1).min()
+    widest = min(widest, STEEPEST / HEADROOM / np.exp(items[0].max()))
     for size in LADDER:
-        grid = Grid(size, reach)
+        grid = Grid.of(size, reach)
         if grid.spacing < widest and interpolation_error(model, items, grid) < allowed:
             break
     return grid

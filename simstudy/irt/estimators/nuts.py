@@ -1,195 +1,164 @@
-"""The same model as an ordinary NumPyro program over persons and items, fitted by NUTS.
+"""The same model with every person and item as it stands, fitted by NumPyro's NUTS.
 
-It is the reference for the lattice sampler, and it also fits items that measure several traits.
+It is the reference for the other samplers, and it also fits items that measure several traits.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from dataclasses import replace
+from functools import partial
 from itertools import product
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
-import numpyro.distributions as dist
-from jax import Array, lax
+from numpy.typing import NDArray
 from numpyro.infer import NUTS
 from numpyro.infer.hmc import HMCState
-from numpyro.infer.util import constrain_fn, unconstrain_fn
 
-from simstudy.irt import densities
-from simstudy.irt.abilities import factor_root, general_given, with_composite
 from simstudy.irt.data import MISSING, Responses
-from simstudy.irt.distributions import KINDS
-from simstudy.irt.estimators.chains import BLOCK, Block, Run, disperse, record_block
-from simstudy.irt.estimators.options import NutsOptions
-from simstudy.irt.estimators.position import Position
+from simstudy.irt.estimators.dispersal import disperse
+from simstudy.irt.estimators.likelihood import ResponseFunction, response_function
+from simstudy.irt.estimators.options import STRAY_SHARE, NutsOptions
+from simstudy.irt.estimators.position import ItemState, Position, StandardPrior
 from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.results import Fitted
-from simstudy.irt.estimators.runtime import compiled, draw_keys, stack
+from simstudy.irt.estimators.sampling import Run, sample
 from simstudy.irt.estimators.start import Mode, find_modes
+from simstudy.irt.linear_algebra import diagonal, invert_lower
 from simstudy.irt.model import Model
+from simstudy.irt.populations.base import Components
 from simstudy.irt.priors.pooling import Pools
+from simstudy.irt.unconstraining import Array
+from simstudy.mcmc.compilation import Program
+from simstudy.mcmc.noise import draw_keys
+from simstudy.mcmc.stopping import BLOCK, CHAINS
+from simstudy.mcmc.trees import stack
 
-STRAY_SHARE = 0.001  # of the draws, that may diverge in a fit that counts as converged
-
-
-def sample_items(model: Model) -> Array:
-    """Unconstrained item parameters (rows, traits, slots), from their priors and on their scale."""
-    values = model.roles.constrain(jnp.asarray(model.fixed * model.fixed_log_slopes))
-    for kind, mask, arguments in densities.stated_priors(model):
-        prior = KINDS[kind].build(dist, *(argument[mask] for argument in arguments))
-        values = values.at[mask].set(numpyro.sample(kind, prior))
-    items = model.roles.unconstrain(values)
-    if model.pooled.any():
-        # These sites' own densities are masked, since the pooled prior is not one of NumPyro's.
-        pooling, used = model.pooling, model.pooling.used.flat()
-        drawn = numpyro.sample("pools", dist.Normal().expand([used.sum()]).mask(False))
-        pools = Pools.from_flat(jnp.asarray(pooling.mean.flat()).at[used].set(drawn))
-        drawn = numpyro.sample("pooled", dist.Normal().expand([model.pooled.sum()]).mask(False))
-        items = items.at[model.pooled].set(drawn)
-        numpyro.factor("pools' prior", densities.pool_log_prior(model, pools).sum())
-        numpyro.factor("pooled prior", densities.pooled_log_prior(model, items, pools).sum())
-    return items
+Coordinates = dict[str, Array]
 
 
-def sample_covariance_root(model: Model) -> Array:
-    """A root of the abilities' covariance, from its prior: (abilities, sources).
+class NutsTarget(NamedTuple):
+    """The posterior in coordinates without bounds. The persons' traits are whitened.
 
-    Without a general ability it is the Cholesky factor.
+    Cells of the arrays that stand for no parameter are standard normal, and mean nothing.
     """
-    traits, scale = model.traits, densities.WISHART_SCALE
-    root = jnp.eye(traits)
-    if model.loadings:
-        loadings = numpyro.sample("loadings", densities.loading_prior(model))
-        root = factor_root(loadings * np.ones(traits), 1)
-    elif model.additive:
-        r = jnp.zeros(traits)
-        if model.general_correlations:
-            r = numpyro.sample("general_correlations", dist.Uniform(-1, 1).expand([traits]))
-        root = factor_root(r, jnp.sqrt(1 - r**2))
-    elif model.wishart and model.has_correlations:
-        root = numpyro.sample("wishart", dist.InverseWishartCholesky(traits, scale * root))
-    elif model.wishart:
-        root *= jnp.sqrt(
-            numpyro.sample("variance", dist.InverseGamma(0.5, scale / 2).expand([traits]))
+
+    response: ResponseFunction
+    prior: StandardPrior
+    indicators: Array  # (categories, traits, slots, persons)
+    vectors: Array | None  # (traits, slots, traits), unless each item measures its own trait
+
+    @classmethod
+    def of(cls, model: Model, data: Responses) -> NutsTarget:
+        structure = model.structure
+        vectors = structure.to_slots(np.array(structure.vectors).T).transpose(1, 2, 0)
+        return cls(
+            response_function(model),
+            StandardPrior.of(model),
+            jax.device_put(data.indicators().swapaxes(0, 1)),
+            None if structure.is_between else vectors,
         )
-    else:
-        if model.has_correlations:
-            root = numpyro.sample("correlation", dist.LKJCholesky(traits, 1.0))
-        if model.marker:
-            prior = dist.LogNormal(*densities.TRAIT_SD_PRIOR.arguments).expand([traits])
-            root *= numpyro.sample("sd", prior)[:, None]
-    if model.weights:
-        root = with_composite(model.weights, root)
-    return numpyro.deterministic("root", root)
 
+    def coordinates(self, position: Position) -> Coordinates:
+        prior, stated = self.prior, self.prior.on_stated_scale(position.state)
+        x = {
+            "items": jnp.where(prior.items.free, prior.items.coordinates(stated.items), 0),
+            "population": jnp.asarray(prior.population.coordinates(position.population)),
+        }
+        whole = _whole_cholesky(prior.population.population.components(position.population))
+        x["persons"] = invert_lower(whole) @ position.theta
+        if prior.items.pooling.in_use:
+            x["pools"] = stated.pools.flat() * prior.items.pooling.used.flat()
+        if prior.population.marker:
+            x["log_sd"] = position.state.log_sd
+        return x
 
-def covariance_sites(model: Model, covariance: Array) -> dict[str, Array]:
-    """The values of `sample_covariance_root`'s sites that give this covariance, among others."""
-    traits = model.traits
-    root = jnp.linalg.cholesky(covariance[:traits, :traits])
-    sd = jnp.sqrt(covariance.diagonal()[:traits])
-    return {
-        "wishart": root,
-        "variance": sd**2,
-        "sd": sd,
-        "correlation": root / sd[:, None],
-        "loadings": covariance[: model.loadings, -1],
-        "general_correlations": covariance[:traits, -1],
-    }
+    def at(self, x: Coordinates) -> tuple[Position, Array]:
+        """The position at some coordinates, and their log posterior density."""
+        prior, pooling = self.prior.items, self.prior.items.pooling
+        items, log_jacobian = prior.at(x["items"])
+        pools = Pools.from_flat(x["pools"]) if pooling.in_use else pooling.mean
+        total = (log_jacobian + prior.log_density(items, pools)).sum()
+        total += prior.pool_log_density(pools).sum() - (~prior.free * x["items"] ** 2).sum() / 2
+        if pooling.in_use:
+            total -= (~pooling.used.flat() * x["pools"] ** 2).sum() / 2
 
-
-def program(model: Model, indicators: Array) -> None:
-    """The NumPyro model. ``indicators`` is `Responses.indicators`."""
-    structure = model.structure
-    items, root = sample_items(model), sample_covariance_root(model)
-    if model.loadings:
-        log_sd = jnp.log((root[: model.traits] ** 2).sum(1, keepdims=True)) / 2
-        items = model.roles.rescale(items, 0, log_sd)
-    numpyro.deterministic("items", items)
-    z = numpyro.sample("z", dist.Normal().expand([root.shape[1], indicators.shape[-1]]))
-    theta = numpyro.deterministic("theta", root @ z)
-    if structure.is_between:
-        measured = theta[: model.traits, None]
-    else:
-        measured = structure.to_slots(np.array(structure.vectors).T).transpose(1, 2, 0) @ theta
-    table = densities.log_probabilities(model, items, measured, theta[-1])
-    numpyro.factor("answers", (table * indicators.swapaxes(0, 1)).sum())
-
-
-def site_values(model: Model, position: Position) -> dict[str, Array]:
-    """A position as values of `program`'s sites. Sites that a model lacks are ignored."""
-    items, pools, _ = position.parameters.as_in_priors(model)
-    sd, values = jnp.exp(position.parameters.log_sd), model.roles.constrain(items)
-    root, z = sd[:, None] * position.root, position.theta
-    if model.additive:
-        root = jnp.eye(model.traits + 1)
-    elif model.loadings:
-        loadings, theta = position.parameters.loadings, sd[:, None] * position.theta
-        root, general = factor_root(loadings, 1), general_given(loadings, theta, 0)
-        z = jnp.vstack([theta - jnp.outer(loadings, general), general])
-    else:
-        z = jnp.linalg.solve(position.root, position.theta)
-    return {
-        **{kind: values[mask] for kind, mask, _ in densities.stated_priors(model)},
-        "pools": pools.flat()[model.pooling.used.flat()],
-        "pooled": items[model.pooled],
-        **covariance_sites(model, root @ root.T),
-        "z": z,
-    }
-
-
-@dataclass(frozen=True)
-class Sampler:
-    """NUTS in compiled blocks. `MCMC.run` would compile again for every data set."""
-
-    model: Model
-    warmup: int
-    kernel: NUTS
-
-    @partial(compiled, static=1)
-    def begin(self, keys: Array, positions: Position, indicators: Array) -> HMCState:
-        def one(inputs: tuple[Array, Position]) -> HMCState:
-            key, args = jax.random.wrap_key_data(inputs[0]), (indicators,)
-            sites = numpyro.handlers.trace(numpyro.handlers.seed(self.kernel.model, 0))
-            sites = sites.get_trace(*args)
-            values = {k: v for k, v in site_values(self.model, inputs[1]).items() if k in sites}
-            start = unconstrain_fn(self.kernel.model, args, {}, values)
-            return self.kernel.init(key, self.warmup, start, args, {})
-
-        return lax.map(one, (keys, positions))
-
-    @partial(compiled, static=1)
-    def advance(
-        self, states: HMCState, indicators: Array, reference: Array
-    ) -> tuple[HMCState, Block, Array]:
-        """One block of every chain, with its counts of divergences and gradients."""
-        args = (indicators,)
-
-        def step(carry: tuple[HMCState, Array]) -> tuple[HMCState, Array]:
-            state = self.kernel.sample(carry[0], args, {})
-            return state, carry[1] + jnp.array([state.diverging, state.num_steps])
-
-        def report(carry: tuple[HMCState, Array]) -> tuple[Array, Array, Array]:
-            values = constrain_fn(self.kernel.model, args, {}, carry[0].z, True)
-            return values["items"], values["root"], values["theta"]
-
-        (states, counts), block = lax.map(
-            lambda state: record_block(
-                self.model, step, report, (state, jnp.zeros(2, int)), reference
-            ),
-            states,
+        traits = items.shape[1]
+        log_sd = x.get("log_sd", jnp.zeros(traits))
+        values, log_density = self.prior.population.at(x["population"], log_sd)
+        log_weights, means, cholesky = components = self.prior.population.population.components(
+            values
         )
-        return states, block, counts.sum(0)
+        whole = _whole_cholesky(components)
+        theta = whole @ x["persons"]
+        if len(means) == 1:
+            total += log_density - (x["persons"] ** 2).sum() / 2
+        else:
+            squares = ((invert_lower(cholesky) @ (theta - means[..., None])) ** 2).sum(1)
+            log_factor = log_weights - jnp.log(diagonal(cholesky) / diagonal(whole)).sum(1)
+            total += log_density + jax.nn.logsumexp(log_factor[:, None] - squares / 2, 0).sum()
+
+        stated = jnp.exp(log_sd)[:, None] * theta[:traits]
+        measured = stated[:, None] if self.vectors is None else self.vectors @ stated
+        table = self.response.log_probabilities(items, measured, theta[-1])
+        for logs, chosen in zip(table, self.indicators, strict=True):
+            total += (logs * chosen).sum()
+        state = self.prior.rescaled(ItemState(items, pools, 0 * log_sd), 0 * log_sd, -log_sd)
+        return Position(state, values, theta), total
 
 
-@lru_cache(16)
-def sampler_for(model: Model, warmup: int, target_accept: float) -> Sampler:
-    return Sampler(model, warmup, NUTS(partial(program, model), target_accept_prob=target_accept))
+class NutsSampler:
+    """One data set's chains. `MCMC.run` would compile again for every data set."""
+
+    def __init__(
+        self, target: NutsTarget, starts: Position, keys: NDArray, options: NutsOptions
+    ) -> None:
+        settings = target, options.warmup, options.target_accept
+        self.position, self.warmup, self.steps = starts, options.warmup, 0
+        self.divergences = self.gradients = 0
+        self.states = Program.in_turn(_begin, *settings)(starts, keys)
+        self._step = Program.in_turn(_step, *settings)
+
+    def warming_up(self) -> NDArray[np.bool_]:
+        return np.full(CHAINS, self.steps < self.warmup)
+
+    def sweep(self) -> None:
+        self.states, self.position = self._step(self.states)
+        self.steps += 1
+        if self.steps > self.warmup:
+            self.divergences += int(np.sum(np.asarray(self.states.diverging)))
+            self.gradients += int(np.sum(np.asarray(self.states.num_steps)))
+        elif self.steps % BLOCK == 0:
+            announce(f"warming up, {self.steps:,} of {self.warmup:,} steps")
+
+
+def _whole_cholesky(components: Components) -> Array:
+    if len(components.means) == 1:
+        return components.cholesky[0]
+    return jnp.linalg.cholesky(components.covariance)
+
+
+def _potential(target: NutsTarget, x: Coordinates) -> Array:
+    return -target.at(x)[1]
+
+
+def _begin(
+    target: NutsTarget, warmup: int, target_accept: float, start: Position, key: Array
+) -> HMCState:
+    kernel = NUTS(potential_fn=partial(_potential, target), target_accept_prob=target_accept)
+    return kernel.init(key, warmup, target.coordinates(start), (), {})
+
+
+def _step(
+    target: NutsTarget, warmup: int, target_accept: float, state: HMCState
+) -> tuple[HMCState, Position]:
+    kernel = NUTS(potential_fn=partial(_potential, target), target_accept_prob=target_accept)
+    kernel.init(state.rng_key, warmup, state.z, (), {})  # which sets the kernel up
+    state = kernel.sample(state, (), {})
+    return state, target.at(state.z)[0]
 
 
 def fit_nuts(
@@ -212,28 +181,20 @@ def sample_from(
     model: Model,
     data: Responses,
     starts: Position,
-    reference: np.ndarray,
+    reference: NDArray,
     rng: np.random.Generator,
     options: NutsOptions,
 ) -> Fitted:
     """Run one chain from each start until they have converged, or reach the cap on draws."""
     announce("compiling and warming up")
-    sampler = sampler_for(model, options.warmup, options.target_accept)
-    indicators = jax.device_put(data.indicators())
-    states = sampler.begin(draw_keys(rng, len(starts.root)), starts, indicators)
-    for done in range(BLOCK, options.warmup + 1, BLOCK):
-        states = jax.block_until_ready(sampler.advance(states, indicators, reference)[0])
-        announce(f"warming up, {done:,} of {options.warmup:,} steps")
-    run, counts, draws = Run(model, options), np.zeros(2), 0
-    while run.result is None:
-        states, block, own = sampler.advance(states, indicators, reference)
-        run.add(jax.device_get(block))
-        announce("sampling", run.columns)
-        counts += np.asarray(own)
-        draws += BLOCK * len(starts.root)
-    details = {**run.result.details, "divergences": counts[0], "gradients": counts[1]}
-    converged = run.result.converged and are_stray(int(counts[0]), draws)
-    return replace(run.result, converged=converged, details=details)
+    sampler = NutsSampler(NutsTarget.of(model, data), starts, draw_keys(rng, CHAINS), options)
+    run = Run(model, options, len(data.values), reference)
+    for _ in sample(sampler, [run]):
+        pass
+    fit = run.result()
+    details = {**fit.details, "divergences": sampler.divergences, "gradients": sampler.gradients}
+    converged = fit.converged and are_stray(sampler.divergences, CHAINS * run.chains.sweeps)
+    return replace(fit, converged=converged, details=details)
 
 
 def are_stray(divergences: int, draws: int) -> bool:

@@ -4,40 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from importlib import import_module
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, create_model
 
+from simstudy.checking import Checked, OneOrMore, Whole
 from simstudy.contracts import InputError
-from simstudy.irt.build import build_model
-from simstudy.irt.checking import Checked, OneOrMore, Whole
+from simstudy.irt.build import POPULATION_OPTIONS, build_model
+from simstudy.irt.catalogue import DEFAULT_MODEL
 from simstudy.irt.data import Responses, Structure
 from simstudy.irt.distributions import Flat
+from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.model import Model
 from simstudy.irt.orientation import anchor_sides
 from simstudy.mcmc.diagnostics import MIN_ESS
 
-if TYPE_CHECKING:
-    from simstudy.irt.estimators.results import Fitted
-
+MOST_DRAWS, MOST_NODES = 1_000_000, 256
+STRAY_SHARE = 0.001  # of the draws of `nuts`, that may diverge in a fit that counts as converged
 MIN_ITEMS = 3
 MAX_ADDITIVE_ITEMS = 500  # its sampler's metric grows with their square
 Names = Annotated[list[Annotated[str, BeforeValidator(str)]], OneOrMore]
+_fields: dict[str, Any] = dict.fromkeys(POPULATION_OPTIONS, (Any, None))
+_PopulationOptions: Any = create_model("PopulationOptions", __base__=Checked, **_fields)
 
 
-class Options(Checked):
+class Options(_PopulationOptions):
     """What every estimator takes. The manual's page on estimators describes each option."""
 
     name: ClassVar[str]
     fitter: ClassVar[str]  # "module:function", imported at the first fit
 
-    model: Any = "cmggum"
+    model: Any = DEFAULT_MODEL
     priors: Any = "default"
     identification: str | None = None
     fixed_slopes: Any = None
-    weights: Any = None
-    general_correlations: Annotated[bool, Field(strict=True)] = False
     anchors: Names = []
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
 
@@ -49,8 +50,7 @@ class Options(Checked):
             self.priors,
             self.identification,
             self.fixed_slopes,
-            self.weights,
-            self.general_correlations,
+            **{key: getattr(self, key) for key in POPULATION_OPTIONS},
         )
         structure = model.structure
         for trait, count in zip(
@@ -85,7 +85,7 @@ class Options(Checked):
 
 class SamplerOptions(Options):
     min_ess: Annotated[Whole, Field(ge=MIN_ESS)] = MIN_ESS
-    max_draws: Annotated[Whole, Field(ge=50, le=1_000_000)] = 20_000
+    max_draws: Annotated[Whole, Field(ge=50, le=MOST_DRAWS)] = 20_000
 
     def build(self, structure: Structure) -> Model:
         model = super().build(structure)
@@ -99,14 +99,14 @@ class SamplerOptions(Options):
 
 class GibbsOptions(SamplerOptions):
     name = "gibbs"
-    fitter = "gibbs.fit:fit_gibbs"
+    fitter = "gibbs:fit_gibbs"
 
-    nodes: Annotated[Whole, Field(ge=24, le=256)] | None = None
+    nodes: Annotated[Whole, Field(ge=24, le=MOST_NODES)] | None = None
     reach: Annotated[float, Field(ge=4, le=10)] | None = None
 
     def build(self, structure: Structure) -> Model:
         model = super().build(structure)
-        if model.additive and len(structure.items) > MAX_ADDITIVE_ITEMS:
+        if model.family.has_general_slope and len(structure.items) > MAX_ADDITIVE_ITEMS:
             raise InputError(
                 f"`gibbs` fits the additive model to at most {MAX_ADDITIVE_ITEMS} items. Use "
                 'fewer, or estimator = "nuts".',
@@ -129,10 +129,13 @@ class MapOptions(Options):
 
     def build(self, structure: Structure) -> Model:
         model = super().build(structure)
-        if model.general:
+        population = model.population
+        if not population.has_free_covariance:
+            reason = (
+                "has a general ability" if population.has_general else "has a population of its own"
+            )
             raise InputError(
-                f"`map` cannot fit `{self.model}`, which has a general ability. Use estimator = "
-                '"gibbs".',
+                f'`map` cannot fit `{self.model}`, which {reason}. Use estimator = "gibbs".',
                 "estimator",
             )
         return model

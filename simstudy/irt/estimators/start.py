@@ -3,59 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from functools import reduce
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
-from simstudy.irt.data import MISSING, Responses
-from simstudy.irt.densities import item_log_prior, log_probabilities, pool_log_prior
+from simstudy.irt.data import Responses
 from simstudy.irt.estimators.answers import Answers
-from simstudy.irt.estimators.curvature import log_volume
+from simstudy.irt.estimators.curvature import ItemCurvature
 from simstudy.irt.estimators.grid import Grid
-from simstudy.irt.estimators.information import fisher, restrict, table_and_scores
-from simstudy.irt.estimators.position import Parameters
-from simstudy.irt.estimators.runtime import compiled, over, side_by_side, stack
-from simstudy.irt.items.family import by_row
+from simstudy.irt.estimators.guesses import Guess, guesses_for
+from simstudy.irt.estimators.likelihood import Table, derivatives, response_function, tabulate
+from simstudy.irt.estimators.position import ItemState
+from simstudy.irt.linear_algebra import covariance_factor, restrict
 from simstudy.irt.model import Model
 from simstudy.irt.orientation import default_signs, signs_towards
+from simstudy.mcmc.compilation import Program, apart, each_in_turn
+from simstudy.mcmc.trees import concatenate, select, stack
 
-GRID = Grid(32, 4.0)
+NODES = Grid.of(32, 4.0).nodes
 TRIAL_LOCATIONS = (-2.0, 0.0, 2.0)
-BEYOND = 2.5  # how much further out items are tried, so that nobody lies past them
-WITHIN = 0.7  # how near to zero items are first held, so that some persons must lie past them
-ROUNDS = 3
-
-
-class Guess(NamedTuple):
-    scores: Any  # (traits, persons)
-    outward: Any = 0.0  # how much further out than usual to try items
-    limit: Any = np.inf  # on the locations' distance from zero, in the first round
+ROUNDS, EM_STEPS, TRIAL_STEPS = 3, 8, 7
+LOG_TINY = -60.0  # weights stop here, since subnormal numbers are slow
+LONGEST_STEP = 0.5  # of any one parameter
+GUESS_RELIABILITY, GUESS_SD = 0.9, 0.4  # a guessed score stands for a normal posterior
 
 
 class Mode(NamedTuple):
     """A local mode of each trait's own posterior, on the standard scale."""
 
-    items: Any  # (rows, traits, slots), unconstrained
-    spread: Any  # (traits, slots, rows, rows): a root of each item's covariance given θ
-    mean: Any  # (traits, persons): the persons' posterior means
-    sd: Any  # and SDs
-    height: Any  # (traits,): the log posterior, which allows for the pools' volume
+    items: NDArray  # (rows, traits, slots), unconstrained
+    spread: NDArray  # (traits, slots, rows, rows): a factor of each item's covariance given θ
+    mean: NDArray  # (traits, persons): the persons' posterior means
+    sd: NDArray  # and SDs
+    log_posterior: NDArray  # (traits,), allowing for the pools' volume
 
     def select(self, index: NDArray | int) -> Mode:
         """From modes stacked along a first axis, pick one for each trait."""
-        traits = np.arange(self.height.shape[1])
+        traits = np.arange(self.log_posterior.shape[1])
         items = self.items[index, :, traits].swapaxes(0, 1)
         return Mode(items, *(values[index, traits] for values in self[1:]))
 
     def locations(self, model: Model) -> NDArray:
         """(items,). They orient an unfolding model's draws, and mean nothing in others."""
-        return model.structure.from_slots(self.items[model.roles.location.argmax()])
+        return model.structure.from_slots(self.items[model.roles.location_row])
 
     def reflected(self, model: Model, signs: NDArray) -> Mode:
         """With traits reversed where ``signs`` is −1 and the priors allow it."""
@@ -72,16 +67,22 @@ def find_modes(
     All face the way that `default_signs` gives the highest. No random number is used. Any general
     ability is left out.
     """
-    model = model.without_general
-    answers = Answers.of(np.stack([data.indicators() for data in datasets]))
-    guesses = stack([stack(_guesses(model, data)) for data in datasets])
-    modes = jax.device_get(_climb_all(model, side_by_side(len(datasets)), answers, guesses))
-    return [_ranked(model, own, anchors) for own in map(Mode, *modes)]
+    model = model.trait_by_trait
+    guesses = concatenate([stack(guesses_for(model, data)) for data in datasets])
+    em = _EM(model, Answers.of(datasets))
+    found = [em.modes(guesses)]
+    if model.family.unfolding and not model.reflectable.all():  # the two directions differ
+        found.append(em.modes(guesses._replace(scores=-guesses.scores)))
+    by_data_set = np.arange(len(guesses.scores)).reshape(len(datasets), -1)
+    return [
+        _ranked(model, concatenate([select(modes, lanes) for modes in found]), anchors)
+        for lanes in by_data_set
+    ]
 
 
 def _ranked(model: Model, modes: Mode, anchors: Sequence[str]) -> Mode:
     structure = model.structure
-    order = np.argsort(-np.nan_to_num(modes.height, nan=-np.inf), 0, kind="stable")
+    order = np.argsort(-np.nan_to_num(modes.log_posterior, nan=-np.inf), 0, kind="stable")
     ranked = [modes.select(index) for index in order]
     best = ranked[0].locations(model)
     best = best * default_signs(structure, best, anchors)[structure.home]
@@ -90,150 +91,129 @@ def _ranked(model: Model, modes: Mode, anchors: Sequence[str]) -> Mode:
     )
 
 
-def _guesses(model: Model, responses: Responses) -> list[Guess]:
-    """Where to start EM.
+class _EM:
+    """EM for many guesses at once. Items are (guesses, rows, traits, slots).
 
-    Correspondence analysis finds an unfolding scale whose items span the trait. Where they all
-    lie to one side or at both ends, as in most Likert scales, the first principal component does,
-    and the items may then lie beyond everybody, or among the persons. Priors that tell the two
-    directions apart get both.
+    The prior is its normal approximation, and each M-step is one of Fisher scoring.
     """
-    by_trait = []
-    for trait in range(model.traits):
-        block = responses.values[:, model.structure.home == trait]
-        answered = block != MISSING
-        means = (block * answered).sum(0) / np.maximum(answered.sum(0), 1)
-        filled = np.where(answered, block, means)
-        component = _leading_axis(filled - means)
-        component *= np.copysign(1, component @ (filled - means).sum(1))
-        mass = filled + 0.05
-        row, column = mass.sum(1, keepdims=True), mass.sum(0)
-        residual = (mass - row * column / mass.sum()) / np.sqrt(row * column)
-        by_trait.append([component, _leading_axis(residual) / np.sqrt(row[:, 0])])
-    ranks = np.argsort(np.argsort(by_trait, kind="stable"), kind="stable")
-    principal, correspondence = ndtri((ranks + 0.5) / ranks.shape[-1]).swapaxes(0, 1)
-    if not model.family.unfolding:
-        return [Guess(principal)]
-    guesses = [Guess(principal), Guess(correspondence), Guess(principal, outward=BEYOND)]
-    guesses.append(Guess(principal, limit=WITHIN))
-    if not model.reflectable.all():
-        guesses += [guess._replace(scores=-guess.scores) for guess in guesses]
-    return guesses
+
+    def __init__(self, model: Model, answers: Answers) -> None:
+        self.model, self.answers = model, jax.device_put(answers)
+        response = response_function(model)
+        self.tabulate = Program.vectorised(tabulate, response, NODES)
+        self.derivatives = Program.vectorised(derivatives, response, NODES)
+        self.e_step = Program(_e_step, NODES)
+        # Under marker identification all slopes stay free for now: the SDs follow from them.
+        self.movable = model.free | (model.fixed & model.marker)
+        self.location = model.roles.location[:, None, None]
+        self.distance = model.roles.distance[:, None, None]
+
+    def modes(self, guesses: Guess) -> Mode:
+        """EM from rough scores, with a search over item locations before each round."""
+        counts, persons = self._guessed_counts(guesses.scores), guesses.scores.shape[-1]
+        outward, limit = (np.reshape(values, (-1, 1, 1, 1)) for values in guesses[1:])
+        items = self._typical_items(0.5, outward)
+        for _ in range(ROUNDS):
+            items = self._search(items, counts, outward, limit)
+            for _ in range(EM_STEPS):
+                items, _, precision = self._improve(items, counts, outward, limit)
+                counts, *by_person = self.e_step(self.answers, self.tabulate(items))
+            limit = np.full_like(limit, np.inf)
+
+        log_marginal, mean, sd = (np.asarray(values)[..., :persons] for values in by_person)
+        information = np.asarray(self.derivatives(items, counts)[2])
+        log_prior = np.array(list(map(self._log_prior, items, information)))
+        log_posterior = log_marginal.sum(-1, float) + log_prior
+        return Mode(items, _safe_factor(precision), mean, sd, log_posterior)
+
+    def _guessed_counts(self, scores: NDArray) -> Table:
+        padding = self.answers.rows.shape[-1] - scores.shape[-1]
+        means = GUESS_RELIABILITY * np.pad(scores, ((0, 0), (0, 0), (0, padding)))
+        distance = NODES.astype(np.float32) - means.astype(np.float32)[..., None]
+        weights = np.exp(np.maximum(-((distance / GUESS_SD) ** 2) / 2, -30))
+        weights /= weights.sum(-1, keepdims=True)
+        slots, counts = self.model.free.shape[-1], []
+        for data_set, of_guesses in enumerate(np.split(weights, len(self.answers.rows))):
+            answers = select(self.answers, data_set)
+            counts += [answers.by_item(one, slots) for one in of_guesses]
+        return jax.device_put(stack(counts))
+
+    def _search(self, items: NDArray, counts: Table, outward: NDArray, limit: NDArray) -> NDArray:
+        """Refit each item from where it is and from fresh locations, and keep its best fit."""
+        locations = TRIAL_LOCATIONS if self.model.family.unfolding else ()
+        fits, log_posteriors = [], []
+        for trial in [items, *(self._typical_items(location, outward) for location in locations)]:
+            for _ in range(TRIAL_STEPS):
+                trial, log_posterior, _ = self._improve(trial, counts, outward, limit)
+            fits.append(trial)
+            log_posteriors.append(np.nan_to_num(log_posterior, nan=-np.inf))
+        best = np.argmax(log_posteriors, 0)[None, :, None]
+        return np.take_along_axis(np.array(fits), best, 0)[0]
+
+    def _improve(
+        self, items: NDArray, counts: Table, outward: NDArray, limit: NDArray
+    ) -> tuple[NDArray, NDArray, NDArray]:
+        """A damped step. Also each item's log posterior and precision before it."""
+        model, rough = self.model, self.model.rough_prior
+        # Pooled priors would follow items that lie further out.
+        centre = rough.centre - model.pooled * self.distance * outward
+        precision = self.movable / (rough.sd + model.pooled * self.location * outward) ** 2
+        value, gradient, information = map(np.asarray, self.derivatives(items, counts))
+        log_posterior = value - (precision * (items - centre) ** 2).sum(1) / 2
+        gradient = gradient - (precision * (items - centre)).transpose(0, 2, 3, 1)
+        total = information + precision.transpose(0, 2, 3, 1)[..., None] * np.eye(len(model.rows))
+        total = restrict(total, self.movable.transpose(1, 2, 0))
+        step = np.linalg.solve(total, gradient[..., None])[..., 0].transpose(0, 3, 1, 2)
+        step = np.where(np.isfinite(step) & self.movable, step, 0)
+        items = items + step / np.maximum(1, np.abs(step).max(1, keepdims=True) / LONGEST_STEP)
+        if model.family.unfolding:  # an item past the limit slides back along its ridge
+            place = items[:, None, model.roles.location_row]
+            excess = np.maximum(np.abs(place) - limit, 0)
+            items += excess * (self.distance - self.location * np.sign(place))
+        return self._confined(items), log_posterior, total
+
+    def _typical_items(self, location: float, outward: NDArray) -> NDArray:
+        """Items at a location, slid ``outward`` along their ridge from their priors' centres."""
+        items = self.model.rough_prior.centre + 0 * outward
+        if self.model.family.unfolding:
+            items = np.where(self.location, location + np.copysign(outward, location), items)
+            items -= self.distance * outward
+        return self._confined(items)
+
+    def _confined(self, items: NDArray) -> NDArray:
+        """Well inside their priors' bounds, with the fixed ones at their values."""
+        inside = self.model.rough_prior.within_bounds(items, margin=0.1)
+        return np.where(self.movable, inside, self.model.item_prior.fixed_values).astype(np.float32)
+
+    def _log_prior(self, items: NDArray, information: NDArray) -> NDArray:
+        """A pool's density is higher where items agree, but its volume is less: (traits,)."""
+        model, prior = self.model, self.model.item_prior
+        pools = prior.pooling.typical(items)
+        total = prior.log_density(items, pools).sum(1) + prior.pool_log_density(pools)
+        if prior.pooling.in_use:
+            state = ItemState(items, pools, np.zeros(model.traits))
+            total += ItemCurvature.at(model, state, information).log_volume()
+        return total
 
 
-def _leading_axis(matrix: NDArray) -> NDArray:
-    return matrix @ np.linalg.eigh(matrix.T @ matrix)[1][:, -1]
+def _safe_factor(precision: NDArray) -> NDArray:
+    """Rounding to float32 can leave a very large information slightly indefinite."""
+    return covariance_factor(precision * (1 + 1e-4 * np.eye(precision.shape[-1])))
 
 
-def _confine(model: Model, items: Array) -> Array:
-    """Put the items well inside their priors' bounds, and the fixed ones at their values.
+def _e_step(nodes: Array, answers: Answers, table: Table) -> tuple[Table, Array, Array, Array]:
+    """By guess: the expected counts, and each person's log marginal likelihood, mean and SD."""
+    guesses, _, slots, _ = table[0].shape
 
-    Under marker identification the slopes stay free for now: the chains infer the SDs from them.
-    """
-    _, sd, low, high = model.rough_prior
-    inside = jnp.clip(items, low + 0.1 * sd, high - 0.1 * sd)
-    return jnp.where(_movable(model), inside, model.fixed * model.fixed_log_slopes)
+    def one(guess: Array, table: Table) -> tuple[Table, Array, Array, Array]:
+        of_guess = jax.tree.map(lambda a: a[guess // (guesses // len(answers.rows))], answers)
+        joint = of_guess.by_person(table) - nodes[:, None] ** 2 / 2
+        peak = apart(reduce(jnp.maximum, jnp.unstack(joint, axis=1)))
+        weights = jnp.exp(jnp.maximum(joint - peak[:, None], LOG_TINY))
+        total, first, second = jnp.unstack(nodes ** np.arange(3)[:, None] @ weights, axis=1)
+        mean = first / total
+        sd = jnp.sqrt(jnp.maximum(second / total - mean**2, 0))
+        counts = of_guess.by_item(apart(weights * (1 / total)[:, None]).mT, slots)
+        return counts, peak + jnp.log(total), mean, sd
 
-
-def _movable(model: Model) -> NDArray[np.bool_]:
-    return model.free | (model.fixed & model.marker)
-
-
-def _improve(model: Model, items: Array, counts: Array, guess: Guess) -> tuple[Array, Array, Array]:
-    """A damped Fisher-scoring step. Also the log posterior and a precision root before it.
-
-    The prior is its normal sketch. Pooled priors would follow items that lie further out.
-    """
-    location, distance = by_row(model.roles.location, items), by_row(model.roles.distance, items)
-    centre = model.rough_prior[0] - model.pooled * distance * guess.outward
-    sd = model.rough_prior[1] + model.pooled * location * guess.outward
-    table, scores = table_and_scores(model, items, GRID.nodes)
-    force = (scores * counts).sum((1, 4)) - (items - centre) / sd**2
-    prior = jnp.moveaxis(sd**-2, 0, -1)[..., None] * np.eye(len(items))
-    free = np.moveaxis(_movable(model), 0, -1)
-    root = jnp.linalg.cholesky(restrict(fisher(table, scores, counts) + prior, free))
-    push = (jnp.moveaxis(force, 0, -1) * free)[..., None]
-    move = jnp.nan_to_num(
-        jnp.moveaxis(jax.scipy.linalg.cho_solve((root, True), push)[..., 0], -1, 0)
-    )
-    move /= jnp.maximum(1, 2 * jnp.abs(move).max(0))
-    height = (table * counts).sum((0, 3)) - (_movable(model) * ((items - centre) / sd) ** 2).sum(
-        0
-    ) / 2
-    items += move
-    if model.family.unfolding:  # an item past the limit slides back along its ridge
-        place = items[model.roles.location.argmax()]
-        excess = jnp.maximum(jnp.abs(place) - guess.limit, 0)
-        items += excess * (distance - location * jnp.sign(place))
-    return _confine(model, items), height, root
-
-
-def _typical_items(model: Model, location: float, outward: Array) -> Array:
-    """Items at a location, slid ``outward`` along their ridge from their priors' centres."""
-    roles, items = model.roles, jnp.array(model.rough_prior[0])
-    if model.family.unfolding:
-        items = items.at[roles.location].set(location + np.copysign(1, location) * outward)
-        items -= by_row(roles.distance, items) * outward
-    return _confine(model, items)
-
-
-def _search(model: Model, items: Array, counts: Array, guess: Guess) -> Array:
-    """Refit each item from where it is and from fresh locations, and keep its best fit."""
-    locations = TRIAL_LOCATIONS if model.family.unfolding else ()
-    trials = [items, *(_typical_items(model, location, guess.outward) for location in locations)]
-
-    def refit(items: Array) -> tuple[Array, Array]:
-        items, heights = lax.scan(
-            lambda v, _: _improve(model, v, counts, guess)[:2], items, length=7
-        )
-        return items, heights[-1]
-
-    fits, heights = lax.map(refit, jnp.stack(trials))
-    return jnp.take_along_axis(fits, heights.argmax(0)[None, None], 0)[0]
-
-
-@partial(compiled, static=2)
-def _climb_all(model: Model, vectorised: bool, answers: Answers, guesses: Guess) -> Mode:
-    """Modes by data set and guess."""
-
-    def from_guesses(answers: Answers, guesses: Guess) -> Mode:
-        return over(vectorised, partial(_climb, model, answers), guesses)
-
-    return over(vectorised, from_guesses, answers, guesses)
-
-
-def _climb(model: Model, answers: Answers, guess: Guess) -> Mode:
-    """EM from rough scores, with a search over item locations before each round."""
-    nodes = GRID.nodes[:, None]
-
-    def count(weights: Array) -> Array:
-        return answers.by_item((weights / weights.sum(1, keepdims=True)).mT, model.free.shape[-1])
-
-    def em(guess: Guess, carry: tuple[Array, Array], _: Any) -> tuple[tuple[Array, Array], Mode]:
-        items, _, root = _improve(model, *carry, guess)
-        table = log_probabilities(model, items, jnp.asarray(GRID.nodes))
-        joint = answers.by_person(table) - nodes**2 / 2
-        marginal = jax.nn.logsumexp(joint, 1, keepdims=True)
-        weights = jnp.exp(joint - marginal)
-        mean = (weights * nodes).sum(1)
-        variance = (weights * (nodes - mean[:, None]) ** 2).sum(1)
-        mode = Mode(items, root, mean, jnp.sqrt(variance), marginal.sum((1, 2)))
-        return (items, count(weights)), mode
-
-    def one_round(carry: tuple[Array, Array], limit: Array) -> tuple[tuple[Array, Array], Mode]:
-        own = guess._replace(limit=limit)
-        carry = _search(model, *carry, own), carry[1]
-        carry, modes = lax.scan(partial(em, own), carry, length=8)
-        return carry, jax.tree.map(lambda values: values[-1], modes)
-
-    counts = count(jnp.exp(-(((nodes - 0.9 * guess.scores[:, None]) / 0.4) ** 2) / 2))
-    limits = jnp.where(np.arange(ROUNDS) == 0, guess.limit, np.inf)
-    start = _typical_items(model, 0.5, guess.outward)
-    (_, counts), modes = lax.scan(one_round, (start, counts), limits)
-    mode = jax.tree.map(lambda values: values[-1], modes)
-    pools = model.pooling.typical(mode.items)
-    prior = item_log_prior(model, mode.items, pools).sum(1) + pool_log_prior(model, pools)
-    if model.pooled.any():  # a pool's density is higher where items agree, but its volume is less
-        information = fisher(*table_and_scores(model, mode.items, GRID.nodes), counts)
-        prior += log_volume(model, information, Parameters(mode.items, pools, 0 * prior))
-    return mode._replace(spread=jnp.linalg.inv(mode.spread).mT, height=mode.height + prior)
+    return each_in_turn(one, jnp.arange(guesses), table)

@@ -3,25 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import Dataset, InputError, Streams
-from simstudy.irt.abilities import WITH_GENERAL, factor_root, with_composite
-from simstudy.irt.build import read_distribution
+from simstudy.irt.catalogue import DEFAULT_FAMILY, related_models
 from simstudy.irt.data import MISSING, Responses, Structure
 from simstudy.irt.distributions import Distribution, Pooled, at_step, is_number
 from simstudy.irt.generation.item_rules import is_rule, read_rule, with_threshold_trend
-from simstudy.irt.generation.settings import LINKS, Settings
+from simstudy.irt.generation.settings import MODEL_KEYS, Settings
 from simstudy.irt.items.family import Family, Parameter, resolve
-from simstudy.irt.items.ggum import GGUM
-from simstudy.irt.items.ogive import ADDITIVE
-from simstudy.irt.truth.alignment import Truth
-from simstudy.irt.truth.ogive_truth import OgiveTruth
+from simstudy.irt.naming import by_name
+from simstudy.irt.parameters import Parameters
+from simstudy.irt.populations.base import Truth
+from simstudy.irt.priors.reading import read_distribution
+from simstudy.irt.truth.alignment import GeneratedTruth
 
-OF_OGIVES = {"intercepts", "general_slopes", *LINKS.values()}
 HEAVY_TAIL_DF = 5
 SKEW_SHAPE = 4.0  # of a gamma distribution, whose skewness is then 1
 MODE_DISTANCE = 0.85  # from the mean, in SDs
@@ -29,22 +29,23 @@ MODE_DISTANCE = 0.85  # from the mean, in SDs
 
 def generate(streams: Streams, settings: Settings) -> Dataset:
     responses, truth = draw_responses(streams, settings)
-    return Dataset(responses, truth.named(), truth.align)
+    return Dataset(
+        responses, by_name(truth.parameters, truth.population), GeneratedTruth(truth).align
+    )
 
 
 def draw_responses(
     streams: Streams, settings: Settings, theta: NDArray | None = None
-) -> tuple[Responses, Truth | OgiveTruth]:
+) -> tuple[Responses, Truth]:
     """One test's answers and their truth. Abilities (persons, abilities) are drawn unless given."""
     source = streams.fresh if settings.redraw_items else streams.fixed
     entropy = [*source.integers(2**63, size=2), settings.item_set]
-    items, sigma = draw_test(settings, np.random.SeedSequence(entropy))
-    structure, rng = settings.structure, streams.fresh
-    if settings.form == "single":  # one ability stands for every trait
-        sigma = np.full_like(sigma, sigma.item() if len(sigma) == 1 else 1)
+    parameters = draw_test(settings, np.random.SeedSequence(entropy))
+    structure, population, rng = settings.structure, settings.latent_structure, streams.fresh
     if theta is None:
-        theta = draw_abilities(rng, settings, sigma)
-    values = draw_answers(rng, settings.family, structure, items, theta)
+        draw = partial(draw_persons, rng, settings.persons, shape=settings.population)
+        theta = population.sample(rng, draw, parameters)
+    values = draw_answers(rng, settings.family, structure, parameters.items, theta)
 
     # Both are drawn at any share, so common random numbers give nested sets of affected cells.
     guesses = rng.integers(structure.categories, size=values.shape)
@@ -54,28 +55,28 @@ def draw_responses(
     if booklets := settings.booklets:
         place = (structure.slot - np.arange(len(values))[:, None]) % booklets.blocks
         values[place >= booklets.answered] = MISSING
-
-    truth: Truth | OgiveTruth = Truth(settings.family, structure, items, sigma, theta)
-    if settings.is_ogive:
-        truth = OgiveTruth(settings.form, structure, items, sigma, theta)
-    return Responses(values, structure), truth
+    return Responses(values, structure), Truth(parameters, population, theta)
 
 
 def check_passed_over(settings: Settings) -> None:
-    """A mistake in another ability model's setting is a mistake all the same."""
+    """A mistake in a related model's setting is a mistake all the same."""
     structure = settings.structure
-    for key in LINKS.values():
-        if (given := getattr(settings, key)) is not None:
-            settings.read_links(key, given)
-    if is_rule(settings.general_slopes):
-        read_rule(settings.general_slopes, ADDITIVE, ADDITIVE.parameters[-1])
-    elif settings.general_slopes is not None:
-        for item in range(len(structure.items)):
-            _source(settings.general_slopes, ADDITIVE.parameters[-1], structure, item, 0)
+    given = {key: settings.given[key] for key in settings.passed_over if key in settings.given}
+    for _, (family, population) in related_models(settings.family):
+        population.for_generator(structure, given)
+        for shared in population.parameters:
+            shared.read(structure, given.get(shared.setting, shared.truth))
+        for parameter in family.parameters:
+            stated: Any = given.get(f"{parameter.group}s")
+            if is_rule(stated):
+                read_rule(stated, family, parameter)
+            elif stated is not None:
+                for item in range(len(structure.items)):
+                    _source(stated, parameter, structure, item, 0)
 
 
-def draw_test(settings: Settings, seed: np.random.SeedSequence) -> tuple[NDArray, NDArray]:
-    """Item parameters (rows, items) and the abilities' covariance.
+def draw_test(settings: Settings, seed: np.random.SeedSequence) -> Parameters:
+    """The items and the population.
 
     Each row has its own stream, so changing one kind of parameter leaves the others as they were.
     """
@@ -88,20 +89,13 @@ def draw_test(settings: Settings, seed: np.random.SeedSequence) -> tuple[NDArray
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         vectors *= settings.trait_sd[:, None]
         sigma = vectors @ vectors.T
-    taken = {f"{p.group}s" for p in family.parameters} | (OF_OGIVES if settings.is_ogive else set())
-    for key in sorted({"slopes", "locations", "thresholds", *OF_OGIVES} - taken):
-        if getattr(settings, key) is not None:
+    for key in MODEL_KEYS:
+        if key not in settings.related_keys and getattr(settings, key) is not None:
             raise InputError(f"The {family.name} model has no {key}. Remove this key.", key)
-    if settings.form in ("hierarchical-1", "additive"):
-        links = settings.links
-        root = factor_root(links, np.sqrt(1 - links**2) if settings.form == "additive" else 1)
-        sigma = root @ root.T
-    elif settings.form == "hierarchical-2":
-        root = with_composite(tuple(settings.links), np.linalg.cholesky(sigma))
-        sigma = root @ root.T
-    if settings.bank:
-        return settings.bank.values, sigma
-    return _draw_items(settings, rngs), sigma
+    population = settings.latent_structure
+    values = population.true_values(structure, settings.given, sigma)
+    items = settings.bank.parameters.items if settings.bank else _draw_items(settings, rngs)
+    return Parameters(family, structure, items, population.true_covariance(values, sigma), values)
 
 
 def _draw_items(settings: Settings, rngs: Sequence[np.random.Generator]) -> NDArray:
@@ -138,7 +132,7 @@ def _first_slope(settings: Settings) -> float | None:
     """
     first, family = settings.first_slope, settings.family
     if first is None:
-        stated_by_family = family is not GGUM and family.parameters[0].truth is not None
+        stated_by_family = family is not DEFAULT_FAMILY and family.parameters[0].truth is not None
         return None if settings.slopes is not None or stated_by_family else 1.0
     if first != "drawn" and not (is_number(first) and first > 0):
         raise InputError(f'Give a positive number or "drawn", not {first!r}.', "first_slope")
@@ -175,21 +169,6 @@ def _source(
             key,
         )
     return float(value)
-
-
-def draw_abilities(rng: np.random.Generator, settings: Settings, sigma: NDArray) -> NDArray:
-    """Abilities (persons, abilities) with the covariance ``sigma``."""
-
-    def draw(covariance: NDArray) -> NDArray:
-        return draw_persons(rng, settings.persons, covariance, settings.population)
-
-    if settings.form == "single":
-        return draw(sigma[:1, :1]).repeat(len(sigma), 1)
-    if settings.form == "hierarchical-2":
-        return with_composite(tuple(settings.links), draw(sigma[:-1, :-1]).T).T
-    if settings.form in WITH_GENERAL:  # drawn first, it has the population's own shape
-        return draw(sigma[::-1, ::-1])[:, ::-1]
-    return draw(sigma)
 
 
 def draw_persons(rng: np.random.Generator, persons: int, sigma: NDArray, shape: str) -> NDArray:

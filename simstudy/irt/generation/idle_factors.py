@@ -28,8 +28,10 @@ def why_idle(settings: Settings, key: str) -> str | None:
         return "One trait has no correlation. Set `traits` to 2 or more, or remove `correlation`."
     if key in settings.passed_over:
         return f"`{settings.model}` does not use `{key}`. Remove it, or choose another model."
-    if key == "correlation" and settings.form == "hierarchical-1" and settings.loadings is not None:
-        return "`loadings` already settles `correlation`. Remove one of them."
+    population = settings.latent_structure
+    if key == "correlation" and not population.has_correlation_matrix:
+        for other in population.settings() & settings.given.keys():
+            return f"`{other}` already settles `correlation`. Remove one of them."
     if key == "first_slope" and not settings.draws_slopes:
         return "It replaces a drawn slope, and `slopes` gives them all. Remove one of the two."
     if key in ("item_set", "redraw_items") and not _draws_anything(settings):
@@ -39,4 +41,5 @@ def why_idle(settings: Settings, key: str) -> str | None:
 
 def _draws_anything(settings: Settings) -> bool:
     one, other = (draw_test(settings, np.random.SeedSequence(seed)) for seed in (0, 1))
-    return not all(map(np.array_equal, one, other))
+    same_items = np.array_equal(one.items, other.items)
+    return not (same_items and np.array_equal(one.covariance, other.covariance))

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
+from simstudy.checking import Checked, unknown
 from simstudy.contracts import InputError
-from simstudy.irt.checking import Checked, unknown
 from simstudy.irt.items.family import Family, Parameter, Roles
 from simstudy.irt.structure import Structure
 

@@ -8,32 +8,29 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import Field, create_model
 
+from simstudy.checking import Checked, OneOrMore, Share, Whole
 from simstudy.contracts import InputError
-from simstudy.irt import abilities
-from simstudy.irt.build import check_binary, find_family
-from simstudy.irt.checking import Checked, OneOrMore, Share, Whole
-from simstudy.irt.data import (
-    MAX_CATEGORIES,
-    MAX_CELLS,
-    MAX_ITEMS,
-    MAX_PERSONS,
-    MAX_TRAITS,
-)
+from simstudy.irt.build import check_binary
+from simstudy.irt.catalogue import DEFAULT_MODEL, MODELS, Entry, find_model, related_models
+from simstudy.irt.data import MAX_CATEGORIES, MAX_CELLS, MAX_ITEMS, MAX_PERSONS, MAX_TRAITS
 from simstudy.irt.distributions import is_number
 from simstudy.irt.generation.item_rules import is_rule
 from simstudy.irt.io.item_files import ItemBank, read_item_bank
 from simstudy.irt.items.family import Family
-from simstudy.irt.items.ogive import ADDITIVE, OGIVE
+from simstudy.irt.populations.base import Population
 from simstudy.irt.structure import Structure, numbered
 
-# The setting that ties the subtests to the general ability, in each model that has one.
-LINKS = {
-    "hierarchical-1": "loadings",
-    "hierarchical-2": "weights",
-    "additive": "general_correlations",
-}
+
+def keys_of(entry: Entry) -> set[str]:
+    """A model's own settings: one for each group of item parameters, and its population's."""
+    return {f"{p.group}s" for p in entry.family.parameters} | entry.population.settings()
+
+
+MODEL_KEYS = sorted({key for entry in MODELS.values() for key in keys_of(entry)})
+_fields: dict[str, Any] = dict.fromkeys(MODEL_KEYS, (Any, None))
+_ModelSettings: Any = create_model("ModelSettings", __base__=Checked, **_fields)
 
 
 class Booklets(Checked):
@@ -43,11 +40,11 @@ class Booklets(Checked):
     answered: Annotated[Whole, Field(ge=2)]
 
 
-class Settings(Checked):
+class Settings(_ModelSettings):
     """The manual's pages on the CMGGUM and the ogive models describe each setting."""
 
     persons: Annotated[Whole, Field(ge=10, le=MAX_PERSONS)]
-    model: Any = "cmggum"
+    model: Any = DEFAULT_MODEL
     traits: Annotated[Whole, Field(ge=1, le=MAX_TRAITS)] | None = None
     items_per_trait: Annotated[list[Annotated[Whole, Field(ge=1, le=MAX_ITEMS)]], OneOrMore] = [15]
     categories: Annotated[list[Annotated[Whole, Field(ge=2, le=MAX_CATEGORIES)]], OneOrMore] = [4]
@@ -55,53 +52,46 @@ class Settings(Checked):
     correlation: Any = None
     covariance: list[list[float]] | None = None
     items: str | None = None
-    slopes: Any = None
-    locations: Any = None
-    thresholds: Any = None
     threshold_trend: Annotated[float, Field(strict=True)] | None = None
-    intercepts: Any = None
-    general_slopes: Any = None
-    loadings: Any = None
-    weights: Any = None
-    general_correlations: Any = None
     first_slope: Any = None
     item_set: Annotated[Whole, Field(ge=1)] = 1
     redraw_items: Annotated[bool, Field(strict=True)] = False
-    population: Literal["normal", "skewed", "heavy-tailed", "bimodal"] = "normal"
+    population: Literal["normal", "skewed", "heavy-tailed", "bimodal"] = "normal"  # its shape
     missing: Share = 0.0
     booklets: Booklets | None = None
     careless: Share = 0.0
 
     @cached_property
-    def family(self) -> Family:
-        return find_family(self.model)[0]
-
-    @cached_property
-    def form(self) -> abilities.Form:
-        return find_family(self.model)[1]
+    def entry(self) -> Entry:
+        return find_model(self.model)
 
     @property
-    def is_ogive(self) -> bool:
-        """These models pass over each other's settings, so that the model can be a factor."""
-        return self.family in (OGIVE, ADDITIVE)
+    def family(self) -> Family:
+        return self.entry.family
+
+    @cached_property
+    def related_keys(self) -> set[str]:
+        """Models of the same items pass over each other's, so that the model can be a factor."""
+        related = [entry for _, entry in related_models(self.family)]
+        return {key for entry in (self.entry, *related) for key in keys_of(entry)}
 
     @cached_property
     def bank(self) -> ItemBank | None:
         if self.items is None:
             return None
-        self._refuse_beside("items", "items_per_trait", "categories", "design_vectors", "slopes")
-        self._refuse_beside("items", "locations", "thresholds", "first_slope", "item_set")
-        self._refuse_beside("items", "redraw_items", "intercepts", "general_slopes")
-        self._refuse_beside("items", "threshold_trend")
+        of_populations = {key for entry in MODELS.values() for key in entry.population.settings()}
+        self._refuse_beside("items", *(set(MODEL_KEYS) - of_populations))
+        self._refuse_beside("items", "items_per_trait", "categories", "design_vectors")
+        self._refuse_beside("items", "first_slope", "item_set", "redraw_items", "threshold_trend")
         bank = read_item_bank(self.items, self.family)
         self._check_saved_model(bank)
         return bank
 
     @cached_property
     def structure(self) -> Structure:
-        structure = self.bank.structure if self.bank else self._described_structure()
+        structure = self.bank.parameters.structure if self.bank else self._described_structure()
         check_binary(self.family, structure)
-        abilities.check_subtests(structure, self.form, str(self.model))
+        self.entry.population.check_test(structure, str(self.model))
         found, items = len(structure.traits), len(structure.items)
         if self.traits not in (None, found):
             raise InputError(f"The items measure {found} traits. Set that, or omit it.", "traits")
@@ -157,83 +147,49 @@ class Settings(Checked):
     def sigma(self) -> NDArray[np.float64] | None:
         """The traits' covariance matrix, or None if it is drawn with the items."""
         traits = len(self.structure.traits)
-        saved = self._saved
         if self.covariance is not None:
             self._refuse_beside("covariance", "correlation")
             return _positive_definite(_matrix(self.covariance, "covariance"), traits, "covariance")
+        if self.correlation is None and self.bank:
+            return self.bank.parameters.covariance[:traits, :traits]
         if self.correlation is None:
-            return np.eye(traits) if saved is None else saved
+            return np.eye(traits)
         if isinstance(self.correlation, str) and self.correlation == "uniform":
             return None
         sd = self.trait_sd
         return _correlation_matrix(self.correlation, traits) * np.outer(sd, sd)
 
-    @cached_property
+    @property
     def trait_sd(self) -> NDArray[np.float64]:
         """What goes with a stated `correlation`: 1, or the SDs on which saved items were fitted."""
-        saved = self._saved
-        return np.ones(len(self.structure.traits)) if saved is None else np.sqrt(saved.diagonal())
-
-    @property
-    def _saved(self) -> NDArray[np.float64] | None:
-        """The traits' covariance in a saved fit."""
-        if self.bank is None or self.bank.covariance is None:
-            return None
         traits = len(self.structure.traits)
-        return self.bank.covariance[:traits, :traits]
+        return self.bank.parameters.sd[:traits] if self.bank else np.ones(traits)
 
     @cached_property
-    def links(self) -> NDArray[np.float64]:
-        """What ties each subtest to the general ability: its loading, weight or correlation."""
-        key, bank = LINKS[self.form], self.bank
-        if getattr(self, key) is not None:
-            return self.read_links(key, getattr(self, key))
-        if key == "weights":
-            return self.read_links(key, bank.weights if bank else None)
-        if key == "loadings" and (self.correlation is not None or self.covariance is not None):
-            return self.read_links(key, self._loading_for_correlation())
-        if bank and bank.covariance is not None:
-            return bank.covariance[:-1, -1]
-        return self.read_links(key, 1 if key == "loadings" else 0)
+    def latent_structure(self) -> Population:
+        return self.entry.population.for_generator(self.structure, self.given)
 
-    def read_links(self, key: str, given: Any) -> NDArray[np.float64]:
-        if key == "weights":
-            return np.array(abilities.composite_weights(self.structure, given))
-        links = np.array(abilities.by_subtest(self.structure, given, key))
-        if key == "general_correlations" and np.abs(links).max() >= 1:
-            raise InputError(f"{given} is out of range. Stay between −1 and 1.", key)
-        if key == "loadings" and links.min() < 0:
-            raise InputError(f"{given} is out of range. Give loadings of 0 or more.", key)
-        return links
-
-    def _loading_for_correlation(self) -> float:
-        """Hierarchical 1's subtests, if all have the loading β, correlate at β² / (1 + β²)."""
-        if self.covariance is None and self.sigma is not None:
-            traits = len(self.structure.traits)
-            rho = _correlation_matrix(self.correlation, traits)[np.triu_indices(traits, 1)]
-            if rho.min() == rho.max() >= 0:
-                return float(np.sqrt(rho[0] / (1 - rho[0])))
-        key = "correlation" if self.covariance is None else "covariance"
-        raise InputError(
-            f"`{self.model}` cannot have this {key}. Give one `correlation` of 0 or more for all "
-            "subtests, or set `loadings`.",
-            key,
-        )
+    @cached_property
+    def given(self) -> dict[str, Any]:
+        """The settings that are not None, with a saved fit's values for the population's."""
+        given = {key: value for key, value in self if value is not None}
+        bank, population = self.bank, self.entry.population
+        if bank is None or bank.record is None or bank.record.get("model") != self.model:
+            return given
+        options = bank.record.get("options", {})
+        of_generator = {parameter.setting for parameter in population.parameters}
+        saved = {key: options.get(key) for key in population.settings() - of_generator}
+        stated = given.keys() & {"correlation", "covariance"}
+        if population.has_general and (self.family.has_general_slope or not stated):
+            # A general ability's covariances with the traits are its population's parameters.
+            saved |= dict.fromkeys(of_generator, bank.parameters.covariance[:-1, -1].tolist())
+        return {key: value for key, value in saved.items() if value is not None} | given
 
     @property
     def passed_over(self) -> list[str]:
-        """The settings for relating traits that this model has no use for."""
-        used = {LINKS.get(self.form)}
-        if self.form == "additive":
-            used.add("general_slopes")
-        elif self.form == "hierarchical-1":
-            used.add("correlation")
-        elif self.form != "single":
-            used |= {"correlation", "covariance"}
-        elif len(self.structure.traits) == 1:
-            used.add("covariance")
-        keys = ("correlation", "covariance", "general_slopes", *LINKS.values())
-        return [key for key in keys if key not in used]
+        """The settings of related models that this one has no use for."""
+        used = keys_of(self.entry) | self.latent_structure.covariance_settings
+        return sorted({"correlation", "covariance", *self.related_keys} - used)
 
     @property
     def draws_slopes(self) -> bool:
@@ -241,7 +197,7 @@ class Settings(Checked):
         return stated is None or (isinstance(stated, Mapping) and not is_rule(stated))
 
     def refuse_unused(self) -> None:
-        """For an ability model that is no factor, and so has no reason to pass over a setting."""
+        """For a model that is no factor, and so has no reason to pass over a setting."""
         for key in self.passed_over:
             if getattr(self, key) is not None:
                 raise InputError(
@@ -253,11 +209,12 @@ class Settings(Checked):
 
         Models of freely correlated subtests keep any.
         """
-        merged = self.form == "single" and len(bank.structure.traits) > 1
-        rescaled = self.form == "hierarchical-1" and bank.model != self.model
-        if bank.covariance is not None and (merged or rescaled):
+        traits = len(bank.parameters.structure.traits)
+        if bank.record is None or self.entry.population.has_correlation_matrix or traits == 1:
+            return
+        if (saved := bank.record.get("model")) != self.model:
             raise InputError(
-                f"The saved fit is of `{bank.model}`, and its items would mean something else in "
+                f"The saved fit is of `{saved}`, and its items would mean something else in "
                 f"`{self.model}`. Choose the fit's model, or a fit of this one.",
                 "items",
             )

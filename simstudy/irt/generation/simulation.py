@@ -8,16 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from simstudy.contracts import Dataset, InputError, Streams
-from simstudy.irt.abilities import with_composite
 from simstudy.irt.generation.generator import check_passed_over, draw_responses
 from simstudy.irt.generation.idle_factors import why_idle
 from simstudy.irt.generation.settings import Settings
+from simstudy.irt.naming import by_name
 from simstudy.irt.truth.estimate_arrays import stem
 from simstudy.irt.truth.stated_truth import StatedTruth
 from simstudy.irt.truth.truth_table import THETA, THETA_MEAN
-
-# Models whose general ability is drawn with the specific ones, and so belongs in `theta`.
-WITH_DRAWN_GENERAL = ("hierarchical-1", "additive")
 
 
 def simulate(streams: Streams, theta: ArrayLike | None = None, **settings: Any) -> Dataset:
@@ -63,23 +60,27 @@ def simulate(streams: Streams, theta: ArrayLike | None = None, **settings: Any) 
             raise InputError(reason, "correlation")
 
     responses, known = draw_responses(streams, checked, abilities)
-    truth: dict[str, Any] = known.named()
+    truth: dict[str, Any] = by_name(known.parameters, known.population)
     if theta is None:
         truth[THETA_MEAN] = np.zeros(len(checked.structure.traits))
-    elif checked.form not in WITH_DRAWN_GENERAL:
+    elif not (known.population.has_general and known.population.has_latent_general):
         truth = {name: value for name, value in truth.items() if _is_known(name, checked)}
     truth[THETA] = known.theta
-    stated = StatedTruth(truth, checked.structure, checked.persons, checked.family, checked.form)
+    stated = StatedTruth(
+        truth, checked.structure, checked.persons, checked.family, known.population
+    )
     return Dataset(responses, truth, stated.align)
 
 
 def _is_known(name: str, settings: Settings) -> bool:
     """The settings' defaults say nothing about the population behind given traits."""
-    if "," not in name or settings.covariance is not None:
+    keys = {"sigma": {"covariance"}}
+    if settings.latent_structure.has_correlation_matrix:
+        keys["rho"] = {"correlation", "covariance"}
+    keys |= {p.name: {p.setting} for p in settings.latent_structure.parameters}
+    if stem(name) not in keys or stem(name) in settings.family.names:
         return True
-    if stem(name) == "rho":
-        return settings.correlation is not None or settings.form == "single"
-    return stem(name) != "sigma"
+    return bool(keys[stem(name)] & settings.given.keys())
 
 
 def _with_theta(settings: dict[str, Any], given: ArrayLike) -> tuple[Settings, NDArray]:
@@ -97,22 +98,20 @@ def _with_theta(settings: dict[str, Any], given: ArrayLike) -> tuple[Settings, N
         key = "population" if "population" in settings else "correlation"
         raise InputError(f"`theta` is given, so this `{key}` cannot be drawn. Remove it.", key)
 
-    general = checked.form in WITH_DRAWN_GENERAL
+    kind = checked.entry.population
+    general = kind.has_general and kind.has_latent_general
     counts_traits = checked.traits or checked.items or checked.design_vectors
     if not counts_traits and len(checked.items_per_trait) == 1 and columns - general > 1:
         checked = Settings.read({**settings, "persons": persons, "traits": columns - general})
-    traits = len(checked.structure.traits)
-    if checked.form == "single" and (theta == theta[:, :1]).all():
-        return checked, theta[:, :1].repeat(traits, 1)
-    if checked.form == "single" or columns != traits + general:
-        needed = 1 if checked.form == "single" else traits + general
+    needed = checked.latent_structure.given_abilities
+    if needed == 1 and (theta == theta[:, :1]).all():  # a copy of one ability for each subtest
+        theta = theta[:, :1]
+    if theta.shape[1] != needed:
         order = ", with the general ability last" if general else ""
         raise InputError(
             f"`theta` has {columns} columns, but this model and test need {needed}{order}.", "theta"
         )
-    if checked.form == "hierarchical-2":
-        theta = with_composite(tuple(checked.links), theta.T).T
-    return checked, theta
+    return checked, checked.latent_structure.with_all_abilities(theta)
 
 
 def _read_theta(given: ArrayLike) -> NDArray:

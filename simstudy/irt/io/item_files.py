@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from simstudy.contracts import InputError
 from simstudy.irt.data import Structure
 from simstudy.irt.items.family import Family
+from simstudy.irt.parameters import Parameters
 
 FIT_FILE = "fit.json"
 FIT_FORMAT = {"format": "simstudy-fit", "version": 1}
@@ -22,38 +23,32 @@ FIT_FORMAT = {"format": "simstudy-fit", "version": 1}
 REVERSING_VERSION = 1.1
 
 
-@dataclass(frozen=True)
-class ItemBank:
-    """Items with known parameters."""
+class ItemBank(NamedTuple):
+    """Known parameters. A table's abilities are independent and standard, and it has no record."""
 
-    structure: Structure
-    values: NDArray  # (rows, items), constrained; 1 where an item lacks the parameter
-    covariance: NDArray | None = None  # of the traits, where the source gives it
-    model: str | None = None  # of a saved fit
-    weights: Any = None  # of a saved hierarchical 2 fit, as its method stated them
+    parameters: Parameters
+    record: dict[str, Any] | None = None  # of a saved fit
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> ItemBank:
-        fields: dict[str, Any] = {
-            name: tuple(values) for name, values in record["structure"].items()
-        }
-        fields["vectors"] = tuple(map(tuple, fields["vectors"]))
-        return cls(
-            Structure(**fields),
-            np.array(record["items"]),
-            np.array(record["covariance"]),
-            record.get("model"),
-            record.get("options", {}).get("weights"),
-        )
+    def from_table(cls, family: Family, structure: Structure, items: NDArray) -> ItemBank:
+        identity = np.eye(len(structure.traits) + family.has_general_slope)
+        return cls(Parameters(family, structure, items, identity))
 
-    def record(self, family: Family) -> dict[str, Any]:
-        """The part of a saved fit's `FIT_FILE` that `read_item_bank` reads."""
-        return FIT_FORMAT | {
-            "family": family.name,
-            "structure": asdict(self.structure),
-            "items": self.values.tolist(),
-            "covariance": np.asarray(self.covariance).tolist(),
-        }
+
+def saved_parameters(record: dict[str, Any], family: Family) -> Parameters:
+    """The inverse of `record_of`."""
+    items, covariance = np.array(record["items"]), np.array(record["covariance"])
+    return Parameters(family, Structure(**record["structure"]), items, covariance)
+
+
+def record_of(parameters: Parameters) -> dict[str, Any]:
+    """The part of a saved fit's `FIT_FILE` that holds its estimates."""
+    return FIT_FORMAT | {
+        "family": parameters.family.name,
+        "structure": asdict(parameters.structure),
+        "items": parameters.items.tolist(),
+        "covariance": parameters.covariance.tolist(),
+    }
 
 
 def read_item_bank(path: str | PathLike[str], family: Family) -> ItemBank:
@@ -97,8 +92,8 @@ def _read(path: Path, family: Family, _state: tuple[int, ...]) -> ItemBank:
     else:
         from simstudy.irt.io.item_tables import read_item_table  # pandas is slow to import
 
-        bank = ItemBank(*read_item_table(path, family))
-    bank.values.flags.writeable = False
+        bank = ItemBank.from_table(family, *read_item_table(path, family))
+    bank.parameters.items.flags.writeable = False
     return bank
 
 
@@ -113,4 +108,4 @@ def _saved(path: Path, family: Family) -> ItemBank:
             f"The fit in {path} has not converged, so its items may be far off. Its report "
             "gives the cause and the remedy."
         )
-    return ItemBank.from_record(record)
+    return ItemBank(saved_parameters(record, family), record)

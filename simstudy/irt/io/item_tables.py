@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +28,7 @@ from simstudy.irt.io.sheets import (
 )
 from simstudy.irt.items.family import Family, Parameter, Roles
 from simstudy.irt.items.ggum import GGUM
+from simstudy.irt.structure import numbered
 
 ITEM_HEADERS = ("item", "items", "itemname", "itemid", "name", "id", "")
 TRAIT_HEADERS = ("trait", "dimension", "subscale", "scale", "factor")
@@ -59,16 +61,14 @@ def _ggum2004(path: Path, text: str) -> Sheet:
     return from_frame(pd.DataFrame(list(items.values()), list(items)), str(path))
 
 
-class _Table:
+class _ItemSheet:
     """A sheet of items, whose headers count without their case and punctuation."""
 
     def __init__(self, sheet: Sheet, is_ggum: bool) -> None:
         if sheet.row_names is not None:  # a last column without a header
             columns = [*sheet.columns, sheet.row_names.array]
             sheet = replace(sheet, names=[*sheet.names, ""], columns=columns)
-        self.sheet = sheet.with_labels_for_codes(
-            {c: labels for c, labels in sheet.value_labels.items() if sheet.is_labelled(c)}
-        )
+        self.sheet = sheet.with_labels_in(sheet.value_labels)
         self.headers = [plain(name) for name in sheet.names]
         self.rows = np.flatnonzero(np.any([column != "" for column in sheet.columns], 0))
         self.padding = np.zeros(len(self.rows), int)  # cells before each item's first threshold
@@ -110,7 +110,7 @@ class _Table:
         return values
 
     def column_of(self, parameter: Parameter, step: int) -> int | None:
-        suffix = "" if parameter.count is None else str(step + 1)
+        suffix = _suffix(parameter, step)
         return self.find(parameter.name + suffix, parameter.group.replace("_", "") + suffix)
 
     def threshold_columns(self, counted: Parameter) -> dict[int, int]:
@@ -131,68 +131,91 @@ class _Table:
 
 
 def from_sheet(sheet: Sheet, family: Family) -> tuple[Structure, NDArray]:
+    """The test, and its parameters as (rows, items)."""
+    # Programs differ in the thresholds' signs for this one response function.
     is_ggum = family.log_weights is GGUM.log_weights
-    table = _Table(sheet, is_ggum)
-    count = len(table.rows)
-    if count > MAX_ITEMS:
+    table = _ItemSheet(sheet, is_ggum)
+    if len(table.rows) > MAX_ITEMS:
         raise InputError(f"{sheet.source} is over the limit of {MAX_ITEMS:,} items. Use fewer.")
-    named, grouped = table.find(*ITEM_HEADERS), table.find(*TRAIT_HEADERS)
-    items = [str(i + 1) for i in range(count)] if named is None else table.texts(named)
-    if named is not None and items and plain(items[-1]) in SUMMARY_ROWS:
-        complaint = (
-            f"`{items[-1]}` looks like a summary of the items. Remove the row, or rename it."
-        )
-        raise table.refuse(named, count - 1, complaint)
-    homes = ["1"] * count if grouped is None else table.texts(grouped)
-    first_spelling = {folded(home): home for home in reversed(homes)}
-    homes = [first_spelling[folded(home)] for home in homes]
-    traits = tuple(dict.fromkeys(homes))
-    if len(traits) > MAX_TRAITS:
-        raise InputError(f"{sheet.source} is over the limit of {MAX_TRAITS} traits. Use fewer.")
-
+    items = _item_names(table)
+    item_traits = _item_traits(table)
     categories = _categories(table, family)
-    rows, present = family.rows(max(categories)), family.present(categories)
-    values = np.ones(present.shape)
-    for row, ((parameter, step), positive) in enumerate(
-        zip(rows, Roles(rows).positive, strict=True)
-    ):
-        if (column := table.column_of(parameter, step)) is None:
-            wanted = [p.name + str(k + 1) * (p.count is not None) for p, k in rows]
-            raise InputError(
-                f"{sheet.source} has no column `{wanted[row]}`. Give each item a row, under the "
-                f"header: item, trait, {', '.join(wanted)}."
-            )
-        numbers = table.numbers(column)
-        if parameter.count is not None and table.padding.any():
-            given = table.thresholds(parameter)
-            places = np.where(present[row], step + table.padding, 0)
-            numbers = given[np.arange(count), places]
-        values[row] = np.where(present[row], numbers, 1)
-        for item in np.flatnonzero(
-            np.isnan(values[row]) | (positive & (values[row] <= 0))
-        ).tolist():
-            kind = "a positive number" if positive else "a number"
-            raise table.refuse(column, item, f"the item needs a {parameter.group}. Give {kind}.")
-    for name, times in Counter(items).most_common(1):
-        if times > 1:
-            raise InputError(f"{sheet.source} lists item `{name}` twice. Give each its own name.")
-    vectors = tuple(tuple(float(home == trait) for trait in traits) for home in homes)
+    values = _values(table, family, categories)
+    traits = tuple(dict.fromkeys(item_traits))
+    vectors = tuple(tuple(float(name == trait) for trait in traits) for name in item_traits)
     structure = Structure(tuple(items), traits, tuple(categories), vectors)
     if is_ggum:
-        values = _with_our_signs(table, structure, values, present & Roles(rows).distance[:, None])
+        is_distance = Roles(family.rows(max(categories))).distance[:, None]
+        values = _with_our_signs(table, structure, values, family.present(categories) & is_distance)
     return structure, values
 
 
-def _categories(table: _Table, family: Family) -> list[int]:
+def _item_names(table: _ItemSheet) -> Sequence[str]:
+    if (column := table.find(*ITEM_HEADERS)) is None:
+        return numbered(len(table.rows))
+    items = table.texts(column)
+    if items and plain(items[-1]) in SUMMARY_ROWS:
+        complaint = "looks like a summary of the items. Remove the row, or rename it."
+        raise table.refuse(column, len(items) - 1, f"`{items[-1]}` {complaint}")
+    for name, times in Counter(items).most_common(1):
+        if times > 1:
+            source = table.sheet.source
+            raise InputError(f"{source} lists item `{name}` twice. Give each its own name.")
+    return items
+
+
+def _item_traits(table: _ItemSheet) -> list[str]:
+    """Each item's trait, spelt as where it first appears."""
+    if (column := table.find(*TRAIT_HEADERS)) is None:
+        return ["1"] * len(table.rows)
+    spellings: dict[str, str] = {}
+    traits = [spellings.setdefault(folded(name), name) for name in table.texts(column)]
+    if len(spellings) > MAX_TRAITS:
+        source = table.sheet.source
+        raise InputError(f"{source} is over the limit of {MAX_TRAITS} traits. Use fewer.")
+    return traits
+
+
+def _values(table: _ItemSheet, family: Family, categories: list[int]) -> NDArray:
+    """(rows, items), with 1 where an item lacks the parameter."""
+    rows = family.rows(max(categories))
+    present = family.present(categories)
+    values = np.ones(present.shape)
+    for row, (parameter, step) in enumerate(rows):
+        if (column := table.column_of(parameter, step)) is None:
+            wanted = [p.name + _suffix(p, k) for p, k in rows]
+            raise InputError(
+                f"{table.sheet.source} has no column `{wanted[row]}`. Give each item a row, under "
+                f"the header: item, trait, {', '.join(wanted)}."
+            )
+        numbers = table.numbers(column)
+        if parameter.count is not None and table.padding.any():
+            places = np.where(present[row], step + table.padding, 0)
+            numbers = table.thresholds(parameter)[np.arange(len(places)), places]
+        values[row] = np.where(present[row], numbers, 1)
+        is_wrong = np.isnan(values[row]) | (parameter.positive & (values[row] <= 0))
+        if is_wrong.any():
+            kind = "a positive number" if parameter.positive else "a number"
+            complaint = f"the item needs a {parameter.group}. Give {kind}."
+            raise table.refuse(column, int(is_wrong.argmax()), complaint)
+    return values
+
+
+def _suffix(parameter: Parameter, step: int) -> str:
+    """What follows a parameter's name in its header, as in "tau2"."""
+    return "" if parameter.count is None else str(step + 1)
+
+
+def _categories(table: _ItemSheet, family: Family) -> list[int]:
     """Each item's number of categories: as stated, or as its last threshold implies."""
     counted = next((p for p in family.parameters if p.count is not None), None)
     if counted is None:
         return [2] * len(table.rows)
-    columns, given = table.threshold_columns(counted), table.thresholds(counted)
+    columns = table.threshold_columns(counted)
+    given = table.thresholds(counted)
     places = np.arange(1, given.shape[1] + 1)
-    filled, nonzero = (
-        (places * cells).max(1) for cells in (~np.isnan(given), np.nan_to_num(given) != 0)
-    )
+    filled = (places * ~np.isnan(given)).max(1)  # the place of each item's last number
+    nonzero = (places * (np.nan_to_num(given) != 0)).max(1)  # and of its last but for zeros
     if (stated := table.find("categories")) is not None:
         counts = table.numbers(stated)
         for item, count in enumerate(counts):
@@ -252,7 +275,7 @@ def _left_padding(thresholds: NDArray, steps: int, unfolding: bool) -> int | Non
 
 
 def _with_our_signs(
-    table: _Table, structure: Structure, values: NDArray, is_threshold: NDArray
+    table: _ItemSheet, structure: Structure, values: NDArray, is_threshold: NDArray
 ) -> NDArray:
     """GGUM items, with any thresholds that have mirt's signs negated.
 

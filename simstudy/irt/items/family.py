@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
 from simstudy.irt.distributions import Distribution, Prior
+from simstudy.irt.unconstraining import Array
 
-Array = Any  # a NumPy or a JAX array
 Role = Literal["slope", "location", "distance", "gap", "intercept", "general_slope", "constant"]
 ROLES: tuple[Role, ...] = get_args(Role)
 POSITIVE_ROLES = ("slope", "gap", "general_slope")
@@ -79,10 +79,18 @@ class Family:
     other. A counted parameter arrives as a list, as long as the test's richest item needs, and
     weights beyond an item's own ``categories`` are ignored.
 
-    ``unfolding`` says that only the distance between trait and location matters. Then a trait's
-    direction is arbitrary, and estimators search both sides for each item's location.
-    ``binary`` says that items have two categories. A family with a general slope also takes the
-    keyword ``general``, that ability's value.
+    A family with a general slope also takes the keyword ``general``, that ability's value.
+
+    Parameters
+    ----------
+    name : as it appears in messages and saved fits.
+    log_weights : the response function.
+    parameters : each kind of item parameter.
+    unfolding : whether only the distance between trait and location matters. Then a trait's
+        direction is arbitrary, and estimators search both sides for each item's location.
+    binary : whether items must have two categories.
+    without_general : for a family whose last parameter is a general slope, the one that it becomes
+        when that slope is 0.
     """
 
     name: str
@@ -90,6 +98,7 @@ class Family:
     parameters: Sequence[Parameter]
     unfolding: bool = False
     binary: bool = False
+    without_general: Family | None = None
 
     def __post_init__(self) -> None:
         roles = [parameter.role for parameter in self.parameters]
@@ -99,6 +108,11 @@ class Family:
     @property
     def names(self) -> set[str]:
         return {parameter.name for parameter in self.parameters}
+
+    @property
+    def specific(self) -> Family:
+        """The family of the same items when they measure their own trait alone."""
+        return self.without_general or self
 
     @property
     def has_general_slope(self) -> bool:
@@ -112,32 +126,45 @@ class Family:
         rows = self.rows(max(categories))
         return np.array([[step < p.steps(n) for n in categories] for p, step in rows])
 
-    def masked_log_weights(
+    def category_weights(
         self,
         theta: Array,
-        values: Array,
+        values: Sequence[Array],
         categories: NDArray,
         most: int | None = None,
         general: Array | None = None,
-    ) -> Array:
-        """Log weights as (categories, ...), from the rows that ``most`` categories need.
+    ) -> Sequence[Array]:
+        """Each category's log weight, from the rows of ``values`` that ``most`` categories need.
 
         A category that an item lacks gets a weight that is zero in floating point, but whose
         logarithm is finite, so that multiplying it by a count of zero is harmless.
         """
-        xp = values.__array_namespace__()
+        xp = values[0].__array_namespace__()
         most, rows, named = int(most or categories.max()), iter(values), {}
         for p in self.parameters:
-            own = [next(rows) for _ in range(p.steps(most))]
-            named[p.name] = own[0] if p.count is None else own
+            steps = [next(rows) for _ in range(p.steps(most))]
+            named[p.name] = steps[0] if p.count is None else steps
         if self.has_general_slope:
             if general is None:
                 raise TypeError(f"{self.name} items need the general ability too.")
             named["general"] = general
         if categories.min() == most:
-            return xp.stack(xp.broadcast_arrays(*self.log_weights(theta, most, **named)))
+            return xp.broadcast_arrays(*self.log_weights(theta, most, **named))
         weights = self.log_weights(theta, categories, **named)
-        return xp.stack([xp.where(z < categories, w, -1e30) for z, w in enumerate(weights)])
+        return xp.broadcast_arrays(
+            *(xp.where(z < categories, w, -1e30) for z, w in enumerate(weights))
+        )
+
+    def masked_log_weights(
+        self,
+        theta: NDArray,
+        values: NDArray,
+        categories: NDArray,
+        most: int | None = None,
+        general: NDArray | None = None,
+    ) -> NDArray:
+        """`category_weights` as one NumPy array: (categories, ...)."""
+        return np.stack(self.category_weights(theta, list(values), categories, most, general))
 
     def probabilities(
         self, theta: NDArray, values: NDArray, categories: NDArray, general: NDArray | None = None
@@ -162,13 +189,22 @@ class Roles:
     """
 
     def __init__(self, rows: Sequence[Row]) -> None:
-        role = np.array([row.parameter.role for row in rows])
+        self.names = tuple(row.parameter.role for row in rows)
+        role = np.array(self.names)
         self.location = role == "location"
         self.distance = role == "distance"
         self.linear = self.location | self.distance
         self.intercept = role == "intercept"
         self.positive = np.isin(role, POSITIVE_ROLES)
         self.power = np.select([role == "slope", role == "gap"], [-1, 1], 0).astype(np.int8)
+
+    def __repr__(self) -> str:
+        return f"Roles{self.names}"
+
+    @property
+    def location_row(self) -> int:
+        """That of an unfolding item's location."""
+        return int(self.location.argmax())
 
     def constrain(self, values: Array) -> Array:
         xp, positive = values.__array_namespace__(), by_row(self.positive, values)

@@ -23,7 +23,9 @@ def log_weights(
     ratios = [decay]  # of the second term to the first: decay ** (M − 2z), from the top down
     for z in reversed(range(len(tau))):
         ratios.insert(0, xp.where(z < categories - 1, ratios[0] * decay * decay, decay))
-    return [xp.log1p(ratio) - z * distance - alpha * sum(tau[:z]) for z, ratio in enumerate(ratios)]
+    return [
+        xp.log(1 + ratio) - z * distance - alpha * sum(tau[:z]) for z, ratio in enumerate(ratios)
+    ]
 
 
 def threshold_mean(step: int, steps: int) -> float:
@@ -49,7 +51,7 @@ GGUM = Family(
             "delta",
             "location",
             "location",
-            prior=Pooled(mean=0.0, sd=1.1, spread=0.4, spread_sd=0.6, df=6),
+            prior=Pooled(mean=0.0, sd=1.1, spread=0.4, spread_sd=0.5, df=20),
             truth=Distribution("uniform", (-2.0, 2.0)),
             presets={"paper": Distribution("normal", (0.0, 2.0))},
         ),
@@ -57,7 +59,9 @@ GGUM = Family(
             "tau",
             "threshold",
             "distance",
-            prior=lambda *step: Pooled(threshold_mean(*step), sd=1.3, spread=0.35, spread_sd=0.6),
+            prior=lambda *step: Pooled(
+                threshold_mean(*step), sd=1.3, spread=0.35, spread_sd=0.6, df=8
+            ),
             count=lambda categories: categories - 1,
             truth=lambda *step: Distribution("normal", (threshold_mean(*step), 0.2)),
             presets={"paper": lambda *step: Distribution("normal", (threshold_mean(*step), 2.0))},

@@ -8,6 +8,7 @@ import numpy as np
 
 from simstudy.irt.distributions import Distribution
 from simstudy.irt.items.family import Array, Family, Parameter
+from simstudy.irt.structure import Structure
 
 POSITIVE_PRIOR = Distribution("half-normal", (2.0,))
 BEND, DEGREE = 0.3, 8  # of the polynomial in `scaled_tail`
@@ -85,6 +86,16 @@ ADDITIVE = Family(
         ),
     ),
     binary=True,
+    without_general=OGIVE,
 )
-# Hierarchical 1's β belongs to a subtest, and is stated and named as item parameters are.
-LOADING = Parameter("beta", "loading", "slope", POSITIVE_PRIOR)
+
+
+def independent_slopes(structure: Structure, items: Array, correlations: Array) -> Array:
+    """Additive items (..., rows, items) that answer alike when all abilities are uncorrelated.
+
+    The part of a specific ability that goes with the general one moves to the general slope,
+    which may then be negative. ``correlations`` is (..., traits).
+    """
+    xp, r = items.__array_namespace__(), correlations[..., structure.home]
+    alpha, gamma, alpha0 = xp.moveaxis(items, -2, 0)
+    return xp.stack([alpha * xp.sqrt(1 - r**2), gamma, alpha0 + alpha * r], -2)

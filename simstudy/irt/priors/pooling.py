@@ -16,13 +16,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.irt.distributions import Pooled
-from simstudy.irt.items.family import Array, Family, Row
+from simstudy.irt.distributions import KINDS, Pooled
+from simstudy.irt.items.family import Family, Row
+from simstudy.irt.linear_algebra import in_one_row
+from simstudy.irt.unconstraining import Array
 
 # The trend is 1 − exp(u), with u normal. At 1 the prior would lie along the likelihood's ridge.
 TREND_MEAN, TREND_SD = float(np.log(0.75)), 0.25
@@ -35,15 +37,16 @@ BLEND = 0.25  # the sides merge smoothly within about this distance of zero
 class Pools(NamedTuple):
     """What `Pooled` priors learn from a trait's items."""
 
-    centre: Any  # (2, rows, traits): the positive side's, or the only one; the negative side's
-    log_spread: Any  # (rows, traits)
-    trend: Any  # (traits,), unconstrained
-    lean: Any  # (traits,): the log odds of the positive side
+    centre: Array  # (2, rows, traits): the positive side's, or the only one; the negative side's
+    log_spread: Array  # (rows, traits)
+    trend: Array  # (traits,), unconstrained
+    lean: Array  # (traits,): the log odds of the positive side
 
     def flat(self) -> Array:
         """(2 + 3·rows, traits)."""
-        xp = self.trend.__array_namespace__()
-        return xp.concatenate([self.trend[None], self.lean[None], *self.centre, self.log_spread])
+        xp = self.centre.__array_namespace__()
+        centres = self.centre.reshape(-1, len(self.trend))
+        return xp.concatenate([self.trend[None], self.lean[None], centres, self.log_spread])
 
     @classmethod
     def from_flat(cls, flat: Array) -> Pools:
@@ -51,77 +54,97 @@ class Pools(NamedTuple):
         return cls(by_row[:2], by_row[2], flat[0], flat[1])
 
 
-class Pooling:
-    """The constants of a model's pools, and the arithmetic that NumPy and JAX share.
+class Pooling(NamedTuple):
+    """The constants of a model's pools, and their arithmetic in NumPy or JAX.
 
     Attributes
     ----------
+    in_use, by_side, folds : whether anything is pooled; by side of zero; and locations so.
+    location : the row of an unfolding item's location.
     contrasts : (rows, rows, traits, slots), from an item's parameters to its pooled values. The
         map keeps volume. A level takes the first threshold's row, and a gap its upper threshold's.
     members : (rows, traits, slots), which pooled values an item has.
     offset : like ``members``, from the centre, where items with different numbers of categories
         share a pool.
     level, folded : (rows,), which rows hold levels, and which hold locations pooled by side.
-    df : (rows, traits), of the pools' Student t distributions.
-    t_information : like ``df``, such a t's information about its centre, at a scale of 1.
+    df, log_normaliser : (rows, traits), of the pools' Student t distributions.
     used : which of the `Pools` have items.
     mean, sd : of the normal prior of each of the `Pools`.
     """
 
-    def __init__(self, family: Family, rows: Sequence[Row], priors: NDArray[np.object_]) -> None:
+    in_use: bool
+    by_side: bool
+    folds: bool
+    location: int
+    contrasts: Array
+    members: Array
+    offset: Array
+    level: Array
+    folded: Array
+    df: Array
+    log_normaliser: Array
+    used: Pools
+    mean: Pools
+    sd: Pools
+
+    @classmethod
+    def of(cls, family: Family, rows: Sequence[Row], priors: NDArray[np.object_]) -> Pooling:
+        """``priors`` is (rows, traits, slots)."""
         pooled = np.vectorize(lambda prior: isinstance(prior, Pooled))(priors)
         table = np.where(pooled, priors, Pooled(0.0, 1.0, 1.0))  # type: ignore[call-overload]
         positive = np.array([row.parameter.positive for row in rows])[:, None, None]
-        mean, *others = np.vectorize(Pooled.numbers)(table, positive)
+        mean, *other_numbers = np.vectorize(Pooled.numbers)(table, positive)
         location = np.array([family.unfolding and row.parameter.role == "location" for row in rows])
-        self.location = int(location.argmax())
-        self.folded = location & pooled.any((1, 2)) & ~mean.any((1, 2))
-        self.level = np.zeros(len(rows), bool)
-        self.contrasts = np.eye(len(rows))[..., None, None] * pooled
+        folded = location & pooled.any((1, 2)) & ~mean.any((1, 2))
+        level = np.zeros(len(rows), bool)
+        contrasts = np.eye(len(rows))[..., None, None] * pooled
         for parameter in family.parameters:
-            own = np.flatnonzero([row.parameter is parameter for row in rows])
-            if location.any() and parameter.role == "distance" and pooled[own].any():
-                self.level[own[0]] = True
-                self.contrasts[np.ix_(own, own)] = _level_and_gaps(pooled[own])
-        self.members = self.contrasts.any(1)
+            steps = np.flatnonzero([row.parameter is parameter for row in rows])
+            if location.any() and parameter.role == "distance" and pooled[steps].any():
+                level[steps[0]] = True
+                contrasts[np.ix_(steps, steps)] = _level_and_gaps(pooled[steps])
+        members = contrasts.any(1)
 
-        used = self.members.any(-1)
-        sided = used & (self.level | self.folded)[:, None]
-        self.used = Pools(
-            np.stack([used, sided]), used, used[self.level].any(0), used[self.folded].any(0)
-        )
-        centre = self._average(self.values(mean))
-        self.offset = self.values(mean) - centre[..., None]
+        used = members.any(-1)
+        sided = used & (level | folded)[:, None]
+        expected = (contrasts * mean).sum(1)
+        centre = _average(expected, members)
         # A level's or a gap's pool takes its other numbers from the thresholds that it involves.
-        shares = np.abs(self.contrasts)
+        shares = np.abs(contrasts)
         shares /= np.maximum(shares.sum(1, keepdims=True), 1)
-        sd, spread, spread_sd, self.df = (
-            np.where(used, self._average((shares * numbers).sum(1)), 1) for numbers in others
+        sd, spread, spread_sd, df = (
+            np.where(used, _average((shares * numbers).sum(1), members), 1)
+            for numbers in other_numbers
         )
-        self.t_information = (self.df + 1) / (self.df + 3)
         ones = np.ones(used.shape[1])
-        self.mean = Pools(
-            centre + SIDES * self.folded[:, None] * sd, np.log(spread), TREND_MEAN * ones, 0 * ones
+        centres = centre + SIDES * folded[:, None] * sd
+        return cls(
+            in_use=bool(used.any()),
+            by_side=bool(sided.any()),
+            folds=bool(folded.any()),
+            location=int(location.argmax()),
+            contrasts=contrasts,
+            members=members,
+            offset=expected - centre[..., None],
+            level=level,
+            folded=folded,
+            df=df,
+            log_normaliser=np.vectorize(KINDS["student-t"].log_normaliser)(df, 0, 1),
+            used=Pools(np.stack([used, sided]), used, used[level].any(0), used[folded].any(0)),
+            mean=Pools(centres, np.log(spread), TREND_MEAN * ones, 0 * ones),
+            sd=Pools(np.stack([sd, sd]), spread_sd, TREND_SD * ones, LEAN_SD * ones),
         )
-        self.sd = Pools(np.stack([sd, sd]), spread_sd, TREND_SD * ones, LEAN_SD * ones)
-
-    def _average(self, values: Array) -> Array:
-        return (values * self.members).sum(-1) / np.maximum(self.members.sum(-1), 1)
-
-    def values(self, items: Array) -> Array:
-        """The pooled values of unconstrained items."""
-        # JAX would reuse the float32 copy of a constant in `map`'s double precision.
-        return (self.contrasts.astype(items.dtype) * items).sum(1)
 
     def sides(self, items: Array) -> Array:
         """How far each pooled value belongs to the two centres: (2, rows, traits, slots)."""
         xp = items.__array_namespace__()
-        negative = (1 - xp.tanh(items[self.location] / (2 * BLEND))) / 2
-        negative = self.used.centre[1, ..., None] * negative
+        negative = self.used.centre[1, ..., None] * _logistic(-items[self.location] / BLEND)
         return xp.stack([1 - negative, negative])
 
     def centres(self, pools: Pools) -> Array:
         """The pools' centres, with those of locations kept on their own sides of zero."""
+        if not self.folds:
+            return pools.centre
         xp = pools.centre.__array_namespace__()
         kept = SIDES * FLOOR * xp.logaddexp(0, SIDES * pools.centre / FLOOR)
         return xp.where(self.folded[:, None], kept, pools.centre)
@@ -129,26 +152,84 @@ class Pooling:
     def residuals(self, items: Array, pools: Pools) -> Array:
         """How far the pooled values lie from what the pools expect: (rows, traits, slots)."""
         xp = items.__array_namespace__()
-        values = self.values(items) - self.offset.astype(items.dtype)
-        if not self.used.centre[1].any():
+        values = (self.contrasts * items).sum(1) - self.offset
+        if not self.by_side:
             return values - pools.centre[0, ..., None]
-        distance = xp.sqrt(items[self.location] ** 2 + BLEND**2)
+        location = items[self.location]
+        distance = xp.sqrt(location**2 + BLEND**2)
         values += self.level[:, None, None] * (1 - xp.exp(pools.trend))[:, None] * distance
-        positive, negative = self.sides(items) * self.centres(pools)[..., None]
-        return values - positive - negative
+        positive, negative = self.centres(pools)[..., None]
+        share = self.used.centre[1, ..., None] * _logistic(-location / BLEND)
+        return values - positive - share * (negative - positive)
+
+    def log_density(self, items: Array, pools: Pools) -> Array:
+        """Of each pooled value: (rows, traits, slots), and zero where there is none."""
+        xp = items.__array_namespace__()
+        df, log_spread = self.df[..., None], pools.log_spread[..., None]
+        power, precision = -(df + 1) / 2, xp.exp(-2 * log_spread) / df
+        density = power * in_one_row(xp.log1p, self.residuals(items, pools) ** 2 * precision)
+        if self.folds:
+            # With its mirror image, each side's t is even. Weights that sum to 1 at δ and −δ then
+            # keep exactly half of it (Azzalini, 1985), so their mixture is a density.
+            row, location = self.location, items[self.location]
+            centres = self.centres(pools)[:, row, :, None]
+            residuals = location - SIDES[..., None] * centres  # (mirror, side, traits, slots)
+            weights = _logistic(SIDES * pools.lean[:, None]) * _logistic(SIDES * location / BLEND)
+            log_kernels = power[row] * in_one_row(xp.log1p, residuals**2 * precision[row])
+            kernels = in_one_row(xp.exp, log_kernels)
+            mixture = xp.log((weights * kernels).sum((0, 1)))
+            density = xp.where(self.folded[:, None, None], mixture, density)
+        return xp.where(self.members, density - self.log_normaliser[..., None] - log_spread, 0)
+
+    def log_hyperprior(self, pools: Pools) -> Array:
+        """The log prior density of each of the flat pools in use: (2 + 3·rows, traits)."""
+        xp, sd = pools.centre.__array_namespace__(), self.sd.flat()
+        standard = (pools.flat() - self.mean.flat()) / sd
+        return xp.where(self.used.flat(), -(standard**2) / 2 - xp.log(sd * np.sqrt(2 * np.pi)), 0)
+
+    def residual_gradients(self, items: Array, pools: Pools) -> Array:
+        """The derivatives of `residuals`, by an item's own rows and then by the flat pools.
+
+        Returns (rows, traits, slots, rows + 2 + 3·rows).
+        """
+        xp, identity = items.__array_namespace__(), np.eye(len(items))
+        location, level = items[self.location], self.level[:, None, None]
+        distance = xp.sqrt(location**2 + BLEND**2)
+        complement = xp.exp(pools.trend)[:, None]  # 1 − trend
+        sides = self.sides(items)
+        positive, negative = self.centres(pools)[..., None]
+        by_location = level * (1 - complement) * location / distance
+        by_location += sides[0] * sides[1] / BLEND * (negative - positive)
+        by_item = (
+            xp.moveaxis(self.contrasts, 1, -1) + by_location[..., None] * identity[self.location]
+        )
+        floor_slope = xp.where(self.folded[:, None], _logistic(SIDES * pools.centre / FLOOR), 1)
+        by_centre = (-sides * floor_slope[..., None])[..., None] * identity[:, None, None]
+        by_trend = (-complement * distance * level)[..., None]
+        by_lean, by_spread = xp.zeros_like(by_trend), xp.zeros_like(by_item)
+        return xp.concatenate([by_item, by_trend, by_lean, *by_centre, by_spread], -1)
 
     def precision(self, pools: Pools) -> Array:
         """Each residual's Fisher information about its centre: (rows, traits, slots)."""
         xp = pools.log_spread.__array_namespace__()
-        return self.members * (self.t_information * xp.exp(-2 * pools.log_spread))[..., None]
+        information = (self.df + 1) / (self.df + 3) * xp.exp(-2 * pools.log_spread)
+        return self.members * information[..., None]
 
-    def own_precision(self, items: Array) -> Pools:
+    def information(self, items: Array, pools: Pools) -> Array:
+        """What each item's pooled prior adds to the precision of its rows and the flat pools.
+
+        Returns (traits, slots, size, size), with the size of `residual_gradients`.
+        """
+        xp = items.__array_namespace__()
+        gradients = xp.moveaxis(self.residual_gradients(items, pools), 0, -1)
+        return gradients * xp.moveaxis(self.precision(pools), 0, -1)[:, :, None] @ gradients.mT
+
+    def pool_precision(self, items: Array) -> Pools:
         """Each pool's from its prior, with roughly what items say about a spread and the lean."""
         xp, prior = items.__array_namespace__(), Pools(*(sd**-2.0 for sd in self.sd))
         sides = (self.sides(items) * self.members)[:, self.location].sum(-1)
         return prior._replace(
             log_spread=prior.log_spread + 2 * self.df / (self.df + 3) * self.members.sum(-1),
-            trend=xp.asarray(prior.trend),
             lean=prior.lean + sides.prod(0) / xp.maximum(sides.sum(0), 1),
         )
 
@@ -158,10 +239,19 @@ class Pooling:
         at_zero = self.mean._replace(centre=0 * self.mean.centre)
         sums = (weights * self.residuals(items, at_zero)).sum(-1)
         pools = at_zero._replace(centre=(sums + 0.01 * self.mean.centre) / (weights.sum(-1) + 0.01))
-        spread = xp.sqrt(self._average(self.residuals(items, pools) ** 2))
+        spread = xp.sqrt(_average(self.residuals(items, pools) ** 2, self.members))
         positive, negative = xp.log(weights[:, self.location].sum(-1) + 0.5)
         lean = (positive - negative) * self.used.lean
-        return Pools(pools.centre, xp.log(spread + 0.2), xp.asarray(pools.trend), lean)
+        return Pools(pools.centre, xp.log(spread + 0.2), pools.trend, lean)
+
+
+def _logistic(x: Array) -> Array:
+    return (1 + x.__array_namespace__().tanh(x / 2)) / 2
+
+
+def _average(values: Array, members: Array) -> Array:
+    xp = values.__array_namespace__()
+    return (values * members).sum(-1) / xp.maximum(members.sum(-1), 1)
 
 
 def _level_and_gaps(pooled: NDArray[np.bool_]) -> NDArray:

@@ -1,29 +1,34 @@
-"""The truth behind a simulated test, and how estimates are brought into line with it."""
+"""Putting the truth in a fit's terms and on its scale, and turning the fit towards the truth."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import Estimate, Estimation
-from simstudy.irt.items.family import Family, Roles
+from simstudy.irt.catalogue import related_models
+from simstudy.irt.items.family import Family
 from simstudy.irt.model import Model
-from simstudy.irt.naming import pair_label
+from simstudy.irt.naming import by_name, columns_of, pair_label
 from simstudy.irt.orientation import linked_traits, signs_towards
+from simstudy.irt.parameters import Parameters
+from simstudy.irt.populations.base import Population, Truth
 from simstudy.irt.structure import Structure
 from simstudy.irt.truth.estimate_arrays import by_element, negated, stem, turned_draws
 
 # What the outcome "persons" records for each trait, beside its estimated reliability.
 RECOVERY = ("person_rmse", "person_correlation", "true_reliability")
+SCALES = ("marker", "unit-variance")
+Aligned = tuple[Estimation, Mapping[str, Any]]
 
 
 class Detail(NamedTuple):
-    """What a built-in estimator leaves for `Truth.align`."""
+    """What a built-in estimator leaves for `align`."""
 
     model: Model
     scores: NDArray | None  # (persons, abilities)
@@ -34,174 +39,198 @@ class Detail(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Truth:
-    """NaN marks what a researcher's own generator has left unsaid."""
+class GeneratedTruth:
+    """Its method is the ``align`` of the built-in generator's data sets."""
 
-    family: Family
-    structure: Structure
-    items: NDArray  # (rows, items), constrained
-    covariance: NDArray
-    theta: NDArray  # (persons, traits)
+    truth: Truth
 
-    def named(self) -> dict[str, float]:
-        structure, rows = self.structure, self.family.rows(max(self.structure.categories))
-        truth = {
-            rows[row].parameter.label(structure.items[item], rows[row].step): self.items[row, item]
-            for row, item in np.argwhere(self.family.present(structure.categories))
-        }
-        sd = np.sqrt(self.covariance.diagonal())
-        for a, b in zip(*np.triu_indices(len(sd)), strict=True):
-            truth[pair_label("sigma", structure.traits, a, b)] = self.covariance[a, b]
-            if a != b:
-                rho = self.covariance[a, b] / (sd[a] * sd[b])
-                truth[pair_label("rho", structure.traits, a, b)] = rho
-        return {name: float(value) for name, value in truth.items()}
-
-    def align(self, estimation: Estimation) -> tuple[Estimation, dict[str, float]]:
-        """Put the truth on the method's scale, and turn the estimated traits towards it."""
-        detail = estimation.detail if isinstance(estimation.detail, Detail) else None
-        model = detail.model if detail else None
-        family = model.family if model else self.family
-        truth = self.on_scale(estimation.scale, model)
-        named = truth.named()
-        if family.name != self.family.name:  # its items mean something else
-            named = {k: v for k, v in named.items() if k.startswith("rho[")}
-
-        signs = np.nan_to_num(truth.directions(estimation), nan=1)
-        factors = self._factors(signs, family)
-        turned = {stem(name) for name in factors}
-        estimates = {
-            name: negated(estimate) if factors.get(name, 1) < 0 else estimate
-            for name, estimate in by_element(estimation.estimates, turned, self.structure.items)
-        }
-        draws = estimation.draws
-        if draws and model and model.family.name == self.family.name and self.family.unfolding:
-            draws = self._oriented_draws(draws, signs, model)
-        elif draws:
-            draws = {name: turned_draws(name, draws[name], factors) for name in draws}
-        if detail and detail.recovery and (scores := self._scores(detail)) is not None:
-            for own in zip(self.structure.traits, (scores * signs).T, truth.theta.T, strict=True):
-                estimates |= recovery(*own)
-            warn_of_no_recovery(detail, detail.model.abilities[len(signs) :])
-        elif detail:
-            warn_of_no_recovery(detail, detail.model.abilities)
-        return replace(estimation, estimates=estimates, draws=draws), named
-
-    def directions(self, estimation: Estimation) -> NDArray:
-        """By trait: 1 where the fit faces as the truth does, −1 where not, NaN if nothing shows.
-
-        The items' locations decide. Where they cannot be compared, the persons' scores do.
-        """
-        detail = estimation.detail if isinstance(estimation.detail, Detail) else None
-        family = detail.model.family if detail else self.family
-        if not (family.unfolding or self.family.unfolding):
-            return np.ones(len(self.structure.traits))
-        linked = linked_traits(self.structure)
-        agreement = np.zeros(len(linked))
-        if family.name == self.family.name:
-            names, row = self._locations(family)
-            estimates = dict(
-                by_element(estimation.estimates, {stem(names[0])}, self.structure.items)
-            )
-            estimated = [estimates[name].value if name in estimates else 0 for name in names]
-            products = np.nan_to_num(np.array(estimated, float) * self.items[row])
-            agreement = products @ linked[self.structure.home]
-        if detail and (scores := self._scores(detail)) is not None:
-            of_scores = linked @ ((scores - scores.mean(0)) * self.theta).sum(0)
-            agreement = np.where(agreement == 0, of_scores, agreement)
-        return np.where(agreement == 0, np.nan, np.sign(agreement))
-
-    def _scores(self, detail: Detail) -> NDArray | None:
-        """A fit's scores (persons, traits), if they are of these traits.
-
-        Another family's are put at unit variances, since its slopes cannot set the truth's unit.
-        """
-        model = detail.model
-        if detail.scores is None or model.family.name == self.family.name:
-            return detail.scores
-        if model.structure != self.structure or model.additive:
-            return None
-        return (detail.scores / detail.sd)[:, : model.traits]
-
-    def on_scale(self, scale: str | None, model: Model | None) -> Truth:
-        """Traits that share items share a unit too: the geometric mean of what each would take."""
-        structure = self.structure
-        if scale not in {"marker", "unit-variance"}:
-            return self
-        factor = 1 / np.sqrt(self.covariance.diagonal())
-        if scale == "marker" and (model is None or model.family.name == self.family.name):
-            log_slopes = structure.to_slots(
-                np.log(np.where(self.items[0] > 0, self.items[0], np.nan))
-            )
-            if model is None:
-                factor = np.exp(log_slopes[:, 0])
-            else:
-                factor = np.exp((log_slopes - model.fixed_log_slopes).mean(1, where=model.fixed[0]))
-            factor = np.nan_to_num(factor, nan=1)  # without true slopes, the fixed ones are true
-        if not structure.is_between:
-            linked = linked_traits(structure)
-            factor = np.exp(linked @ np.log(factor) / linked.sum(1))
-        roles = Roles(self.family.rows(max(structure.categories)))
-        power = (roles.linear + roles.power)[:, None]
-        return replace(
-            self,
-            items=self.items * factor[structure.home] ** power,
-            covariance=self.covariance * np.outer(factor, factor),
-            theta=self.theta * factor,
-        )
-
-    def _locations(self, family: Family) -> tuple[list[str], int]:
-        """The names that a family gives to the items' locations, and their row."""
-        rows = family.rows(max(self.structure.categories))
-        row = int(Roles(rows).location.argmax())
-        return [rows[row].parameter.label(item, 0) for item in self.structure.items], row
-
-    def _factors(self, signs: NDArray, family: Family) -> dict[str, NDArray]:
-        """Each parameter's change of sign when the traits change by ``signs`` (traits, ...)."""
-        structure = self.structure
-        if not (family.unfolding or self.family.unfolding):
-            return {}
-        factors = {
-            pair_label(name, structure.traits, a, b): signs[a] * signs[b]
-            for a, b in np.ndindex(len(signs), len(signs))
-            for name in ("sigma", "rho")
-        }
-        if family.unfolding:
-            for parameter, step in family.rows(max(structure.categories)):
-                if parameter.role == "location":
-                    names = [parameter.label(item, step) for item in structure.items]
-                    factors.update(zip(names, signs[structure.home], strict=True))
-        return factors
-
-    def _oriented_draws(
-        self, draws: Mapping[str, NDArray], signs: NDArray, model: Model
-    ) -> dict[str, NDArray]:
-        """Each draw faces the posterior mean, as the truth does once ``signs`` are applied.
-
-        So one rule, which knows nothing of the truth, orients both, and ranks stay calibrated.
-        """
-        locations = np.stack([draws[name] for name in self._locations(self.family)[0]], -1)
-        own = signs_towards(self.structure, locations, locations.mean((0, 1)))
-        own = np.where(model.reflectable, own, 1) * signs
-        factors = self._factors(np.moveaxis(own, -1, 0), self.family)
-        return {name: draws[name] * factors.get(name, 1) for name in draws}
+    def align(self, estimation: Estimation) -> Aligned:
+        return align(self.truth, estimation)
 
 
-def recovery(trait: str, score: NDArray, theta: NDArray) -> dict[str, Estimate]:
-    correlation = np.corrcoef(score, theta)[0, 1]
-    values = np.sqrt(np.mean((score - theta) ** 2)), correlation, correlation**2
-    return {f"{name}[{trait}]": Estimate(v) for name, v in zip(RECOVERY, values, strict=True)}
+def align(truth: Truth, estimation: Estimation) -> tuple[Estimation, dict[str, float]]:
+    """The fit with its traits turned towards the true ones, and the truths of its parameters."""
+    detail, family = _detail(estimation), truth.parameters.family
+    if detail is None:  # a researcher's own estimator
+        if not truth.population.has_general:
+            truth = on_scale(truth, estimation.scale)
+        return _turned(truth, estimation)[0], by_name(truth.parameters, truth.population)
+
+    model, unknown = detail.model, _unknown(detail.model, len(truth.theta))
+    if model.family.specific.name == family.specific.name:
+        if model.marker:  # the unit is that of the fitted traits
+            truth = on_scale(model.population.restate(truth, unknown), "marker", model)
+        else:
+            truth = model.population.restate(on_scale(truth, "unit-variance"), unknown)
+        named = by_name(truth.parameters, truth.population)
+        if may_have_general(family):  # a study would report the others as unmatched
+            named = {name: named[name] for name in columns_of(model).names if name in named}
+        estimation, signs = _turned(truth, estimation)
+        theta = truth.theta * np.append(signs, 1)[: len(model.abilities)]
+        return _with_recovery(estimation, theta), named
+    if family.has_general_slope:
+        return _with_recovery(estimation, unknown.theta), {}
+
+    # The fitted items mean something else, so traits are compared at unit variances.
+    truth = on_scale(truth.of_traits(), "unit-variance")
+    named = by_name(truth.parameters, truth.population)
+    correlations = {name: value for name, value in named.items() if stem(name) == "rho"}
+    estimation, signs = _turned(truth, estimation)
+    if _comparable_scores(truth, detail) is not None:
+        unknown.theta[:, : model.traits] = truth.theta * signs
+    return _with_recovery(estimation, unknown.theta, detail.sd), correlations
 
 
-def warn_of_no_recovery(detail: Detail, abilities: Sequence[str]) -> None:
-    """Say so if the outcome "persons" was asked for, and these fitted abilities have no truth.
+def may_have_general(family: Family) -> bool:
+    """Whether some built-in model of these items has a general ability."""
+    return any(entry.population.has_general for _, entry in related_models(family))
 
-    This is no error, since a study may cross a method with data of which only some suit it.
+
+def on_scale(truth: Truth, scale: str | None, model: Model | None = None) -> Truth:
+    """Without a ``model``, marker identification fixes each trait's first slope at 1.
+
+    Traits that share items share a unit too: the geometric mean of what each would take.
     """
-    if abilities and detail.recovery and detail.scores is not None:
+    parameters, structure = truth.parameters, truth.parameters.structure
+    if scale not in SCALES:
+        return truth
+    factor = 1 / parameters.sd[: len(structure.traits)]
+    if scale == "marker":
+        slopes = parameters.items[0]
+        log_slopes = structure.to_slots(np.log(np.where(slopes > 0, slopes, np.nan)))
+        factor = np.exp(model.marker_log_sd(log_slopes) if model else log_slopes[:, 0])
+        factor = np.nan_to_num(factor, nan=1)  # without true slopes, the fixed ones are true
+        factor[np.isnan(parameters.sd[: len(factor)])] = np.nan  # a trait that is no true one
+    if not structure.is_between:
+        linked = linked_traits(structure)
+        factor = np.exp(linked @ np.log(factor) / linked.sum(1))
+    return truth.rescaled(factor)
+
+
+def directions(truth: Truth, estimation: Estimation) -> NDArray:
+    """By trait: 1 where the fit faces as the truth does, −1 where not, NaN if nothing shows.
+
+    The items' locations decide. Where they cannot be compared, the persons' scores do.
+    """
+    detail, parameters = _detail(estimation), truth.parameters
+    structure, family = parameters.structure, (detail.model if detail else parameters).family
+    if not (family.unfolding or parameters.family.unfolding):
+        return np.ones(len(structure.traits))
+    linked = linked_traits(structure)
+    agreement = np.zeros(len(linked))
+    if family.name == parameters.family.name:
+        names = _location_names(parameters)
+        estimates = dict(by_element(estimation.estimates, {stem(names[0])}, structure.items))
+        estimated = [estimates[name].value if name in estimates else 0 for name in names]
+        products = np.array(estimated, float) * parameters.items[parameters.roles.location_row]
+        agreement = np.nan_to_num(products) @ linked[structure.home]
+    if detail and (scores := _comparable_scores(truth, detail)) is not None:
+        of_scores = linked @ ((scores - scores.mean(0)) * truth.of_traits().theta).sum(0)
+        agreement = np.where(agreement == 0, of_scores, agreement)
+    return np.where(agreement == 0, np.nan, np.sign(agreement))
+
+
+def _detail(estimation: Estimation) -> Detail | None:
+    return estimation.detail if isinstance(estimation.detail, Detail) else None
+
+
+def _unknown(model: Model, persons: int) -> Truth:
+    """A truth in a model's shapes, with NaN for every value."""
+    abilities, population = len(model.abilities), model.population
+    parameters = Parameters(
+        model.family,
+        model.structure,
+        np.full((len(model.rows), len(model.structure.items)), np.nan),
+        np.full((abilities, abilities), np.nan),
+        {p.name: np.full(p.shape(model.traits), np.nan) for p in population.free_parameters},
+    )
+    return Truth(parameters, population, np.full((persons, abilities), np.nan))
+
+
+def _comparable_scores(truth: Truth, detail: Detail) -> NDArray | None:
+    """A fit's scores (persons, traits), if they are of the true traits."""
+    model = detail.model
+    other_traits = model.structure != truth.parameters.structure or model.family.has_general_slope
+    return None if other_traits or detail.scores is None else detail.scores[:, : model.traits]
+
+
+def _location_names(parameters: Parameters) -> list[str]:
+    rows = parameters.family.rows(max(parameters.structure.categories))
+    location = rows[parameters.roles.location_row].parameter
+    return [location.label(item, 0) for item in parameters.structure.items]
+
+
+def _turned(truth: Truth, estimation: Estimation) -> tuple[Estimation, NDArray]:
+    """Estimates and draws with each trait facing as the true one does, and the signs for that."""
+    detail, structure = _detail(estimation), truth.parameters.structure
+    fitted = detail.model.family if detail else truth.parameters.family
+    if not (fitted.unfolding or truth.parameters.family.unfolding):
+        return estimation, np.ones(len(structure.traits))
+    population = detail.model.population if detail else truth.population
+    signs = np.nan_to_num(directions(truth, estimation), nan=1)
+    factors = _sign_changes(structure, fitted, population, signs)
+    stems = {stem(name) for name in factors}
+    estimates = {
+        name: negated(estimate) if factors.get(name, 1) < 0 else estimate
+        for name, estimate in by_element(estimation.estimates, stems, structure.items)
+    }
+    draws = estimation.draws
+    if draws and detail and fitted.name == truth.parameters.family.name:
+        # Each draw is turned to face the posterior mean, as the truth does after ``signs``. So one
+        # rule, which knows nothing of the truth, orients both, and ranks stay calibrated.
+        locations = np.stack([draws[name] for name in _location_names(truth.parameters)], -1)
+        by_draw = signs_towards(structure, locations, locations.mean((0, 1)))
+        by_draw = np.where(detail.model.reflectable, by_draw, 1) * signs
+        factors = _sign_changes(structure, fitted, population, np.moveaxis(by_draw, -1, 0))
+        draws = {name: draws[name] * factors.get(name, 1) for name in draws}
+    elif draws:
+        draws = {name: turned_draws(name, draws[name], factors) for name in draws}
+    return replace(estimation, estimates=estimates, draws=draws), signs
+
+
+def _sign_changes(
+    structure: Structure, family: Family, population: Population, signs: NDArray
+) -> dict[str, NDArray]:
+    """Each estimate's change of sign when the traits change by ``signs`` (traits, ...)."""
+    factors = {
+        pair_label(name, structure.traits, a, b): signs[a] * signs[b]
+        for a, b in np.ndindex(len(signs), len(signs))
+        for name in ("sigma", "rho")
+    }
+    for free in population.free_parameters:
+        if free.signed:
+            factors.update(zip(free.labels(structure.traits), signs, strict=True))
+    for parameter, step in family.rows(max(structure.categories)):
+        if family.unfolding and parameter.role == "location":
+            names = [parameter.label(item, step) for item in structure.items]
+            factors.update(zip(names, signs[structure.home], strict=True))
+    return factors
+
+
+def _with_recovery(estimation: Estimation, theta: NDArray, sd: NDArray | float = 1) -> Estimation:
+    """With the outcome "persons", if it was asked for, of the abilities that have a truth.
+
+    The others get a warning and no error, since a study may cross a method with data of which only
+    some suit it. ``theta`` faces as the scores do, which are divided by ``sd``.
+    """
+    detail = estimation.detail
+    if detail.scores is None or not detail.recovery:
+        return estimation
+    estimates, scores, without_truth = dict(estimation.estimates), detail.scores / sd, []
+    for ability, score, true in zip(detail.model.abilities, scores.T, theta.T, strict=True):
+        if not np.isfinite(true).all():
+            without_truth.append(ability)
+            continue
+        correlation = np.corrcoef(score, true)[0, 1]
+        values = np.sqrt(np.mean((score - true) ** 2)), correlation, correlation**2
+        for name, value in zip(RECOVERY, values, strict=True):
+            estimates[f"{name}[{ability}]"] = Estimate(value)
+    if without_truth:
         warnings.warn(
-            f'The outcome "persons" has no {", ".join(RECOVERY)} for `{"`, `".join(abilities)}`, '
-            "since these data have no true values of what the fitted model scores under that name. "
-            'Fit the generating model, or ask for "reliability" alone.',
+            f'The outcome "persons" has no {", ".join(RECOVERY)} for '
+            f"`{'`, `'.join(without_truth)}`, since these data have no true values of what the "
+            "fitted model scores under that name. Fit the generating model, or ask for "
+            '"reliability" alone.',
             stacklevel=2,
         )
+    return replace(estimation, estimates=estimates)

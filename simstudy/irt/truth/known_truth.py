@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
-from simstudy.irt.abilities import GENERAL, WITH_GENERAL, Form
+from simstudy.irt.catalogue import related_models
 from simstudy.irt.items.family import Family, Roles
-from simstudy.irt.items.ogive import ADDITIVE, LOADING, OGIVE
 from simstudy.irt.model import Model
-from simstudy.irt.truth.alignment import Truth
-from simstudy.irt.truth.ogive_truth import OgiveTruth
-from simstudy.irt.truth.true_population import Population
+from simstudy.irt.parameters import Parameters
+from simstudy.irt.populations.base import Population, PopulationParameter, Truth
+from simstudy.irt.populations.correlated import Correlated
+from simstudy.irt.truth.alignment import SCALES
+from simstudy.irt.truth.moments import TraitMoments
 from simstudy.irt.truth.truth_table import THETA_MEAN, TruthTable
 
 RHO_TOLERANCE = 0.01  # lets `rho` be a rounded form of what `sigma` implies
@@ -26,48 +27,41 @@ class KnownTruth:
 
     Attributes
     ----------
-    form : how an ability test's subtests relate, or None to tell from the truth's names.
+    population : the generating one, or None to tell it from the truth.
     theta : (persons, columns), or None if the truth has none.
     """
 
     table: TruthTable
     family: Family
-    form: Form | None
+    population: Population | None
     persons: int
     theta: NDArray | None
 
-    def arrays(self, scale: str | None, fitted: Model | None) -> Truth | OgiveTruth:
+    def arrays(self, scale: str | None, fitted: Model | None) -> Truth:
         """NaN marks what is not stated. For a method that names its scale, traits have mean 0."""
-        table, structure = self.table, self.table.structure
-        traits, population = len(structure.traits), self._population()
-        form = self._form(population, fitted)
+        structure, moments = self.table.structure, self._moments()
+        population, traits = self._population(moments, fitted), len(structure.traits)
+        values = {parameter.name: self._values(parameter) for parameter in population.parameters}
 
-        links, usual_variance = np.zeros(traits), np.ones(traits)
-        if form == "additive":
-            links = np.nan_to_num(table.by_trait("rho", f",{GENERAL}"))
-        elif form == "hierarchical-1":
-            links = table.by_trait(LOADING.name)
-            usual_variance = 1 + np.nan_to_num(links) ** 2
-            implied = np.outer(links, links) / np.sqrt(np.outer(usual_variance, usual_variance))
-            np.copyto(population.correlation, implied, where=np.isnan(population.correlation))
-        elif form == "single":
-            population.correlation[:] = 1
+        covariance = np.eye(traits)
+        if not population.has_correlation_matrix:  # its parameters imply what is not stated
+            covariance = population.covariance(values)
+            implied = _correlations(covariance[:traits, :traits])
+            if not self.family.has_general_slope:  # whose parameters may be merely assumed
+                np.copyto(moments.correlation, implied, where=np.isnan(moments.correlation))
+        usual_variance = np.nan_to_num(covariance.diagonal()[:traits], nan=1)
 
-        items, theta = table.items(self.family), self._abilities(form)
-        has_scale = scale in ("marker", "unit-variance")
-        sample = theta[:, :traits] if has_scale and self.theta is not None else None
-        population = population.completed(sample, usual_variance)
-        if has_scale:
-            theta[:, :traits] -= population.mean
-            items = self._from_origin(items, population.mean)
-        covariance = population.covariance
-        if form is None:
-            return Truth(self.family, structure, items, covariance, theta)
-        if form in WITH_GENERAL:
-            covariance = np.block([[covariance, links[:, None]], [links, 1]])
-        return OgiveTruth(form, structure, items, covariance, theta)
+        items, theta = self.table.items(self.family), self._abilities(len(covariance))
+        sample = theta[:, :traits] if scale in SCALES and self.theta is not None else None
+        moments = moments.completed(sample, usual_variance)
+        if scale in SCALES:
+            theta[:, :traits] -= moments.mean
+            items = self._from_origin(items, moments.mean)
+        covariance[:traits, :traits] = moments.covariance
+        parameters = Parameters(self.family, structure, items, covariance, values)
+        return Truth(parameters, population, theta)
 
-    def _population(self) -> Population:
+    def _moments(self) -> TraitMoments:
         table, traits = self.table, len(self.table.structure.traits)
         sigma, rho = (
             np.full((traits, traits), np.nan) if name in self.family.names else table.pairs(name)
@@ -75,43 +69,55 @@ class KnownTruth:
         )
         if (sigma.diagonal() <= 0).any():
             raise InputError("The truth `sigma` is a covariance matrix. Give variances above 0.")
-        sd = np.sqrt(sigma.diagonal())
-        implied = sigma / np.outer(sd, sd)
+        implied = _correlations(sigma)
         if table.strict and (np.abs(rho - implied) > RHO_TOLERANCE).any():
             raise InputError("The truths `rho` and `sigma` disagree. Correct or remove one.")
         correlation = np.where(np.isnan(rho), implied, rho)
         np.fill_diagonal(correlation, 1)
-        return Population(table.by_trait(THETA_MEAN), sigma.diagonal(), correlation)
+        return TraitMoments(table.by_trait(THETA_MEAN), sigma.diagonal(), correlation)
 
-    def _form(self, population: Population, fitted: Model | None) -> Form | None:
-        """How an ability test's subtests relate. None for other families."""
-        table, theta = self.table, self.theta
-        if self.family is ADDITIVE:
-            return "additive"
-        if self.family is not OGIVE:
-            return None
-        if self.form not in (None, "correlated", "hierarchical-2"):
-            return self.form
-        if LOADING.name in table.stems - table.item_stems and len(table.structure.traits) > 1:
-            return "hierarchical-1"
-        one_ability = theta is not None and (theta == theta[:, :1]).all()
-        if self.form is None and (one_ability or (population.correlation == 1).all()):
-            return "single"
-        if np.isnan(population.correlation).any() and fitted is not None:
-            if self.form is None and theta is None and fitted.traits == 1:
-                return "single"  # nothing in the truth speaks against the fit's one ability
-            if fitted.general in ("hierarchical-1", "additive"):
-                raise InputError(
-                    f"The truth cannot be put in the terms of the {fitted.general} model without "
-                    "the subtests' correlations. Give `simulate` a `correlation`, or state the "
-                    "truth `rho`, the loadings `beta` or the general slopes `alpha0`."
-                )
-        return self.form or "correlated"
+    def _values(self, parameter: PopulationParameter) -> NDArray:
+        """A correlation that is not stated is 0."""
+        values = self.table.by_trait(parameter.name, parameter.suffix)
+        if parameter.group == "correlation":
+            values = np.nan_to_num(values)
+        return values if parameter.by_trait else values[0]
 
-    def _abilities(self, form: Form | None) -> NDArray:
+    def _population(self, moments: TraitMoments, fitted: Model | None) -> Population:
+        """The built-in one that the truth's names and values show, or else correlated traits."""
+        table, theta, traits = self.table, self.theta, len(self.table.structure.traits)
+        given = self.population
+        if given is not None and given.sampled_as != Correlated(traits):
+            return given
+        candidates = [
+            e.population for _, e in related_models(self.family) if e.family is self.family
+        ]
+        if self.family.has_general_slope:
+            return candidates[0](traits)
+        for candidate in candidates:
+            names = {parameter.name for parameter in candidate.parameters}
+            named = names and names <= table.stems - table.item_stems
+            if named and (traits > 1 or not candidate.has_general):
+                return candidate(traits)
+
+        unknown = np.isnan(moments.correlation).any()
+        one_column = theta is not None and (theta == theta[:, :1]).all()
+        unopposed = unknown and theta is None and fitted is not None and fitted.traits == 1
+        if given is None and (one_column or (moments.correlation == 1).all() or unopposed):
+            for candidate in candidates:
+                if candidate.has_latent_general and not candidate.has_general:
+                    return candidate(traits)
+        if unknown and fitted and _needs_correlations(fitted, self.family):
+            raise InputError(
+                "The truth cannot be put in the terms of a model with a general ability without "
+                "the subtests' correlations. Give `simulate` a `correlation`, or state the truth "
+                "`rho`, the loadings `beta` or the general slopes `alpha0`."
+            )
+        return given or Correlated(traits)
+
+    def _abilities(self, count: int) -> NDArray:
         """(persons, abilities). A single column stands for every trait."""
         traits = len(self.table.structure.traits)
-        count = traits + 1 if form in WITH_GENERAL else traits
         abilities = np.full((self.persons, count), np.nan)
         if self.theta is not None:
             abilities[:, :traits] = self.theta[:, :traits]
@@ -128,3 +134,14 @@ class KnownTruth:
         moved[roles.location] -= shift
         moved[roles.intercept] -= np.where(shift == 0, 0, items[0] * shift)
         return moved
+
+
+def _needs_correlations(fitted: Model, family: Family) -> bool:
+    population = fitted.population
+    has_factor = population.has_general and population.has_latent_general
+    return has_factor and fitted.family.specific is family
+
+
+def _correlations(covariance: NDArray) -> NDArray:
+    sd = np.sqrt(covariance.diagonal())
+    return covariance / np.outer(sd, sd)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from simstudy.contracts import InputError
+from simstudy.irt.catalogue import DEFAULT_FAMILY, DEFAULT_MODEL, related_models
 from simstudy.irt.items.family import Family
-from simstudy.irt.items.ggum import GGUM
-from simstudy.irt.items.ogive import ADDITIVE, OGIVE
 from simstudy.irt.structure import Structure
 
 
@@ -45,12 +44,13 @@ class Outline(Structure):
 
 
 def why_not_default(family: Family) -> str | None:
-    """Why a method must name its model to fit answers of this family, or None for the GGUM."""
-    if family is GGUM:
+    """Why a method must name its model to fit answers of this family, or None if it need not."""
+    if family is DEFAULT_FAMILY:
         return None
-    if family in (OGIVE, ADDITIVE):
-        return 'They are of an ability test: write, for example, model = "ogive-unidimensional".'
+    origin = f"They come from the {family.specific.name} model, and the default is another."
+    for name, _ in related_models(family):
+        return f'{origin} Write, for example, model = "{name}".'
     return (
-        f"They come from the {family.name} model, and the default is the unfolding one. Give the "
-        'method the generator\'s `model`, or model = "cmggum" if you mean to fit that.'
+        f'{origin} Give the method the generator\'s `model`, or model = "{DEFAULT_MODEL}" if you '
+        "mean to fit that."
     )

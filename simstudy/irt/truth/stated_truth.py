@@ -13,27 +13,32 @@ from typing import Any
 import numpy as np
 
 from simstudy.contracts import Dataset, Estimation, InputError
-from simstudy.irt.abilities import WITH_GENERAL, Form
+from simstudy.irt.catalogue import DEFAULT_FAMILY, FAMILIES, related_models
 from simstudy.irt.items.family import Family
-from simstudy.irt.items.ggum import GGUM
-from simstudy.irt.items.ogive import ADDITIVE, LOADING, OGIVE
 from simstudy.irt.model import Model
 from simstudy.irt.naming import pair_label
+from simstudy.irt.populations.base import Population, Truth
 from simstudy.irt.structure import Structure, numbered
-from simstudy.irt.truth.alignment import RECOVERY, Detail, Truth
+from simstudy.irt.truth.alignment import (
+    RECOVERY,
+    Aligned,
+    Detail,
+    GeneratedTruth,
+    align,
+    directions,
+    may_have_general,
+    on_scale,
+)
 from simstudy.irt.truth.estimate_arrays import by_element, indices, stem, turned_by_position
 from simstudy.irt.truth.known_truth import KnownTruth
-from simstudy.irt.truth.ogive_truth import OgiveTruth
 from simstudy.irt.truth.outline import Outline, why_not_default
 from simstudy.irt.truth.truth_table import OF_TRAITS, THETA, TruthTable
-
-Aligned = tuple[Estimation, Mapping[str, Any]]
 
 
 def align_dataset(dataset: Dataset, estimation: Estimation) -> Aligned:
     """A fit of a data set of `Responses`, with its truth on the same scale."""
     owner = getattr(dataset.align, "__self__", None)
-    if isinstance(owner, Truth | OgiveTruth):
+    if isinstance(owner, GeneratedTruth):
         return owner.align(estimation)
     stated = StatedTruth.of(dataset)
     if dataset.align is None or isinstance(owner, StatedTruth):
@@ -57,13 +62,13 @@ def outline_dataset(dataset: Dataset) -> Outline:
 
 @dataclass(frozen=True)
 class StatedTruth:
-    """A truth by name. Its names show the generating ``family`` and ``form``, if those are None."""
+    """A truth by name. Its names show the ``family`` and ``population``, if those are None."""
 
     truth: Mapping[str, Any]
     structure: Structure
     persons: int
     family: Family | None = None
-    form: Form | None = None
+    population: Population | None = None
 
     @classmethod
     def of(cls, dataset: Dataset) -> StatedTruth:
@@ -71,16 +76,16 @@ class StatedTruth:
         stated = cls(dataset.truth, dataset.data.structure, len(dataset.data.values))
         made = getattr(dataset.align, "__self__", None)
         if isinstance(made, StatedTruth):
-            return replace(stated, family=made.family, form=made.form)
+            return replace(stated, family=made.family, population=made.population)
         return stated
 
     def outline(self) -> Outline:
         table = TruthTable(self.truth, self.structure)
-        foreign = table.item_stems - GGUM.names
+        foreign = table.item_stems - DEFAULT_FAMILY.names
         needs_model = None
         if self.family is not None:
             needs_model = why_not_default(self.family)
-        elif foreign and not _places_items(GGUM, table):
+        elif foreign and not _places_items(DEFAULT_FAMILY, table):
             needs_model = (
                 f"Their truth has `{'`, `'.join(sorted(foreign))}`, and no `delta` as the default "
                 'unfolding model has. Set the method\'s `model`, to "cmggum" if you mean that one, '
@@ -106,12 +111,10 @@ class StatedTruth:
         has_unit = detail.recovery or table.stems & (family.names | {"sigma"})
         if model.marker and family.name == model.family.name and has_unit:
             _check_unit(known, table, model)
-        aligned, named = known.align(estimation)
+        aligned, named = align(known, estimation)
         named = self._only_stated(named, table)
-        if isinstance(known, Truth):
-            _check_directions(known, estimation, named)
-        else:
-            read.add(LOADING.name)
+        _check_directions(known, estimation, named)
+        read |= _population_names(family)
         others = {name: value for name, value in self.truth.items() if stem(name) not in read}
         if detail.recovery and not named:  # the persons' traits are all that this fit can match
             others = {name: others[name] for name in others.keys() & aligned.estimates.keys()}
@@ -120,36 +123,31 @@ class StatedTruth:
     def _align_own(self, estimation: Estimation) -> Aligned:
         """A researcher's estimator may be of any model, so only a built-in one's names count."""
         table = TruthTable(self.truth, self.structure, strict=False)
-        family = self.family
-        if family is None and {"delta", "tau"} <= table.stems:
-            family = GGUM
-        elif family is None and {"alpha", "gamma"} <= table.stems:
-            family = _with_general_slope(OGIVE, table)
+        family = self.family or _built_in_family(table)
         if family is None:
             return estimation, self.truth
 
         known = self._known(table, family, estimation.scale, None)
-        known = replace(known, structure=_as_named_in(estimation.estimates, family, self.structure))
+        structure = _as_named_in(estimation.estimates, family, self.structure)
+        known = known._replace(parameters=replace(known.parameters, structure=structure))
         estimates = by_element(estimation.estimates, family.names, self.structure.items)
         estimation = replace(estimation, estimates=dict(estimates))
-        aligned, named = known.align(estimation)
+        aligned, named = align(known, estimation)
         truth = {**self.truth, **self._only_stated(named, table)}
-        if isinstance(known, OgiveTruth):
-            if known.form in WITH_GENERAL:
-                return aligned, truth
-            known = known.subtests()
-        scaled = known.on_scale(estimation.scale, None)
-        for name, whole in ((THETA, scaled.theta), ("sigma", scaled.covariance)):
+        if known.population.has_general:
+            return aligned, truth
+        scaled = on_scale(known, estimation.scale)
+        for name, whole in ((THETA, scaled.theta), ("sigma", scaled.parameters.covariance)):
             if name in truth and np.isfinite(whole).all() and whole.size == np.size(truth[name]):
                 truth[name] = whole.reshape(np.shape(truth[name]))
-        signs = np.nan_to_num(known.directions(estimation), nan=1)
+        signs = np.nan_to_num(directions(known, estimation), nan=1)
         return replace(aligned, estimates=turned_by_position(aligned.estimates, signs)), truth
 
     def _known(
         self, table: TruthTable, family: Family, scale: str | None, model: Model | None
-    ) -> Truth | OgiveTruth:
+    ) -> Truth:
         theta = table.theta() if self._why_no_traits(table) is None else None
-        return KnownTruth(table, family, self.form, self.persons, theta).arrays(scale, model)
+        return KnownTruth(table, family, self.population, self.persons, theta).arrays(scale, model)
 
     def _why_no_traits(self, table: TruthTable) -> str | None:
         theta, traits = table.theta(), len(self.structure.traits)
@@ -160,7 +158,7 @@ class StatedTruth:
                 '"reliability" instead.'
             )
         widths = {traits}
-        if self.family in (OGIVE, ADDITIVE) or _places_items(OGIVE, table):
+        if may_have_general(self.family or _family_of(table, DEFAULT_FAMILY)):
             widths |= {1, traits + 1}  # one ability for all subtests, or a general one too
         if len(theta) != self.persons or theta.shape[1] not in widths:
             return (
@@ -176,7 +174,7 @@ class StatedTruth:
         return {
             name: value
             for name, value in named.items()
-            if np.isfinite(value) and (stem(name) != "sigma" or "sigma" in table.stems)
+            if stem(name) != "sigma" or "sigma" in table.stems
         }
 
 
@@ -188,25 +186,41 @@ def _places_items(family: Family, table: TruthTable) -> bool:
 
 def _family_of(table: TruthTable, fitted: Family) -> Family:
     """The fitted family, unless a built-in one accounts for more of the truth's names."""
-    candidates = [family for family in (fitted, GGUM, OGIVE) if _places_items(family, table)]
+    families = [family.specific for family in (fitted, *FAMILIES)]
+    candidates = [family for family in families if _places_items(family, table)]
     best = max(candidates, key=lambda family: len(family.names & table.stems), default=fitted)
     return _with_general_slope(best, table)
 
 
+def _built_in_family(table: TruthTable) -> Family | None:
+    """The one whose last two kinds of parameter the truth names. One name may be chance."""
+    for family in FAMILIES:
+        if {parameter.name for parameter in family.specific.parameters[-2:]} <= table.stems:
+            return _with_general_slope(family, table)
+    return None
+
+
 def _with_general_slope(family: Family, table: TruthTable) -> Family:
-    """Of the two ability families, the one whose parameters the truth has."""
-    if family not in (OGIVE, ADDITIVE):
-        return family
-    return ADDITIVE if ADDITIVE.parameters[-1].name in table.stems else OGIVE
+    """The family's form with a general slope if the truth has one, and otherwise that without."""
+    for _, entry in related_models(family):
+        if entry.family.has_general_slope and entry.family.parameters[-1].name in table.stems:
+            return entry.family
+    return family.specific
 
 
-def _check_unit(known: Truth | OgiveTruth, table: TruthTable, model: Model) -> None:
+def _population_names(family: Family) -> set[str]:
+    """Of the parameters of every population that these items may have."""
+    return {p.name for _, entry in related_models(family) for p in entry.population.parameters}
+
+
+def _check_unit(known: Truth, table: TruthTable, model: Model) -> None:
     """Refuse to guess the true unit that a method's fixed slopes stand for.
 
     Items without true slopes may be taken at the word of a one-parameter model.
     """
     fixed = np.array([slope is not None for slope in model.fixed_slopes])
-    if (known.items[0, fixed] > 0).all() or (fixed.all() and _places_items(model.family, table)):
+    known_slopes = (known.parameters.items[0, fixed] > 0).all()
+    if known_slopes or (fixed.all() and _places_items(model.family, table)):
         return
     slope = model.family.parameters[0].name
     raise InputError(
@@ -217,11 +231,11 @@ def _check_unit(known: Truth | OgiveTruth, table: TruthTable, model: Model) -> N
 
 def _check_directions(known: Truth, estimation: Estimation, named: Mapping[str, float]) -> None:
     """Refuse to score a correlation whose estimate has an arbitrary sign."""
-    detail, traits = estimation.detail, known.structure.traits
+    detail, traits = estimation.detail, known.parameters.structure.traits
     if detail.anchored or detail.model.traits != len(traits):
         return
-    unknown = np.isnan(known.directions(estimation))
-    if known.family.name == detail.model.family.name:
+    unknown = np.isnan(directions(known, estimation))
+    if known.parameters.family.name == detail.model.family.name:
         unknown &= detail.model.reflectable
     for a, b in zip(*np.triu_indices(len(traits), 1), strict=True):
         name = pair_label("rho", traits, a, b)
@@ -240,12 +254,12 @@ def _recovery(estimation: Estimation) -> dict[str, Any]:
 def _as_named_in(estimates: Mapping[str, Any], family: Family, structure: Structure) -> Structure:
     """The test with the labels that estimates use: its own, or else positions, as arrays have."""
 
-    def labels(own: tuple[str, ...], stems: set[str]) -> tuple[str, ...]:
-        used = any(stem(name) in stems and indices(name)[0] in own for name in estimates)
-        return own if used else numbered(len(own))
+    def labels(given: tuple[str, ...], stems: set[str]) -> tuple[str, ...]:
+        used = any(stem(name) in stems and indices(name)[0] in given for name in estimates)
+        return given if used else numbered(len(given))
 
     return replace(
         structure,
         items=labels(structure.items, family.names),
-        traits=labels(structure.traits, {"rho", "sigma", LOADING.name}),
+        traits=labels(structure.traits, {"rho", "sigma", *_population_names(family)}),
     )

@@ -125,7 +125,7 @@ def convergence(study: Digest) -> Plot:
     worst = (share["failed"] + share["unconverged"]).max()
     status.set_xlim(0, min(1.1 * worst, 100) or 100)
     if worst:
-        for index in range(len(series) * (len(series) > 1)):
+        for index in range(len(series)) if len(series) > 1 else ():
             ends = (share["failed"] + share["unconverged"]).iloc[index :: len(series)]
             marks = look(index)
             status.plot(ends, ends.index, marks["marker"], color=marks["color"], clip_on=False)

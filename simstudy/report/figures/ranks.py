@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.patches import Patch
 
 from simstudy.analysis.calibration import band, ecdf
-from simstudy.analysis.grid import Grid
+from simstudy.analysis.grid import ConditionGrid
 from simstudy.report import style
 from simstudy.report.figures.common import captioned, shown
 from simstudy.report.style import COLOURS, Plot
@@ -18,7 +18,7 @@ _BAND = "#e2e2e2"
 
 
 def rank_ecdf(
-    grid: Grid, ranks: pd.DataFrame, tests: pd.DataFrame, draws: int, alpha: float
+    grid: ConditionGrid, ranks: pd.DataFrame, tests: pd.DataFrame, draws: int, alpha: float
 ) -> Plot:
     """A panel for each group and cell, and a line for each parameter. The worst always show."""
     worst = tests.sort_values("p_value", kind="stable")

@@ -1,19 +1,22 @@
 """Hand-made tests and fits, and a plain GGUM to check the real one against."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import ndtr
 
-from simstudy.irt.assessment import criteria, likelihood
 from simstudy.irt.assessment.scoring import posterior_means
 from simstudy.irt.build import build_model
 from simstudy.irt.data import Structure
-from simstudy.irt.estimators.options import GibbsOptions
-from simstudy.irt.estimators.results import Draws, Fitted
+from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.generation.generator import draw_answers, draw_persons
 from simstudy.irt.items.ggum import GGUM
 from simstudy.irt.items.ogive import ADDITIVE, OGIVE
+from simstudy.irt.naming import columns_of
 from simstudy.irt.parameters import Parameters
+from simstudy.irt.populations.base import CHOLESKY
+from simstudy.irt.quadrature import choice
 from simstudy.mcmc.diagnostics import diagnose
 
 
@@ -46,36 +49,49 @@ class Kit:
         return Parameters(family, structure, values[: len(family.parameters)], root @ root.T)
 
     @classmethod
-    def answers(cls, calibration, persons, seed=0):
+    def answers(cls, parameters, persons, seed=0):
         rng = np.random.default_rng(seed)
-        theta = draw_persons(rng, persons, calibration.covariance, "normal")
-        if calibration.family is not GGUM:
-            right = [cls.chances(calibration, i, theta)[1] for i in range(len(calibration.items.T))]
+        theta = draw_persons(rng, persons, parameters.covariance, "normal")
+        if parameters.family is not GGUM:
+            right = [cls.chances(parameters, i, theta)[1] for i in range(len(parameters.items.T))]
             return (rng.random((persons, len(right))) < np.transpose(right)).astype(np.int8), theta
-        return draw_answers(rng, GGUM, calibration.structure, calibration.items, theta), theta
+        return draw_answers(rng, GGUM, parameters.structure, parameters.items, theta), theta
 
     @staticmethod
-    def fitted(calibration, answers, items=None, covariance=None):
-        """A fit with these draws; by default, draws that barely leave the calibration."""
+    def fitted(parameters, answers, items=None, covariance=None):
+        """A fit with these draws; by default, draws that barely leave the parameters."""
         rng = np.random.default_rng(1)
         if items is None:
-            items = calibration.items + 1e-4 * rng.normal(size=(4, 100, *calibration.items.shape))
+            items = parameters.items + 1e-4 * rng.normal(size=(4, 100, *parameters.items.shape))
         if covariance is None:
-            shape = (*items.shape[:2], *calibration.covariance.shape)
-            covariance = np.broadcast_to(calibration.covariance, shape)
+            shape = (*items.shape[:2], *parameters.covariance.shape)
+            covariance = np.broadcast_to(parameters.covariance, shape)
         names = {GGUM: "cmggum", OGIVE: "ogive-multi-unidimensional", ADDITIVE: "ogive-additive"}
-        model = build_model(calibration.structure, names[calibration.family])
-        draws = Draws(items, covariance)
-        scores = posterior_means(calibration, answers)
-        return Fitted.from_draws(
-            model, draws, diagnose(draws.columns(model)), scores, GibbsOptions()
+        model = build_model(parameters.structure, names[parameters.family])
+        population = (
+            {CHOLESKY: np.linalg.cholesky(covariance)} if model.population.correlated else {}
+        )
+        draws = replace(parameters, items=items, covariance=covariance, population=population)
+        columns = columns_of(model).gather(draws)
+        flat = columns.reshape(len(columns), -1)
+        return Fitted(
+            model,
+            draws.map(lambda values: values.mean((0, 1))),
+            flat.mean(1),
+            flat.std(1, ddof=1),
+            *np.quantile(flat, [0.025, 0.975], axis=1),
+            *posterior_means(parameters, answers),
+            converged=True,
+            details={"draws": items.shape[1]},
+            draws=draws,
+            diagnostics=diagnose(columns),
         )
 
     @staticmethod
-    def curves(calibration, item, theta):
+    def curves(parameters, item, theta):
         """Equation 1 of Roberts, Donoghue and Laughlin, term by term: (categories, ...)."""
-        count = calibration.structure.categories[item]
-        alpha, delta, *tau = calibration.items[:, item]
+        count = parameters.structure.categories[item]
+        alpha, delta, *tau = parameters.items[:, item]
         weights = [
             sum(
                 np.exp(alpha * (w * (theta - delta) - sum(tau[:z]))) for w in (z, 2 * count - 1 - z)
@@ -85,31 +101,31 @@ class Kit:
         return np.array(weights) / sum(weights)
 
     @classmethod
-    def chances(cls, calibration, item, theta):
+    def chances(cls, parameters, item, theta):
         """Of each category, at abilities (points, abilities)."""
-        own = theta[:, calibration.structure.home[item]]
-        if calibration.family is GGUM:
-            return cls.curves(calibration, item, own)
-        alpha, gamma, *alpha0 = calibration.items[:, item]
-        return ndtr(np.outer([-1, 1], alpha * own + sum(alpha0) * theta[:, -1] - gamma))
+        trait = theta[:, parameters.structure.home[item]]
+        if parameters.family is GGUM:
+            return cls.curves(parameters, item, trait)
+        alpha, gamma, *alpha0 = parameters.items[:, item]
+        return ndtr(np.outer([-1, 1], alpha * trait + sum(alpha0) * theta[:, -1] - gamma))
 
     @classmethod
-    def likelihood(cls, calibration, answers, theta):
+    def likelihood(cls, parameters, answers, theta):
         """(persons, points)."""
         product = np.ones((len(answers), len(theta)))
-        for item, own in enumerate(answers.T):
-            product[own >= 0] *= cls.chances(calibration, item, theta)[own[own >= 0]]
+        for item, given in enumerate(answers.T):
+            product[given >= 0] *= cls.chances(parameters, item, theta)[given[given >= 0]]
         return product
 
     @classmethod
-    def quadrature(cls, calibration, answers, size=61):
+    def quadrature(cls, parameters, answers, size=61):
         """Points (points, traits), and each person's prior times likelihood at them."""
-        traits = len(calibration.covariance)
+        traits = len(parameters.covariance)
         axis = np.linspace(-6, 6, size)
         z = np.stack(np.meshgrid(*[axis] * traits), -1).reshape(-1, traits)
-        theta = z @ np.linalg.cholesky(calibration.covariance).T
+        theta = z @ np.linalg.cholesky(parameters.covariance).T
         prior = np.exp(-(z**2).sum(1) / 2)
-        return theta, prior / prior.sum() * cls.likelihood(calibration, answers, theta)
+        return theta, prior / prior.sum() * cls.likelihood(parameters, answers, theta)
 
 
 @pytest.fixture(scope="session")
@@ -124,10 +140,9 @@ def rng():
 
 @pytest.fixture
 def sampling(monkeypatch):
-    """Call it to integrate by importance sampling, however few the traits."""
+    """Call it to integrate without the joint grid, however few the traits."""
 
     def sampling():
-        for module in (criteria, likelihood):
-            monkeypatch.setattr(module, "fits_grid", lambda _: False)
+        monkeypatch.setattr(choice, "product_size", lambda _: np.inf)
 
     return sampling

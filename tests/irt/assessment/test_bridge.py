@@ -3,7 +3,7 @@ import pytest
 from scipy import special, stats
 
 from simstudy.irt.assessment import bridge
-from simstudy.irt.assessment.bridge import Bridge, Proposal
+from simstudy.irt.assessment.bridge import Bridge, BridgeProposal
 
 SHAPE = 3.0
 
@@ -35,10 +35,10 @@ def test_the_estimate_is_unbiased_and_its_error_is_its_spread(size, persistence)
 
 
 def test_a_proposal_with_fewer_axes_than_coordinates_is_a_density(monkeypatch):
-    monkeypatch.setattr(bridge, "MOST_AXES", 1)
+    monkeypatch.setattr(bridge, "MAX_AXES", 1)
     rng = np.random.default_rng(0)
     draws = rng.gamma(4, size=(900, 1)) + rng.normal(size=(900, 2))
-    proposal = Proposal.fitted(draws, [np.array([0]), np.array([1])])
+    proposal = BridgeProposal.fitted(draws, [np.array([0]), np.array([1])])
     axis = np.linspace(-10, 25, 700)
     grid = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
     mass = np.exp(proposal.log_density(grid)) * (axis[1] - axis[0]) ** 2

@@ -7,9 +7,10 @@ import pytest
 from monte_carlo import confirmed
 from scipy.special import logsumexp, softmax
 
-from simstudy.irt.assessment import criteria, likelihood
+from simstudy.irt.assessment import criteria
 from simstudy.irt.assessment.criteria import assess
 from simstudy.irt.assessment.tables import geweke
+from simstudy.irt.quadrature.choice import FOR_DRAWS
 
 
 def test_psis_loo_and_waic_match_brute_force_cross_validation(kit, rng):
@@ -48,20 +49,20 @@ def test_conditional_criteria_match_their_definitions(kit, rng, sampling, monkey
     monkeypatch.setattr(criteria, "PERSONS", 25)
     if sampled:
         sampling()
-    calibration = kit.calibration(2, 5, 0.6, [1.2, 0.8], categories=(4, 3), slope=0.8)
-    answers = kit.answers(calibration, 60)[0]
+    parameters = kit.calibration(2, 5, 0.6, [1.2, 0.8], categories=(4, 3), slope=0.8)
+    answers = kit.answers(parameters, 60)[0]
     answers[3, :4] = -1
-    fit = kit.fitted(calibration, answers)
+    fit = kit.fitted(parameters, answers)
     summary = assess(fit, answers, rng).summary()
 
-    points, joint = kit.quadrature(calibration, answers)
+    points, joint = kit.quadrature(parameters, answers)
     posterior = joint / joint.sum(1, keepdims=True)
     chances, at_mean = np.ones((10, *joint.shape)), 0
     for person, item in np.argwhere(answers >= 0):
         answer = answers[person, item]
-        chances[item, person] = kit.curves(calibration, item, points[:, item // 5])[answer]
-        at_mean -= 2 * np.log(kit.curves(calibration, item, fit.scores[person, item // 5])[answer])
-    draws = likelihood.POINTS if sampled else 400
+        chances[item, person] = kit.curves(parameters, item, points[:, item // 5])[answer]
+        at_mean -= 2 * np.log(kit.curves(parameters, item, fit.scores[person, item // 5])[answer])
+    draws = FOR_DRAWS.points if sampled else 400
 
     def mean_and_mcse(values):
         mean = (posterior * values).sum(1)
@@ -79,30 +80,30 @@ def test_conditional_criteria_match_their_definitions(kit, rng, sampling, monkey
 
 @confirmed
 def test_the_bayesian_chi_square_flags_a_careless_item(kit, trial):
-    calibration, rng = kit.calibration(items=10, categories=(4, 3)), trial.rng()
+    parameters, rng = kit.calibration(items=10, categories=(4, 3)), trial.rng()
     persons = 600 * trial.length
-    answers = kit.answers(calibration, persons, trial.seed)[0]
-    sound = assess(kit.fitted(calibration, answers), answers, rng)
+    answers = kit.answers(parameters, persons, trial.seed)[0]
+    sound = assess(kit.fitted(parameters, answers), answers, rng)
     assert trial.level / 2 < sound.summary()["chi_square_p"] < 1 - trial.level / 2
     replicated = sound.chi_square[1].sum(1)  # each answer's term has mean 1
     assert abs(replicated.mean() - answers.size) < 4 * replicated.std() / np.sqrt(len(replicated))
 
     # One careless person in three shows in the item's statistic, but not reliably in the total.
     answers[: persons // 3, 4] = rng.integers(4, size=persons // 3)
-    planted = assess(kit.fitted(calibration, answers), answers, rng)
+    planted = assess(kit.fitted(parameters, answers), answers, rng)
     assert planted.item_p[4] == planted.item_p.min() < 0.01
     answers[:, 4] = rng.integers(4, size=persons)
-    planted = assess(kit.fitted(calibration, answers), answers, rng)
+    planted = assess(kit.fitted(parameters, answers), answers, rng)
     assert planted.summary()["chi_square_p"] < 0.025
 
 
 def test_odds_ratios_flag_the_pairs_that_go_together_too_much_or_too_little(kit, rng):
-    calibration = kit.ogive("single", traits=1, items=8)
-    answers = kit.answers(calibration, 800)[0]
+    parameters = kit.ogive("single", traits=1, items=8)
+    answers = kit.answers(parameters, 800)[0]
     answers[:300, 1], answers[:300, 3] = answers[:300, 0], 1 - answers[:300, 2]
     answers[:400, 6] = answers[400:, 7] = -1  # nobody answers both
     answers[::7, 0] = -1
-    result = assess(kit.fitted(calibration, answers), answers, rng)
+    result = assess(kit.fitted(parameters, answers), answers, rng)
     pairs = pd.DataFrame(result.by_pair).set_index(["item_1", "item_2"])
     assert len(pairs) == 27
     assert (pairs["p"][0, 1], pairs["p"][2, 3]) == (0, 1)
@@ -113,34 +114,34 @@ def test_odds_ratios_flag_the_pairs_that_go_together_too_much_or_too_little(kit,
 
 
 def test_odds_ratios_of_a_true_model_are_seldom_extreme(kit, rng):
-    calibration = kit.calibration(2, 8, rho=0.5, categories=(4, 3))
-    answers = kit.answers(calibration, 400)[0]
-    p = assess(kit.fitted(calibration, answers), answers, rng).by_pair["p"]
+    parameters = kit.calibration(2, 8, rho=0.5, categories=(4, 3))
+    answers = kit.answers(parameters, 400)[0]
+    p = assess(kit.fitted(parameters, answers), answers, rng).by_pair["p"]
     assert np.mean(np.abs(p - 0.5) > 0.475) < 0.05 + 4 * np.sqrt(0.05 * 0.95 / len(p))
     assert 0.3 < p.mean() < 0.7
 
 
 def test_the_additive_models_deviance_matches_its_definition(kit, rng):
-    calibration = kit.ogive("additive", link=0.4)
-    answers = kit.answers(calibration, 100)[0]
-    summary = assess(kit.fitted(calibration, answers), answers, rng).summary()
-    points, joint = kit.quadrature(calibration, answers, 31)
+    parameters = kit.ogive("additive", link=0.4)
+    answers = kit.answers(parameters, 100)[0]
+    summary = assess(kit.fitted(parameters, answers), answers, rng).summary()
+    points, joint = kit.quadrature(parameters, answers, 31)
     posterior = joint / joint.sum(1, keepdims=True)
-    deviance = -2 * np.log(kit.likelihood(calibration, answers, points) + 1e-300)
+    deviance = -2 * np.log(kit.likelihood(parameters, answers, points) + 1e-300)
     mean = (posterior * deviance).sum(1, keepdims=True)
     mcse = np.sqrt((posterior * (deviance - mean) ** 2).sum() / 400)
     assert abs(summary["mean_deviance"] - mean.sum()) < 4 * mcse
-    at_mean = kit.likelihood(calibration, answers, posterior @ points).diagonal()
+    at_mean = kit.likelihood(parameters, answers, posterior @ points).diagonal()
     assert summary["deviance_at_mean"] == pytest.approx(-2 * np.log(at_mean).sum(), abs=0.02)
     assert summary["log_mean_likelihood"] > -summary["mean_deviance"] / 2
 
 
 @pytest.mark.filterwarnings("error")
 def test_stuck_chains_are_flagged_by_their_pareto_k(kit, rng):
-    calibration = kit.calibration()
-    answers = kit.answers(calibration, 30)[0]
-    items = calibration.items + rng.normal(0, 0.1, (4, 1, 5, 6)) + np.zeros((100, 1, 1))
-    summary = assess(kit.fitted(calibration, answers, items), answers, rng).summary()
+    parameters = kit.calibration()
+    answers = kit.answers(parameters, 30)[0]
+    items = parameters.items + rng.normal(0, 0.1, (4, 1, 5, 6)) + np.zeros((100, 1, 1))
+    summary = assess(kit.fitted(parameters, answers, items), answers, rng).summary()
     assert summary["pareto_k_high"] == 30
     assert np.isfinite(summary["elpd_loo"])
 

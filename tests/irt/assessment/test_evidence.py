@@ -5,11 +5,11 @@ import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp
 
-from simstudy.irt.assessment.evidence import Coordinates, Evidence
+from simstudy.irt.assessment.evidence import Evidence, ParameterPoints
 from simstudy.irt.assessment.prior_density import item_log_density
 from simstudy.irt.build import build_model
-from simstudy.irt.estimators.results import Draws
-from simstudy.irt.priors.description import describe_priors
+from simstudy.irt.parameters import Parameters
+from simstudy.irt.prior_description import describe_priors
 
 WISHART = {"priors": "paper", "identification": "marker"}
 ABOVE = np.triu_indices(3, 1)
@@ -43,8 +43,8 @@ def scaled(covariance):
         ),
         (
             {"model": "ogive-hierarchical-1"},
-            lambda c: np.sqrt(np.diag(c) - 1),
-            lambda c: stats.halfnorm(0, 2).logpdf(np.sqrt(np.diag(c) - 1)).sum(),
+            lambda c: np.sqrt(np.diag(c)[:3] - 1),
+            lambda c: stats.halfnorm(0, 2).logpdf(np.sqrt(np.diag(c)[:3] - 1)).sum(),
         ),
         (
             {"model": "ogive-additive", "general_correlations": True},
@@ -54,18 +54,14 @@ def scaled(covariance):
     ],
 )
 def test_the_populations_prior_has_its_constant_and_its_jacobian(kit, rng, options, free, density):
-    coordinates = Coordinates(build_model(kit.ogive("correlated", 3, 3).structure, **options))
-    point, first = rng.normal(0, 0.6, (1, coordinates.cuts[-1])), coordinates.cuts[0]
-    items, covariance = coordinates.draws(point)
-    steps = 1e-6 * np.eye(point.size)[first:]
-    slopes = [(free(c) - free(covariance[0])) / 1e-6 for c in coordinates.draws(point + steps)[1]]
-    in_priors = coordinates.items(point)
-    if coordinates.model.loadings:
-        in_priors[0] += np.log(covariance[0].diagonal()[coordinates.model.structure.home]) / 2
-    found = coordinates.log_prior(point) - coordinates.item_prior(in_priors).sum()
-    assert found == pytest.approx(density(covariance[0]) + np.linalg.slogdet(slopes)[1], abs=1e-3)
-    if not coordinates.model.loadings:  # whose covariance here lacks the general ability
-        assert coordinates.of(items, covariance) == pytest.approx(point)
+    model = build_model(kit.ogive("correlated", 3, 3).structure, **options)
+    points = ParameterPoints(model)
+    point, first = rng.normal(0, 0.6, (1, points.cuts[-1])), points.cuts[0]
+    draw, _, found = points.at(point)
+    covariance, steps = draw.covariance[0], 1e-6 * np.eye(point.size)[first:]
+    slopes = [(free(c) - free(covariance)) / 1e-6 for c in points.at(point + steps)[0].covariance]
+    assert found == pytest.approx(density(covariance) + np.linalg.slogdet(slopes)[1], abs=1e-3)
+    assert points.of(draw) == pytest.approx(point)
 
 
 @pytest.mark.parametrize(
@@ -86,20 +82,22 @@ def test_pools_are_integrated_out(kit, locations):
 
     def side(spread):
         centre = 0.1 * np.logaddexp(0, rng.normal(1.1, 1.1, size) / 0.1)
-        return t(locations - centre, 6, spread) + t(locations + centre, 6, spread)
+        return t(locations - centre, 20, spread) + t(locations + centre, 20, spread)
 
-    share, spread = expit(rng.normal(0, 2, size)), rng.lognormal(np.log(0.4), 0.6, size)
+    share, spread = expit(rng.normal(0, 2, size)), rng.lognormal(np.log(0.4), 0.5, size)
     level = positive * rng.normal(-1, 1.3, size) + (1 - positive) * rng.normal(-1, 1.3, size)
     level -= (1 - rng.lognormal(np.log(0.75), 0.25, size)) * np.hypot(locations, 0.25)
     by_pool = np.array(
         [
             t(slopes - rng.normal(0, 0.4, size), 100, rng.lognormal(np.log(0.45), 0.25, size)),
             share * positive * side(spread) + (1 - share) * (1 - positive) * side(spread),
-            t(levels - level, 4, rng.lognormal(np.log(0.35), 0.6, size)),
+            t(levels - level, 8, rng.lognormal(np.log(0.35), 0.6, size)),
         ]
     ).prod(-1)
     error = np.linalg.norm(stats.sem(by_pool, 1) / by_pool.mean(1))
-    found = np.exp(item_log_density(model, np.tile(items[:, None], (200, 1, 1, 1)))[:, 0])
+    found = np.exp(
+        item_log_density(model.item_prior, np.tile(items[:, None], (200, 1, 1, 1)))[:, 0]
+    )
     assert np.log(found).std() < 0.3
     error = np.hypot(error, stats.sem(found) / found.mean())
     assert error < 0.05
@@ -115,7 +113,8 @@ def test_both_directions_of_an_unfolding_trait_count(kit, rng, mean, oriented):
     delta = rng.normal(variance * (2 / 0.3**2 + mean / 4), np.sqrt(variance), shape)
     delta *= 1 if oriented else rng.choice([-1, 1], (4, 500, 1), p=[0.3, 0.7])
     items = np.stack([rng.lognormal(0, 0.5, shape), delta, rng.normal(-1, 2, shape)], 2)
-    evidence = Evidence(model, Draws(items, np.ones((4, 500, 1, 1))), np.arange(500), 500, rng)
+    draws = Parameters(model.family, model.structure, items, np.ones((4, 500, 1, 1)))
+    evidence = Evidence(model, draws, np.arange(500), 500, rng)
 
     def log_likelihood(items):
         return np.logaddexp(*(stats.norm.logpdf(items[:, 1], m, 0.3).sum(1) for m in (2, -2)))

@@ -7,13 +7,13 @@ from simstudy.irt.assessment.tables import Assessment, item_fit_summary
 
 
 def test_a_pair_matches_a_hand_count(kit):
-    calibration = kit.calibration(items=3, sd=1.4, categories=(2, 3, 2))
-    answers = kit.answers(calibration, 2000)[0]
+    parameters = kit.calibration(items=3, sd=1.4, categories=(2, 3, 2))
+    answers = kit.answers(parameters, 2000)[0]
     answers[:100, 0] = -1
     patterns = np.array([(a, b, -1) for a in range(2) for b in range(3)])
-    expected = 1900 * kit.quadrature(calibration, patterns, 201)[1].sum(1)
+    expected = 1900 * kit.quadrature(parameters, patterns, 201)[1].sum(1)
     observed = (answers[:, None, :2] == patterns[:, :2]).all(2).sum(0)
-    (pair,) = (one for one in item_fit(calibration, answers) if one.items == (0, 1))
+    (pair,) = (one for one in item_fit(parameters, answers) if one.items == (0, 1))
     assert (pair.persons, pair.df) == (1900, 5)
     assert pair.chi_square == pytest.approx(((observed - expected) ** 2 / expected).sum(), rel=1e-3)
 
@@ -28,10 +28,10 @@ def test_small_cells_are_pooled_and_the_ratio_adjusted():
 
 
 def test_pairs_and_triples_find_two_items_that_echo_each_other(kit):
-    calibration = kit.calibration(2, 8)
-    answers = kit.answers(calibration, 3000)[0]
+    parameters = kit.calibration(2, 8)
+    answers = kit.answers(parameters, 3000)[0]
     answers[:900, 11] = answers[:900, 12]
-    sets = list(item_fit(calibration, answers))
+    sets = list(item_fit(parameters, answers))
     assert len(sets) == 2 * (8 + 28 + 56)
     for size in (2, 3):
         worst = max((one for one in sets if len(one.items) == size), key=lambda s: s.adjusted_ratio)
@@ -41,33 +41,33 @@ def test_pairs_and_triples_find_two_items_that_echo_each_other(kit):
 
 
 def test_a_long_test_puts_every_item_in_some_set(kit):
-    calibration = kit.calibration(items=100)
-    sets = list(item_fit(calibration, kit.answers(calibration, 300)[0]))
+    parameters = kit.calibration(items=100)
+    sets = list(item_fit(parameters, kit.answers(parameters, 300)[0]))
     assert len(sets) < 300
     assert {item for one in sets if len(one.items) == 3 for item in one.items} == set(range(100))
 
 
 def test_observed_means_follow_a_true_curve_even_in_a_short_test(kit):
-    calibration = kit.calibration(items=4, sd=1.2, slope=0.9)
-    rows = pd.DataFrame(observed_means(calibration, kit.answers(calibration, 50_000)[0]))
+    parameters = kit.calibration(items=4, sd=1.2, slope=0.9)
+    rows = pd.DataFrame(observed_means(parameters, kit.answers(parameters, 50_000)[0]))
     assert len(rows) > 40
     for item, theta, mean, persons in rows.itertuples(index=False):
-        expected = np.arange(4) @ kit.curves(calibration, item, theta)
+        expected = np.arange(4) @ kit.curves(parameters, item, theta)
         assert abs(mean - expected) < 4 / np.sqrt(persons) + 0.02  # the curve bends within a bin
 
 
 def test_too_few_answers_leave_an_empty_table_of_numbers(kit):
-    calibration = kit.calibration()
-    answers = kit.answers(calibration, 8)[0]
-    table = Assessment(kit.fitted(calibration, answers), answers, seed=0).item_fit
+    parameters = kit.calibration()
+    answers = kit.answers(parameters, 8)[0]
+    table = Assessment(kit.fitted(parameters, answers), answers, seed=0).item_fit
     assert table.empty
     assert item_fit_summary(table, ["kind"])["mean"].dtype == float
 
 
 def test_additive_items_fit_their_own_answers_and_follow_their_curves(kit):
-    calibration = kit.ogive("additive", link=0.3)
-    answers = kit.answers(calibration, 20_000)[0]
-    assert max(one.adjusted_ratio for one in item_fit(calibration, answers)) < 3
-    for item, theta, mean, persons in observed_means(calibration, answers):
-        expected = calibration.curves.expected(np.array([theta]), [item]).item()
+    parameters = kit.ogive("additive", link=0.3)
+    answers = kit.answers(parameters, 20_000)[0]
+    assert max(one.adjusted_ratio for one in item_fit(parameters, answers)) < 3
+    for item, theta, mean, persons in observed_means(parameters, answers):
+        expected = parameters.curves.expected(np.array([theta]), [item]).item()
         assert abs(mean - expected) < 2 / np.sqrt(persons) + 0.01

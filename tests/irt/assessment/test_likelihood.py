@@ -3,43 +3,45 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from simstudy.irt.assessment.lattice import Lattice
-from simstudy.irt.assessment.likelihood import Likelihood, log_likelihood
+from simstudy.irt.assessment.likelihood import log_likelihood, log_likelihood_by_draw
+from simstudy.irt.quadrature.choice import FOR_DRAWS, quadrature_for
 
 
-def plain(kit, calibration, answers, size=61):
-    return np.log(kit.quadrature(calibration, answers, size)[1].sum(1)).sum()
+def plain(kit, parameters, answers, size=61):
+    return np.log(kit.quadrature(parameters, answers, size)[1].sum(1)).sum()
 
 
 @pytest.mark.parametrize(("traits", "rho"), [(1, 0), (2, 0), (2, 0.9), (3, -0.3)])
 def test_the_marginal_likelihood_matches_plain_quadrature(kit, rng, traits, rho):
-    calibration = kit.calibration(traits, 5, rho, [1.3, 0.6, 1][:traits], categories=(3, 4))
-    answers = kit.answers(calibration, 8)[0]
+    parameters = kit.calibration(traits, 5, rho, [1.3, 0.6, 1][:traits], categories=(3, 4))
+    answers = kit.answers(parameters, 8)[0]
     answers[0, 1:4] = -1
-    found = log_likelihood(calibration, answers, rng)[0]
-    assert found == pytest.approx(plain(kit, calibration, answers), abs=2e-3)
+    found = log_likelihood(parameters, answers, rng)[0]
+    assert found == pytest.approx(plain(kit, parameters, answers), abs=2e-3)
 
 
 @pytest.mark.parametrize(
     ("form", "link"), [("additive", 0), ("additive", -0.5), ("hierarchical-1", 1.5)]
 )
 def test_so_does_that_of_a_model_with_a_general_ability(kit, rng, form, link):
-    calibration = kit.ogive(form, items=12, link=link)
-    answers = kit.answers(calibration, 20)[0]
+    parameters = kit.ogive(form, items=12, link=link)
+    answers = kit.answers(parameters, 20)[0]
     answers[0, :14] = -1
-    found = log_likelihood(calibration, answers, rng)[0]
-    assert found == pytest.approx(plain(kit, calibration, answers, 51), abs=5e-3)
+    found = log_likelihood(parameters, answers, rng)[0]
+    assert found == pytest.approx(plain(kit, parameters, answers, 51), abs=5e-3)
 
 
 @pytest.mark.parametrize("traits", [2, 3])
-def test_draws_near_a_singular_matrix_get_a_lattice_of_their_own(kit, rng, traits):
-    """On the lattice of the average draw, the last of these is wrong by tens of log units."""
+def test_draws_near_a_singular_matrix_get_a_grid_of_their_own(kit, rng, traits):
+    """On the grid of the average draw, the last of these is wrong by tens of log units."""
     usual = kit.ogive("correlated", traits, 8, 0.95)
     answers = kit.answers(usual, 40)[0]
     draws = [kit.ogive("correlated", traits, 8, rho) for rho in (0.5, 0.95, 0.998, 1 - 1e-7)]
-    found = Likelihood(Lattice.covering(usual, 5), answers, rng).totals(
-        np.array([one.items for one in draws]), np.array([one.covariance for one in draws])
-    )[0]
+    found = log_likelihood_by_draw(
+        quadrature_for(usual, answers, FOR_DRAWS, rng),
+        np.array([one.items for one in draws]),
+        np.array([one.covariance for one in draws]),
+    )
     assert found == pytest.approx([plain(kit, one, answers, 41) for one in draws], abs=0.03)
 
 
@@ -48,8 +50,8 @@ def test_so_does_a_draw_with_a_very_steep_item(kit, rng, form):
     usual = kit.ogive(form, items=3)
     answers, steep = kit.answers(usual, 300)[0], replace(usual, items=usual.items.copy())
     steep.items[0, 0] = 6
-    likelihood = Likelihood(Lattice.covering(usual, 5), answers, rng)
-    found = likelihood.totals(steep.items[None], steep.covariance[None])[0]
+    quadrature = quadrature_for(usual, answers, FOR_DRAWS, rng)
+    found = log_likelihood_by_draw(quadrature, steep.items[None], steep.covariance[None])
     patterns, counts = np.unique(answers, axis=0, return_counts=True)
     expected = counts @ np.log(kit.quadrature(steep, patterns, 71)[1].sum(1))
     assert found == pytest.approx(expected, abs=0.05)
@@ -57,27 +59,27 @@ def test_so_does_a_draw_with_a_very_steep_item(kit, rng, form):
 
 def test_a_person_whom_the_model_finds_absurd_is_still_integrated(kit, rng):
     """Such a likelihood is out of float32's reach."""
-    calibration = kit.ogive("correlated", 2, 150, 0.99)
-    calibration = replace(calibration, items=calibration.items * [[1], [0]])
+    parameters = kit.ogive("correlated", 2, 150, 0.99)
+    parameters = replace(parameters, items=parameters.items * [[1], [0]])
     answers = np.repeat([[0, 1]], 150, 1)
-    found = log_likelihood(calibration, answers, rng)[0]
+    found = log_likelihood(parameters, answers, rng)[0]
     axis = np.linspace(-5, 5, 801)
     theta = np.stack(np.meshgrid(axis, axis), -1).reshape(-1, 2)
     halves = [np.where(np.arange(300) // 150 == t, answers, -1) for t in range(2)]
-    first, second = (kit.likelihood(calibration, own, np.c_[axis, axis])[0] for own in halves)
-    prior = np.exp(-(theta @ np.linalg.inv(calibration.covariance) * theta).sum(1) / 2)
+    first, second = (kit.likelihood(parameters, own, np.c_[axis, axis])[0] for own in halves)
+    prior = np.exp(-(theta @ np.linalg.inv(parameters.covariance) * theta).sum(1) / 2)
     assert found == pytest.approx(
         np.log(np.outer(second, first).ravel() @ prior / prior.sum()), abs=0.01
     )
 
 
 def test_importance_sampling_states_its_error(kit, rng, sampling):
-    calibration = kit.calibration(3, rho=0.6)
-    answers, lattice = kit.answers(calibration, 1000)[0], Lattice.covering(calibration, 5)
-    elsewhere = 1.05 * calibration.items[None], calibration.covariance[None]
-    exact = next(Likelihood(lattice, answers, rng).at(*elsewhere))[2]
+    parameters = kit.calibration(3, rho=0.6)
+    answers = kit.answers(parameters, 1000)[0]
+    elsewhere = 1.05 * parameters.items[None], parameters.covariance[None]
+    exact = next(quadrature_for(parameters, answers, FOR_DRAWS, rng).integrate(*elsewhere))
     sampling()
-    sampled = next(Likelihood(lattice, answers, rng).at(*elsewhere))[2]
+    sampled = next(quadrature_for(parameters, answers, FOR_DRAWS, rng).integrate(*elsewhere))
     errors, stated = sampled.log_likelihood - exact.log_likelihood, np.linalg.norm(sampled.noise)
     assert abs(errors.sum()) < 4 * stated
     assert 1 / 1.5 < np.linalg.norm(errors) / stated < 1.5
@@ -86,12 +88,12 @@ def test_importance_sampling_states_its_error(kit, rng, sampling):
 @pytest.mark.parametrize("rho", [0.4, 0.8, 0.999])
 def test_sampled_ogive_traits_follow_each_draws_correlations(kit, rng, sampling, rho):
     usual, draw = (kit.ogive("correlated", 3, 5, own) for own in (0.8, rho))
-    answers, lattice = kit.answers(usual, 1000)[0], Lattice.covering(usual, 5)
+    answers = kit.answers(usual, 1000)[0]
     answers[:50, :5] = -1
     results = []
     for _ in range(2):
-        likelihood = Likelihood(lattice, answers, rng)
-        results.append(next(likelihood.at(draw.items[None], draw.covariance[None], rng))[2])
+        quadrature = quadrature_for(usual, answers, FOR_DRAWS, rng)
+        results.append(next(quadrature.integrate(draw.items[None], draw.covariance[None], rng)))
         sampling()
     errors = results[1].log_likelihood - results[0].log_likelihood
     stated = np.linalg.norm(results[1].noise)

@@ -10,8 +10,9 @@ from monte_carlo import confirmed
 from scipy import optimize, stats
 
 from simstudy.irt import Distribution, Family, Parameter
-from simstudy.irt.assessment.location_limits import free_slopes, location_limits
+from simstudy.irt.assessment.location_limits import location_limits
 from simstudy.irt.assessment.rest_posteriors import NODES, rest_posteriors
+from simstudy.irt.assessment.tables import free_slopes
 from simstudy.irt.build import build_model
 from simstudy.irt.generation.generator import draw_answers
 from simstudy.irt.io.item_files import read_item_bank
@@ -22,22 +23,22 @@ DESIGNS = Path(__file__).parents[3] / "designs"
 CRITICAL = stats.norm.isf(0.025)
 
 
-def with_item(calibration, item, values):
-    items = calibration.items.copy()
+def with_item(parameters, item, values):
+    items = parameters.items.copy()
     items[: len(values), item] = values
-    return replace(calibration, items=items)
+    return replace(parameters, items=items)
 
 
-def plain_z(kit, calibration, answers, item, locations, free_slope=True):
+def plain_z(kit, parameters, answers, item, locations, free_slope=True):
     """√(2·fall) of the profile at some locations, by full quadrature and BFGS."""
     answers = answers[answers[:, item] >= 0]
     rest = np.where(np.arange(answers.shape[1]) == item, -1, answers)
-    theta, weights = kit.quadrature(calibration, rest, 61 if len(calibration.sd) == 1 else 31)
-    alpha, delta, *tau = calibration.items[: calibration.structure.categories[item] + 1, item]
+    theta, weights = kit.quadrature(parameters, rest, 61 if len(parameters.sd) == 1 else 31)
+    alpha, delta, *tau = parameters.items[: parameters.structure.categories[item] + 1, item]
 
     def deviance(x, location):
         slope = np.exp(x[0]) if free_slope else alpha
-        trial = with_item(calibration, item, [slope, location, *(x[1:] - abs(location))])
+        trial = with_item(parameters, item, [slope, location, *(x[1:] - abs(location))])
         chances = (weights @ kit.chances(trial, item, theta).T)[range(len(rest)), answers[:, item]]
         return -2 * np.log(chances).mean()
 
@@ -54,99 +55,99 @@ def plain_z(kit, calibration, answers, item, locations, free_slope=True):
 @pytest.fixture(scope="module")
 def mixed(kit):
     """Two, three and four categories, a trait of SD 1.5, missing answers, and item 5 far out."""
-    calibration = kit.calibration(items=6, sd=1.5, categories=(4, 3, 2, 4, 3, 3), slope=1.0)
-    calibration = with_item(calibration, 5, [0.9, 5.0, -5.5, -4.5])
-    answers = kit.answers(calibration, 800)[0]
+    parameters = kit.calibration(items=6, sd=1.5, categories=(4, 3, 2, 4, 3, 3), slope=1.0)
+    parameters = with_item(parameters, 5, [0.9, 5.0, -5.5, -4.5])
+    answers = kit.answers(parameters, 800)[0]
     answers[np.random.default_rng(1).random(answers.shape) < 0.15] = -1
-    return calibration, answers
+    return parameters, answers
 
 
 @pytest.mark.parametrize(("item", "free_slope"), [(1, True), (2, True), (3, True), (3, False)])
 def test_finite_limits_lie_where_the_plain_profile_crosses_the_cut(kit, mixed, item, free_slope):
-    limits = location_limits(*mixed, 0.95, np.full(6, free_slope), sweeps=0)[item]
+    limits = location_limits(*mixed, 0.95, np.full(6, free_slope), rounds=0)[item]
     assert plain_z(kit, *mixed, item, limits, free_slope) == pytest.approx([CRITICAL] * 2, abs=0.05)
 
 
 @pytest.mark.parametrize("side", [1, -1])
 def test_an_item_beyond_everybody_has_only_an_inner_limit(kit, mixed, side):
-    calibration, answers = mixed
-    calibration = replace(calibration, items=calibration.items * [[1], [side], [1], [1], [1]])
-    inner, outer = location_limits(calibration, answers, 0.9, sweeps=0)[5, ::side]
+    parameters, answers = mixed
+    parameters = replace(parameters, items=parameters.items * [[1], [side], [1], [1], [1]])
+    inner, outer = location_limits(parameters, answers, 0.9, rounds=0)[5, ::side]
     assert outer == side * np.inf
-    at_limit, far_out = plain_z(kit, calibration, answers, 5, [inner, side * 20])
+    at_limit, far_out = plain_z(kit, parameters, answers, 5, [inner, side * 20])
     assert at_limit == pytest.approx(stats.norm.isf(0.05), abs=0.05)
     assert far_out < at_limit
 
 
 @pytest.mark.parametrize("slide", [-2.5, 4])
 def test_limits_do_not_depend_on_where_a_prior_left_the_item_on_its_ridge(mixed, slide):
-    calibration, answers = mixed
-    slid = with_item(calibration, 5, calibration.items[:4, 5] + [0, slide, -slide, -slide])
-    expected = location_limits(calibration, answers, 0.95)[5]
+    parameters, answers = mixed
+    slid = with_item(parameters, 5, parameters.items[:4, 5] + [0, slide, -slide, -slide])
+    expected = location_limits(parameters, answers, 0.95)[5]
     assert location_limits(slid, answers, 0.95)[5] == pytest.approx(expected, abs=0.03)
 
 
 def test_a_priors_pull_on_another_item_is_taken_out(mixed):
-    calibration, answers = mixed
-    pulled = with_item(calibration, 5, [0.9, 0.5, -1.0, 0.0])  # slid in among the persons
+    parameters, answers = mixed
+    pulled = with_item(parameters, 5, [0.9, 0.5, -1.0, 0.0])  # slid in among the persons
 
     def change(**options):
-        one, other = (location_limits(c, answers, 0.95, **options) for c in (calibration, pulled))
+        one, other = (location_limits(c, answers, 0.95, **options) for c in (parameters, pulled))
         return np.abs(one[1:4] - other[1:4]).max()
 
-    assert change() < change(sweeps=0) / 2
+    assert change() < change(rounds=0) / 2
 
 
 def test_a_flat_item_has_no_limit_and_nor_has_an_unanswered_one(kit):
-    calibration = with_item(kit.calibration(items=8), 3, [0.1, 0.5, -1, 0, 1])
-    answers = kit.answers(calibration, 300)[0]
+    parameters = with_item(kit.calibration(items=8), 3, [0.1, 0.5, -1, 0, 1])
+    answers = kit.answers(parameters, 300)[0]
     # Every pattern of the other answers comes with every answer to item 3 alike.
     answers = np.repeat(answers, 4, 0)
     answers[:, 3], answers[:, 4] = np.tile(range(4), 300), -1
-    limits = location_limits(calibration, answers, 0.95)
+    limits = location_limits(parameters, answers, 0.95)
     assert limits[[3, 4]].tolist() == [[-np.inf, np.inf]] * 2
     assert np.isfinite(limits[2]).all()
 
 
 def test_a_category_that_nobody_chose_is_harmless(kit, mixed):
-    calibration, answers = mixed[0], mixed[1].copy()
+    parameters, answers = mixed[0], mixed[1].copy()
     answers[answers[:, 3] == 3, 3] = 2
-    limits = location_limits(calibration, answers, 0.95, sweeps=0)[3]
+    limits = location_limits(parameters, answers, 0.95, rounds=0)[3]
     # The plain optimiser starts where that category is impossible already.
-    start = with_item(calibration, 3, [*calibration.items[:4, 3], 20])
+    start = with_item(parameters, 3, [*parameters.items[:4, 3], 20])
     assert plain_z(kit, start, answers, 3, limits) == pytest.approx([CRITICAL] * 2, abs=0.1)
 
 
 def test_correlated_traits_inform_the_posteriors(kit):
-    calibration = kit.calibration(traits=2, items=5, rho=0.8, sd=(0.7, 1.4))
-    answers = kit.answers(calibration, 400)[0]
-    theta, weights = kit.quadrature(calibration, np.where(np.arange(10) == 7, -1, answers))
+    parameters = kit.calibration(traits=2, items=5, rho=0.8, sd=(0.7, 1.4))
+    answers = kit.answers(parameters, 400)[0]
+    theta, weights = kit.quadrature(parameters, np.where(np.arange(10) == 7, -1, answers))
     exact = weights @ theta[:, 1] / weights.sum(1) / 1.4
 
-    def error(calibration):
-        posteriors = list(rest_posteriors(calibration, answers))[1].without(7)[1]
+    def error(parameters):
+        posteriors = list(rest_posteriors(parameters, answers))[1].without(7)[1]
         return np.quantile(np.abs(posteriors @ NODES - exact), 0.9)  # a few have two modes
 
-    unrelated = replace(calibration, covariance=np.diag(calibration.sd**2))
-    assert error(calibration) < 0.01 < error(unrelated) / 10
+    unrelated = replace(parameters, covariance=np.diag(parameters.sd**2))
+    assert error(parameters) < 0.01 < error(unrelated) / 10
 
 
 @confirmed
 def test_limits_cover_the_true_locations_at_their_level(kit, trial):
-    calibration = kit.calibration(traits=2, items=6, rho=0.6)
-    calibration.items[1] *= 0.6  # where the answers bound every item
+    parameters = kit.calibration(traits=2, items=6, rho=0.6)
+    parameters.items[1] *= 0.6  # where the answers bound every item
     covered = []
     for replication in range(10 * trial.length):
-        answers = kit.answers(calibration, 400, trial.seed + replication)[0]
-        lower, upper = location_limits(calibration, answers, 0.7, sweeps=0).T
-        covered += list((lower < calibration.items[1]) & (calibration.items[1] < upper))
+        answers = kit.answers(parameters, 400, trial.seed + replication)[0]
+        lower, upper = location_limits(parameters, answers, 0.7, rounds=0).T
+        covered += list((lower < parameters.items[1]) & (parameters.items[1] < upper))
     trial.assert_standard_normal((np.mean(covered) - 0.7) / np.sqrt(0.7 * 0.3 / len(covered)))
 
 
 def test_tattoo_item_21_is_open_and_the_central_items_are_not(kit):
-    bank = read_item_bank(DESIGNS / "tattoo_items.csv", GGUM)
-    calibration = Parameters(GGUM, bank.structure, bank.values, np.diag([1, 1, 0.36]))
-    limits = location_limits(calibration, kit.answers(calibration, 1500)[0], 0.99)
+    bank = read_item_bank(DESIGNS / "tattoo_items.csv", GGUM).parameters
+    parameters = Parameters(GGUM, bank.structure, bank.items, np.diag([1, 1, 0.36]))
+    limits = location_limits(parameters, kit.answers(parameters, 1500)[0], 0.99)
     limits = pd.DataFrame(limits, bank.structure.items)
     assert limits.loc["21", 0] == -np.inf
     assert -2.09 < limits.loc["21", 1] < 0

@@ -12,14 +12,13 @@ from simstudy.irt.estimators.options import GibbsOptions, MapOptions
 
 
 def test_every_outcome_gives_finite_numbers(kit):
-    calibration = kit.calibration(2, 4, rho=0.5)
-    answers = kit.answers(calibration, 200)[0]
+    parameters = kit.calibration(2, 4, rho=0.5)
+    answers = kit.answers(parameters, 200)[0]
     answers[0] = -1
-    fit, data = kit.fitted(calibration, answers), Responses(answers, calibration.structure)
-    fit = replace(fit, draws=replace(fit.draws, covariance=np.array(fit.draws.covariance)))
-    fit.draws.covariance[..., [0, 1], [1, 0]] += np.random.default_rng(0).normal(
-        0, 0.01, (4, 100, 1)
-    )
+    covariance = np.tile(parameters.covariance, (4, 100, 1, 1))
+    covariance[..., [0, 1], [1, 0]] += np.random.default_rng(0).normal(0, 0.01, (4, 100, 1))
+    fit = kit.fitted(parameters, answers, covariance=covariance)
+    data = Responses(answers, parameters.structure)
     values = compute_outcomes(OUTCOMES, fit, data, np.random.default_rng(0))
     assert values.keys() >= {
         "reliability[t1]", "score_correlation[t0,t1]", "elpd_loo", "elpd_waic", "dic", "log_cpo",

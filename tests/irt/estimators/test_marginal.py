@@ -1,6 +1,7 @@
 """The `map` estimator, against a plain float64 likelihood and against repeated sampling."""
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,14 +15,15 @@ from scipy.special import logsumexp
 
 from scripts.references.default_priors import log_likelihoods
 from simstudy.irt.data import MISSING, Responses, Structure
-from simstudy.irt.estimators.marginal import scores
 from simstudy.irt.estimators.marginal.coordinates import coordinates_of
 from simstudy.irt.estimators.marginal.correlations import positive_definite
-from simstudy.irt.estimators.marginal.posterior import Posterior
+from simstudy.irt.estimators.marginal.posterior import MarginalPosterior
 from simstudy.irt.estimators.options import MapOptions
 from simstudy.irt.generation.generator import generate
 from simstudy.irt.generation.settings import Settings
 from simstudy.irt.naming import columns_of
+from simstudy.irt.parameters import Parameters
+from simstudy.mcmc.compilation import Program
 
 NODES = np.linspace(-6.5, 6.5, 81)
 # Two unequal subscales with mixed categories: slopes, locations and thresholds.
@@ -103,36 +105,36 @@ def flat(data):
 
 def test_maximum_likelihood_agrees_with_a_general_optimiser(data, flat):
     cells = columns_of(flat.model).item_cells
-    own = np.flatnonzero(TRAITS[cells[1]] == 1)
+    chosen = np.flatnonzero(TRAITS[cells[1]] == 1)
 
     def loss(values):
-        items = flat.items.copy()
-        items[*cells[:, own]] = values
+        items = flat.parameters.items.copy()
+        items[*cells[:, chosen]] = values
         return -log_likelihood(data, items, 1)
 
-    start = flat.estimate[own] + 0.1 * np.cos(own)
+    start = flat.estimate[chosen] + 0.1 * np.cos(chosen)
     best = optimize.minimize(loss, start, method="L-BFGS-B", options={"ftol": 1e-13})
     assert flat.converged
-    assert flat.estimate[own] == pytest.approx(best.x, abs=1e-3)
-    total = log_likelihood(data, flat.items, 0) - best.fun
+    assert flat.estimate[chosen] == pytest.approx(best.x, abs=1e-3)
+    total = log_likelihood(data, flat.parameters.items, 0) - best.fun
     assert flat.details["log_likelihood"] == pytest.approx(total, abs=1e-3)
 
     hessian = optimize.approx_fprime(
-        flat.estimate[own], lambda at: optimize.approx_fprime(at, loss, 1e-5), 1e-4
+        flat.estimate[chosen], lambda at: optimize.approx_fprime(at, loss, 1e-5), 1e-4
     )
-    assert flat.sd[own] == pytest.approx(np.sqrt(np.linalg.inv(hessian).diagonal()), rel=0.01)
+    assert flat.sd[chosen] == pytest.approx(np.sqrt(np.linalg.inv(hessian).diagonal()), rel=0.01)
 
 
 def test_correlation_maximises_the_joint_likelihood_given_the_items(data, flat):
     best = optimize.minimize_scalar(
-        lambda rho: -np.log(joint_weights(data, flat.items, rho).sum((1, 2))).sum(),
+        lambda rho: -np.log(joint_weights(data, flat.parameters.items, rho).sum((1, 2))).sum(),
         bounds=(-0.95, 0.95),
     )
-    assert flat.covariance[0, 1] == pytest.approx(best.x, abs=1e-4)
+    assert flat.parameters.covariance[0, 1] == pytest.approx(best.x, abs=1e-4)
 
 
 def test_scores_are_those_of_the_joint_posterior(data, flat):
-    joint = joint_weights(data, flat.items, flat.covariance[0, 1])
+    joint = joint_weights(data, flat.parameters.items, flat.parameters.covariance[0, 1])
     margins = np.stack([joint.sum(2), joint.sum(1)], 1) / joint.sum((1, 2))[:, None, None]
     mean = margins @ NODES
     sd = np.sqrt(margins @ NODES**2 - mean**2)
@@ -140,40 +142,20 @@ def test_scores_are_those_of_the_joint_posterior(data, flat):
     assert flat.score_sd == pytest.approx(sd, rel=1e-3)
 
 
-def three_traits(curves, correlation):
-    """`person_moments` of these likelihoods (traits, persons, nodes), and plain sums for them."""
-    grid = np.stack(np.meshgrid(NODES, NODES, NODES, indexing="ij"), -1)
-    prior = stats.multivariate_normal(cov=correlation).pdf(grid)
-    joint = np.einsum("abc,pa,pb,pc->pabc", prior, *curves).reshape(curves.shape[1], -1)
-    joint /= joint.sum(1, keepdims=True)
-    mean, square = (joint @ grid.reshape(-1, 3) ** power for power in (1, 2))
-    found = scores.person_moments(NODES, list(curves * stats.norm.pdf(NODES)), correlation)
-    return np.array(found), np.array([mean, np.sqrt(square - mean**2)])
-
-
-@pytest.mark.parametrize(("peaks", "max_grid"), [(2, scores.MAX_GRID), (1, 0)])
-def test_three_traits_scores_match_plain_sums(monkeypatch, peaks, max_grid):
-    """The grid serves likelihoods with two peaks. Without it, normal ones are still exact."""
-    monkeypatch.setattr(scores, "MAX_GRID", max_grid)
-    centres = np.random.default_rng(0).uniform(-2, 2, (peaks, 3, 5, 1))
-    curves = stats.norm.pdf(NODES, centres, 0.5).sum(0)
-    correlation = np.array([[1, 0.9, -0.5], [0.9, 1, -0.6], [-0.5, -0.6, 1]])
-    found, expected = three_traits(curves, correlation)
-    assert found == pytest.approx(expected, abs=1e-4)
-
-
 def test_separate_traits_have_the_same_items_and_exact_scores(data, flat):
     separate = fit(data, priors="flat", model="ggum")
-    assert np.array_equal(separate.items, flat.items)
-    weights = np.exp(log_curves(data, flat.items, 0, NODES)) * stats.norm.pdf(NODES)
+    assert np.array_equal(separate.parameters.items, flat.parameters.items)
+    weights = np.exp(log_curves(data, flat.parameters.items, 0, NODES)) * stats.norm.pdf(NODES)
     assert separate.scores[:, 0] == pytest.approx(weights @ NODES / weights.sum(1), abs=1e-3)
 
 
 def test_anchor_reverses_one_trait(data, flat):
     turned = fit(data, priors="flat", anchors=["1"])
-    assert turned.items[1, 0] > 0 > flat.items[1, 0]
+    assert turned.parameters.items[1, 0] > 0 > flat.parameters.items[1, 0]
     assert turned.scores == pytest.approx(flat.scores * [-1, 1], abs=1e-4)
-    assert turned.covariance[0, 1] == pytest.approx(-flat.covariance[0, 1], abs=1e-5)
+    assert turned.parameters.covariance[0, 1] == pytest.approx(
+        -flat.parameters.covariance[0, 1], abs=1e-5
+    )
 
 
 def test_stated_priors_peak_on_their_unbounded_scales(data):
@@ -182,7 +164,7 @@ def test_stated_priors_peak_on_their_unbounded_scales(data):
     cells = cells[:, TRAITS[cells[1]] == 0]
 
     def log_posterior(values):
-        items, sd = fitted.items.copy(), values[-1]
+        items, sd = fitted.parameters.items.copy(), values[-1]
         items[*cells] = values[:-1]
         alpha, delta, first, second = items[:, :5]
         return (
@@ -196,9 +178,9 @@ def test_stated_priors_peak_on_their_unbounded_scales(data):
             + np.log(sd**2)
         )
 
-    at = np.r_[fitted.items[*cells], np.sqrt(fitted.covariance[0, 0])]
+    at = np.r_[fitted.parameters.items[*cells], np.sqrt(fitted.parameters.covariance[0, 0])]
     assert fitted.converged
-    assert fitted.items[0, [0, 5]] == pytest.approx([1, 2])
+    assert fitted.parameters.items[0, [0, 5]] == pytest.approx([1, 2])
     assert optimize.approx_fprime(at, log_posterior, 1e-7) == pytest.approx(0, abs=0.01)
 
 
@@ -212,7 +194,8 @@ def test_standard_errors_match_the_spread_over_replications(trial):
     items = np.array([SLOPES, LOCATIONS, *np.array([[*tau, 0][:2] for tau in THRESHOLDS]).T])
     items *= unit[TRAITS] ** np.array([[-1], [1], [1], [1]])
     columns = columns_of(fits[0].model)
-    truth = columns.gather(items, np.array([[1, RHO], [RHO, 1]]) * np.outer(unit, unit))
+    covariance = np.array([[1, RHO], [RHO, 1]]) * np.outer(unit, unit)
+    truth = columns.gather(Parameters(fits[0].model.family, STRUCTURE, items, covariance))
     assert all(one.converged for one in fits)
 
     spread = np.std([one.estimate for one in fits], 0, ddof=1)
@@ -221,9 +204,9 @@ def test_standard_errors_match_the_spread_over_replications(trial):
     # Monte Carlo SEs are taken as if all the parameters of a group moved together.
     bound = trial.bound(len(set(columns.groups)))
     for group in set(columns.groups):
-        own = np.array(columns.groups) == group
-        assert abs(np.log(ratios[own]).mean()) < bound / np.sqrt(2 * replications), group
-        assert covered[:, own].mean() > 0.95 - bound * np.sqrt(0.95 * 0.05 / replications), group
+        chosen = np.array(columns.groups) == group
+        assert abs(np.log(ratios[chosen]).mean()) < bound / np.sqrt(2 * replications), group
+        assert covered[:, chosen].mean() > 0.95 - bound * np.sqrt(0.95 * 0.05 / replications), group
 
 
 @pytest.mark.slow
@@ -244,7 +227,7 @@ def test_an_extreme_items_outer_limit_reaches_that_of_its_profile_posterior():
         return (((items - means) / sds) ** 2).sum() / 2 - likelihood
 
     def profile(location):
-        start = np.vstack([np.log(found.items[0]), found.items[1:]])
+        start = np.vstack([np.log(found.parameters.items[0]), found.parameters.items[1:]])
         start[2:, -1] -= location - start[1, -1]
         with jax.enable_x64():
             return optimize.minimize(loss, np.delete(start, 23), (location,), jac=True).fun
@@ -257,23 +240,36 @@ def test_an_extreme_items_outer_limit_reaches_that_of_its_profile_posterior():
     assert (found.estimate - found.lower > 2.1 * found.sd)[-1]  # its last threshold
 
 
+def test_intervals_span_a_second_peak_of_nearly_the_same_log_posterior():
+    """These answers are explained as well by central items as by mostly extreme ones."""
+    fresh = np.random.default_rng([4101, 250, 3])
+    streams = SimpleNamespace(fixed=np.random.default_rng(0), fresh=fresh)
+    bank = Path(__file__).parents[3] / "designs" / "banks" / "condom.csv"
+    fitted = fit(generate(streams, Settings.read({"persons": 250, "items": str(bank)})).data)
+    locations = np.array(columns_of(fitted.model).groups) == "location"
+    assert np.abs(fitted.estimate[locations]).max() < 1
+    assert np.median(np.maximum(fitted.upper, -fitted.lower)[locations]) > 2
+
+
 def test_pools_shrink_without_collapsing_and_have_exact_derivatives():
     streams = SimpleNamespace(fixed=np.random.default_rng(1), fresh=np.random.default_rng(2))
     dataset = generate(streams, Settings.read({"persons": 300, "items_per_trait": 12}))
     pooled = fit(dataset.data, model="ggum")
     assert pooled.converged
     # Thresholds vary with SD 0.2. A collapsed pool would report them as alike and precisely known.
-    assert pooled.items[2:].std(1).min() > 0.05
+    assert pooled.parameters.items[2:].std(1).min() > 0.05
     assert pooled.sd[24:].min() > 0.05
 
-    space = coordinates_of(pooled.model)
-    posterior = Posterior(space, dataset.data.indicators(), np.linspace(-6, 6, 61))
-    x = space.start(pooled.model.roles.unconstrain(pooled.items[:, None]))
-    here = posterior.at(x, [0])[0]
+    (space,) = coordinates_of(pooled.model)
+    nodes = np.linspace(-6, 6, 122)
+    posterior = MarginalPosterior(space, dataset.data.indicators()[0], nodes, flat=False)
+    x = space.start(pooled.model.roles.unconstrain(pooled.parameters.items[:, None]))
+    here = posterior.at(x)
     step = 1e-5 * np.random.default_rng(0).normal(size=x.shape) * space.free
-    up, down = (posterior.at(x + sign * step, [0])[0] for sign in (1, -1))
+    up, down = (posterior.at(x + sign * step) for sign in (1, -1))
     step = step[space.free]
-    assert up.height - down.height == pytest.approx(2 * here.gradient @ step, rel=1e-5)
+    change = up.log_posterior - down.log_posterior
+    assert change == pytest.approx(2 * here.gradient @ step, rel=1e-5)
     assert down.gradient - up.gradient == pytest.approx(2 * here.information @ step, abs=1e-7)
 
 
@@ -306,6 +302,31 @@ def test_fit_is_repeatable_and_leaves_jax_in_single_precision(data, flat):
     assert not jax.config.jax_enable_x64
 
 
+def test_other_numbers_names_and_sample_sizes_compile_nothing(data, monkeypatch):
+    fit(data, **STATED)
+    compiled, compile_program = [], Program._compile
+    monkeypatch.setattr("simstudy.mcmc.compilation._load", lambda key: None)
+
+    def counted(program, arguments):
+        compiled.append(program)
+        return compile_program(program, arguments)
+
+    monkeypatch.setattr(Program, "_compile", counted)
+    renamed = replace(STRUCTURE, items=[*NAMES[:-1], "last"])
+    priors = STATED["priors"] | {"alpha[2]": {"distribution": "uniform", "low": 0.1, "high": 4}}
+    fit(Responses(data.values[:780], renamed), priors=priors, fixed_slopes={"1": 1.2, "6": 1.5})
+    assert not compiled
+
+
+def test_a_trait_with_fewer_categories_is_fitted_as_if_alone(data):
+    values = np.minimum(data.values, np.where(TRAITS == 1, 1, 2).astype(np.int8))
+    both = replace(STRUCTURE, categories=STRUCTURE.categories[:5] + (2,) * 4)
+    alone = Structure.between_items({"b": NAMES[5:]}, dict.fromkeys(NAMES[5:], 2))
+    together = fit(Responses(values, both), priors="paper", identification="unit-variance")
+    second = fit(Responses(values[:, 5:], alone), priors="paper", identification="unit-variance")
+    assert together.parameters.items[:3, 5:] == pytest.approx(second.parameters.items, abs=1e-4)
+
+
 def test_science_data_match_mirt(outside_data):
     table = pd.read_csv(outside_data / "science.csv")
     structure = Structure.between_items({"science": list(table)}, dict.fromkeys(table, 4))
@@ -313,7 +334,7 @@ def test_science_data_match_mirt(outside_data):
     mirt = pd.read_csv(outside_data / "science_est_mirt.csv", index_col=0)
     assert fitted.converged
     assert fitted.details["log_likelihood"] >= -1611.49
-    assert fitted.items == pytest.approx(mirt.to_numpy().T, abs=0.01)
+    assert fitted.parameters.items == pytest.approx(mirt.to_numpy().T, abs=0.01)
 
 
 def test_manual_example_is_a_valid_method():

@@ -12,14 +12,17 @@ import numpy as np
 import pytest
 from arviz_stats.base import array_stats
 from monte_carlo import confirmed
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from scripts.support.ability_tests import simulate
 from simstudy.irt.build import build_model
-from simstudy.irt.estimators.additive import ridge
+from simstudy.irt.estimators.additive import specific
+from simstudy.irt.estimators.additive.items import AdditiveItems, AdditiveTest
+from simstudy.irt.estimators.additive.joint import Trajectory
+from simstudy.irt.estimators.additive.ridge import Jump
 from simstudy.irt.estimators.options import GibbsOptions, NutsOptions
-from simstudy.irt.estimators.runtime import prepare
 from simstudy.irt.naming import columns_of
+from simstudy.mcmc.compilation import Program, prepare
 
 PROPOSALS, SD = 30_000, 0.6
 PRIORS = {
@@ -44,9 +47,9 @@ def reference(model, answers, rng, proposals):
         right = ndtr(
             nodes[:, None, None] * named["alpha"] + general * general_slopes - named["gamma"]
         )
-        for person, own in enumerate(answers):
+        for person, row in enumerate(answers):
             for subtest in np.arange(6).reshape(2, 3):
-                given = [right[:, j] if own[j] else 1 - right[:, j] for j in subtest if own[j] >= 0]
+                given = [right[:, j] if row[j] else 1 - right[:, j] for j in subtest if row[j] >= 0]
                 by_general[person, node] *= mass @ np.prod([np.ones((11, proposals)), *given], 0)
     weights = by_general.sum(1).prod(0)
     values = {f"{name}[{i + 1}]": row for name in named for i, row in enumerate(named[name])}
@@ -54,7 +57,7 @@ def reference(model, answers, rng, proposals):
 
 
 @pytest.mark.parametrize(
-    ("kind", "model", "own"),
+    ("kind", "model", "group"),
     [
         (GibbsOptions, "ogive-additive", "general_slope"),
         (GibbsOptions, "ogive-hierarchical-1", "loading"),
@@ -62,13 +65,14 @@ def reference(model, answers, rng, proposals):
     ],
 )
 @confirmed
-def test_the_samplers_match_importance_sampling(kind, model, own, trial):
+def test_the_samplers_match_importance_sampling(kind, model, group, trial):
     prepare("cpu")
     data = simulate(0, model, persons=10, items_per_trait=[3, 3], missing=0.3).data
     length = {"min_ess": 4000 * trial.length, "max_draws": 20_000 * trial.length}
-    options = kind(model=model, priors=PRIORS | {own: PRIORS["slope"]}, **length)
+    options = kind(model=model, priors=PRIORS | {group: PRIORS["slope"]}, **length)
     (fit,) = options.fit([data], [trial.rng()])
-    draws = dict(zip(columns_of(fit.model).names, fit.draws.columns(fit.model), strict=True))
+    columns = columns_of(fit.model)
+    draws = dict(zip(columns.names, columns.gather(fit.draws), strict=True))
     values, weights, general = reference(model, data.values, trial.rng(), PROPOSALS * trial.length)
     effective = 2000 * trial.length
     assert fit.converged and 1 / (weights**2).sum() > effective
@@ -86,46 +90,83 @@ def test_the_samplers_match_importance_sampling(kind, model, own, trial):
 
 def two_subtests():
     data = simulate(0, "ogive-additive", persons=10, items_per_trait=[3, 2]).data
-    return build_model(data.structure, "ogive-additive")
+    return AdditiveTest.of(build_model(data.structure, "ogive-additive"), persons=1000)
 
 
-def test_the_ridges_coordinates_have_their_inverse_and_jacobian():
-    model, x = two_subtests(), jnp.asarray(np.random.default_rng(0).normal(size=(3, 5)))
-    straight = ridge.straightened(model, x, 1000)
-    restore = jax.jit(lambda straight: ridge.restored(model, straight, 1000))
-    jacobian, _ = jax.jit(jax.jacfwd(restore, has_aux=True))(straight)
-    back, log_jacobian = restore(straight)
-    assert np.array(back) == pytest.approx(np.array(x), abs=1e-5)
-    assert log_jacobian == pytest.approx(np.linalg.slogdet(jacobian.reshape(15, 15))[1], abs=1e-4)
+def test_the_items_coordinates_have_their_inverse_and_jacobian():
+    test, differences = two_subtests(), []
+    items_at = jax.jit(test.items_at)
+    jacobian_at = jax.jit(jax.jacfwd(lambda x: jnp.concatenate(test.items_at(x)[0])))
+    for values in np.random.default_rng(0).uniform(0.2, 2, (3, 3, 5)):
+        x = test.coordinates(AdditiveItems(*values))
+        back, log_jacobian = items_at(x)
+        assert np.array(back) == pytest.approx(values, abs=1e-5)
+        differences.append(np.linalg.slogdet(jacobian_at(x))[1] - log_jacobian.sum())
+    assert np.ptp(differences) < 1e-4  # its constant is left out
+
+
+def test_the_normal_quantile_holds_far_into_the_tails():
+    p = np.r_[np.logspace(-36, -1, 200), np.linspace(0.1, 0.9, 200), 1 - np.logspace(-7, -1, 200)]
+    p = p.astype(np.float32)
+    quantiles = np.array(jax.jit(specific.normal_quantile)(p))
+    assert quantiles == pytest.approx(ndtri(p.astype(float)), rel=1e-6, abs=2e-6)
 
 
 @confirmed
 def test_a_jump_along_the_ridge_keeps_a_known_distribution(trial):
     """Independent normal draws, off the ridge's centre, must still be so after a jump each."""
-    model, rng, count = two_subtests(), trial.rng(), 20_000 * trial.length
-    centre, sd = np.zeros((3, 5)), 0.4
-    centre[0, :3] = 0.15
-    spread = sd * (np.eye(15) + 0.1 * rng.normal(size=(15, 15)))
+    test, rng, count = two_subtests(), trial.rng(), 20_000 * trial.length
+    centre, sd, step_size = np.zeros(15), 0.4, 0.5
+    centre[:3] = 0.15
+    factor = sd * (np.eye(15) + 0.1 * rng.normal(size=(15, 15)))
 
-    def log_density(items, places):
-        return -(jnp.hstack([*((items - centre) / sd), *places]) ** 2) / 2
+    def jumped(normal, start, jump, steps, momentum, uniform):
+        def log_density(x, of_persons, needs_value):
+            point = jnp.append((x - centre) / sd, normal[15:] + of_persons)
+            return jnp.where(needs_value, 0, jnp.nan) - point**2 / 2, point
 
-    def jump(normal, momentum, uniform):
-        start = centre + sd * normal[:15].reshape(3, 5), normal[15:].reshape(3, 1)
-        items, places = ridge.jump(model, log_density, *start, spread, 0.5, momentum, uniform)
-        return jnp.hstack([*((items - centre) / sd), *places])
+        trajectory = Trajectory(start, factor, step_size, steps, jump, momentum, uniform)
+        return trajectory.follow(log_density, normal)[0]
 
-    before, momenta = rng.normal(size=(2, count, 18))
-    after = np.array(jax.jit(jax.vmap(jump))(before, momenta, rng.random((count, 2))), float)
+    before, momenta = rng.normal(size=(2, count, 18)).astype(np.float32)
+    start, factors = centre + sd * before[:, :15], np.broadcast_to(factor, (count, 15, 15))
+    jump = Jump.draw(test.members, start, factors, rng.random(count))
+    given = before, start, jump, jump.leapfrog_steps(step_size), momenta, rng.random(count)
+    after = np.array(jax.jit(jax.vmap(jumped))(*given), float)
     assert (np.abs(after - before).max(1) > 0.01).mean() > 0.3
     contrast = np.r_[[1 / 3] * 3, [-1 / 2] * 2, np.zeros(13)]
     # The log distance from the ridge's centre shows a wrong Jacobian best.
     before, after = (
-        np.c_[values, values @ contrast, np.log(np.abs(sd * values @ contrast + centre[0, 0]))]
+        np.c_[values, values @ contrast, np.log(np.abs(sd * values @ contrast + centre[0]))]
         for values in (before, after)
     )
     changes = np.hstack([after - before, after**2 - before**2])
     trial.assert_standard_normal(changes.mean(0) / changes.std(0) * np.sqrt(count))
+
+
+def additive_fits(seeds, priors="default", missing=0.0):
+    """Short runs, with subtests of unequal lengths and free correlations."""
+    prepare("cpu")
+    size = {"persons": 40, "items_per_trait": [4, 3, 3], "missing": missing}
+    datasets = [simulate(seed, "ogive-additive", **size).data for seed in seeds]
+    options = GibbsOptions(
+        model="ogive-additive", general_correlations=True, priors=priors, max_draws=50
+    )
+    return options.fit(datasets, [np.random.default_rng(seed) for seed in seeds])
+
+
+@pytest.mark.slow
+def test_an_additive_fit_does_not_depend_on_the_rest_of_its_batch():
+    (fit, _), (again, _) = additive_fits([1, 2]), additive_fits([1, 3])
+    assert np.isfinite(fit.draws.items).all()
+    assert np.array_equal(fit.draws.items, again.draws.items)
+
+
+@pytest.mark.slow
+def test_other_priors_and_missing_answers_compile_none_of_the_additive_moves(monkeypatch):
+    additive_fits([1, 2], missing=0.1)
+    monkeypatch.setattr(Program, "_compile", None)
+    additive_fits([1, 2], PRIORS, missing=0.3)
 
 
 @pytest.mark.slow
@@ -148,18 +189,19 @@ def test_divergences_alone_make_a_nuts_fit_unconverged(monkeypatch):
     """The fit above, with more of its transitions marked as divergent than could be stray."""
     from simstudy.irt.estimators import nuts
 
-    advance = nuts.Sampler.advance
+    sweep = nuts.NutsSampler.sweep
 
-    def with_divergences(*arguments):
-        states, block, counts = advance(*arguments)
-        return states, block, counts + np.array([2, 0])
+    def with_divergences(sampler):
+        sweep(sampler)
+        if sampler.steps > sampler.warmup and sampler.steps % 25 == 0:
+            sampler.divergences += 1
 
     prepare("cpu")
     data = simulate(0, "ogive-hierarchical-1", persons=10, items_per_trait=[3, 3], missing=0.3).data
     options = NutsOptions(
         model="ogive-hierarchical-1", priors=PRIORS | {"loading": PRIORS["slope"]}
     )
-    monkeypatch.setattr(nuts.Sampler, "advance", with_divergences)
+    monkeypatch.setattr(nuts.NutsSampler, "sweep", with_divergences)
     (fit,) = options.fit([data], [np.random.default_rng(0)])
     assert fit.details["rhat_max"] <= 1.01
     assert fit.details["divergences"] >= fit.details["draws"] / 25

@@ -1,62 +1,37 @@
-"""Diagnostics, the grid and the options, each against an independent answer."""
+"""The grid and the options, each against an independent answer."""
 
 import subprocess
 import sys
-import zlib
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from arviz_stats.base import array_stats
 from scipy.interpolate import CubicSpline
-from scipy.signal import lfilter
 
 from simstudy import InputError
 from simstudy.irt import plugins
 from simstudy.irt.build import build_model
-from simstudy.irt.estimators import runtime
 from simstudy.irt.estimators.answers import Answers
-from simstudy.irt.estimators.grid import Grid, choose_grid
-from simstudy.mcmc.diagnostics import Diagnostics, diagnose
-
-
-@pytest.mark.parametrize("memory", [-0.6, 0.0, 0.7, 0.98])
-def test_diagnostics_equal_arviz(memory):
-    rng = np.random.default_rng(0)
-    draws = lfilter([1], [1, -memory], rng.normal(size=(8, 4, 300)))
-    draws[1] += np.arange(4)[:, None]  # chains that disagree in place
-    draws[2] *= np.arange(1, 5)[:, None]  # and in spread
-    draws[3] = np.repeat(draws[3, :, ::3], 3, 1)  # rejections leave ties
-    draws[4] = np.exp(draws[4])
-    found = diagnose(draws)
-    np.testing.assert_allclose(found.rhat, array_stats.rhat(draws), rtol=1e-4)
-    np.testing.assert_allclose(found.ess_bulk, array_stats.ess(draws, method="bulk"), rtol=2e-3)
-    tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95))
-    np.testing.assert_allclose(found.ess_tail, tail, rtol=2e-3)
-
-
-def test_the_gate_needs_rhat_and_both_sample_sizes():
-    rhat, bulk, tail = np.array(
-        [[1.01, 400, 400], [1.0101, 900, 900], [1, 399, 900], [1, 900, 399], [np.nan, 900, 900]]
-    ).T
-    assert (Diagnostics(rhat, bulk, tail).shortfall() <= 1).tolist() == [True] + [False] * 4
-    assert diagnose(np.ones((1, 4, 100))).shortfall()[0] > 1
+from simstudy.irt.estimators.grid import Grid, answer_counts, choose_grid, person_curves
+from simstudy.mcmc.trees import select
 
 
 @pytest.mark.parametrize("missing", [0, 0.2])
 def test_curves_and_counts_both_give_the_spline_log_likelihood(simulate, missing):
     data = simulate(traits=2, items_per_trait=[4, 2], categories=[2, 4], missing=missing).data
-    grid, answers, rng = Grid(32, 4.0), Answers.of(data.indicators()), np.random.default_rng(0)
-    table, theta = rng.normal(size=(4, 2, 4, 32)), rng.normal(0, 2, (2, 50))
+    grid, answers, rng = Grid.of(32, 4.0), select(Answers.of([data]), 0), np.random.default_rng(0)
+    table, theta = rng.normal(size=(4, 2, 4, 32)), rng.normal(0, 2, (2, 64))  # 14 only pad
     spline = CubicSpline(grid.nodes, table, axis=-1, bc_type="natural")
     expected = np.zeros_like(theta)
     for person, item in np.argwhere(data.values >= 0):
         trait, slot = divmod(item, 4)
         at = spline(np.clip(theta[trait, person], -4, 4))
         expected[trait, person] += at[data.values[person, item], trait, slot]
-    by_person = grid.evaluate(grid.curves(jnp.array(table), answers), jnp.array(theta))
+    by_person = grid.evaluate(
+        person_curves(grid, answers, list(jnp.array(table))), jnp.array(theta)
+    )
     np.testing.assert_allclose(by_person, expected, atol=1e-4)
-    total = (grid.counts(answers, jnp.array(theta), slots=4) * table).sum()
+    total = (np.array(answer_counts(grid, 4, answers, jnp.array(theta))) * table).sum()
     np.testing.assert_allclose(total, expected.sum(), atol=1e-3)
 
 
@@ -108,13 +83,3 @@ def test_checking_a_design_loads_no_jax():
         "sys.exit('jax' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_truncated_cache_entries_are_removed_and_whole_ones_kept(tmp_path):
-    from jax._src.compilation_cache import compress_executable
-
-    whole = compress_executable(zlib.compress(bytes(range(256)) * 50))
-    (tmp_path / "whole-cache").write_bytes(whole)
-    (tmp_path / "cut-cache").write_bytes(whole[:-20])
-    runtime._drop_truncated(tmp_path)
-    assert [entry.name for entry in tmp_path.iterdir()] == ["whole-cache"]

@@ -9,8 +9,9 @@ from simstudy import Estimate, Estimation, InputError
 from simstudy.irt import MISSING, plugins
 from simstudy.irt.build import build_model
 from simstudy.irt.generation.generator import draw_persons
-from simstudy.irt.io.item_files import ItemBank
+from simstudy.irt.io.item_files import record_of
 from simstudy.irt.items.ggum import GGUM
+from simstudy.irt.parameters import Parameters
 from simstudy.irt.truth.alignment import Detail
 
 
@@ -139,7 +140,7 @@ def test_another_familys_fit_is_turned_and_scaled_by_its_scores(simulate, made, 
     dataset = simulate(model=replace(GGUM, unfolding=made), traits=2, correlation=0.5)
     model = build_model(dataset.data.structure, identification="marker")
     model = replace(model, family=replace(GGUM, name="other", unfolding=fitted))
-    detail = Detail(model, dataset.align.__self__.theta * [3, -2], np.array([3, 2]))
+    detail = Detail(model, dataset.align.__self__.truth.theta * [3, -2], np.array([3, 2]))
     estimates = {"rho[1,2]": Estimate(-0.5), "delta[16]": Estimate(1.0)}
     aligned, truth = dataset.align(Estimation(estimates, scale="marker", detail=detail))
     found = {name: estimate.value for name, estimate in aligned.estimates.items()}
@@ -183,8 +184,8 @@ def test_bad_settings_are_refused_with_their_key(settings, key, words):
 @pytest.mark.parametrize("correlation", [None, 0.5, "uniform"])
 def test_a_saved_fit_keeps_its_variances_at_any_correlation(simulate, tmp_path, correlation):
     structure = simulate(traits=2, items_per_trait=3, categories=2).data.structure
-    bank = ItemBank(structure, np.ones((3, 6)), np.diag([4.0, 0.25]))
-    (tmp_path / "fit.json").write_text(json.dumps(bank.record(GGUM)))
+    bank = Parameters(GGUM, structure, np.ones((3, 6)), np.diag([4.0, 0.25]))
+    (tmp_path / "fit.json").write_text(json.dumps(record_of(bank)))
     truth = simulate(items=tmp_path, correlation=correlation).truth
     assert [truth["sigma[1,1]"], truth["sigma[2,2]"]] == pytest.approx([4, 0.25])
 

@@ -75,7 +75,7 @@ def test_each_item_is_reversed_on_its_own_scale():
 def test_new_answers_are_reversed_as_the_fitted_ones_were():
     table = turned(ability_test(), ["q3"])
     fitted = read_responses(table, reverse="q3")
-    known = fitted.responses.structure, fitted.record()
+    known = fitted.responses.structure, fitted.coding
     for again in (
         read_answers(table[NAMES[::-1]], *known),
         read_answers(table, *known, reverse="q3"),

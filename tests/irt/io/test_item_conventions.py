@@ -29,7 +29,7 @@ MIRT_NAMES = {"alpha": "a1", "delta": "b1", "tau1": "t1", "tau2": "t2", "tau3": 
 def read(tmp_path):
     def read(table):
         table.to_csv(tmp_path / "items.csv", index=False)
-        return read_item_bank(tmp_path / "items.csv", GGUM)
+        return read_item_bank(tmp_path / "items.csv", GGUM).parameters
 
     return read
 
@@ -50,18 +50,18 @@ def test_mirts_signs_in_a_bank_a_trait_or_an_item_are_named(read, items, first):
     with pytest.raises(InputError, match=f"first `{first}`, seem to have mirt's signs"):
         read(negated(items))
     signs = ["MIRT" if item in items else "GGUM2004" for item in ITEMS["item"]]
-    assert read(negated(items).assign(signs=signs)).values.tolist() == VALUES
+    assert read(negated(items).assign(signs=signs)).items.tolist() == VALUES
 
 
 def test_positive_thresholds_can_be_meant(read):
-    assert read(negated("b")).values[2, 1] == 1
-    assert read(negated("abcde").assign(signs="ggum2004")).values[2, 0] == 2
+    assert read(negated("b")).items[2, 1] == 1
+    assert read(negated("abcde").assign(signs="ggum2004")).items[2, 0] == 2
     with pytest.raises(InputError, match="column `signs`, row 2"):
         read(ITEMS.assign(signs="yes"))
 
 
 def test_mirts_own_headers_bring_its_signs(read):
-    assert read(negated("abcde").rename(columns=MIRT_NAMES)).values.tolist() == VALUES
+    assert read(negated("abcde").rename(columns=MIRT_NAMES)).items.tolist() == VALUES
     with pytest.raises(InputError, match="GGUM2004's signs"):
         read(ITEMS.rename(columns=MIRT_NAMES))
     with pytest.raises(InputError, match="several traits"):
@@ -73,9 +73,9 @@ def test_an_item_saved_by_r_has_the_probabilities_that_mirt_gives_it(tmp_path):
     item = [0.7154969980, 3.3226207768, 5.5270572878, 4.4949565348, 0.8369421411]
     table = pd.DataFrame([item], pd.Index(["Work"], object), list(MIRT_NAMES.values()))
     rdata.write_rds(tmp_path / "a.rds", table)
-    bank = read_item_bank(tmp_path / "a.rds", GGUM)
+    bank = read_item_bank(tmp_path / "a.rds", GGUM).parameters
     assert bank.structure.items == ("Work",)
-    found = GGUM.probabilities(np.array([0.5]), bank.values, np.array([4]))[:, 0]
+    found = GGUM.probabilities(np.array([0.5]), bank.items, np.array([4]))[:, 0]
     assert found == pytest.approx([0.0269137832, 0.1863627769, 0.6180317776, 0.1686916623])
 
 
@@ -102,11 +102,11 @@ def test_padding_and_mirror_images_never_become_categories(read, layout, message
     with pytest.raises(InputError, match=f"{message}.*`categories` column"):
         read(laid_out(layout))
     bank = read(laid_out(layout).assign(categories=CATEGORIES))
-    assert (bank.structure.categories, bank.values.tolist()) == (CATEGORIES, VALUES)
+    assert (bank.structure.categories, bank.items.tolist()) == (CATEGORIES, VALUES)
 
 
 def test_a_categories_column_keeps_real_zeros_and_drops_no_threshold(read):
-    assert read(laid_out(padded).assign(categories=4)).values[2:, 1].tolist() == [0, 0, -1]
+    assert read(laid_out(padded).assign(categories=4)).items[2:, 1].tolist() == [0, 0, -1]
     with pytest.raises(InputError, match=r"row 2.*more thresholds"):
         read(laid_out(padded).assign(categories=3))
 

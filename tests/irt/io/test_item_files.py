@@ -18,7 +18,7 @@ VALUES = [[1.5, 0.8, 1], [-1, 0.25, 2], [-2, -1, -1.5], [-0.5, 1, 0.5]]
 def read(tmp_path):
     def read(text):
         (tmp_path / "items.csv").write_text(text, encoding="utf-8")
-        return read_item_bank(tmp_path / "items.csv", GGUM)
+        return read_item_bank(tmp_path / "items.csv", GGUM).parameters
 
     return read
 
@@ -36,7 +36,7 @@ def read(tmp_path):
 )
 def test_tables_as_people_save_them(read, text):
     bank = read(text)
-    assert bank.values.tolist() == VALUES
+    assert bank.items.tolist() == VALUES
     assert (bank.structure.traits, bank.structure.categories) == (("A", "B"), (3, 2, 3))
     assert bank.structure.home.tolist() == [0, 1, 0]
 
@@ -63,8 +63,8 @@ def test_a_categories_column_tells_zero_from_padding(read):
 
 
 def test_a_changed_file_is_read_again(read):
-    assert read(CLEAN).values[0, 0] == 1.5
-    assert read(CLEAN.replace("1.5,", "1.25,", 1)).values[0, 0] == 1.25
+    assert read(CLEAN).items[0, 0] == 1.5
+    assert read(CLEAN.replace("1.5,", "1.25,", 1)).items[0, 0] == 1.25
 
 
 def test_a_later_format_is_refused(tmp_path):
@@ -74,12 +74,13 @@ def test_a_later_format_is_refused(tmp_path):
 
 
 def test_ggum2004s_file_and_its_table_agree(outside_data):
-    own, table = (
-        read_item_bank(outside_data / f"ggum2004_ex1_pars.{kind}", GGUM) for kind in ("txt", "csv")
+    file, table = (
+        read_item_bank(outside_data / f"ggum2004_ex1_pars.{kind}", GGUM).parameters
+        for kind in ("txt", "csv")
     )
-    assert own.structure == table.structure
-    assert own.structure.categories[:5] == (4, 4, 4, 3, 4)
-    assert np.array_equal(own.values, table.values)
+    assert file.structure == table.structure
+    assert file.structure.categories[:5] == (4, 4, 4, 3, 4)
+    assert np.array_equal(file.items, table.items)
 
 
 def test_thresholds_listed_with_their_mirror_images_are_not_more_categories(read):

@@ -68,6 +68,24 @@ def test_options_name_the_items():
     assert np.array_equal(read.responses.values[:, 3], 3 - ANSWERS[:, 0])
 
 
+def test_the_persons_columns_are_kept_as_in_a_wide_file():
+    wide = read_responses(WIDE, {"A": NAMES})
+    first_rows_only = LONG["cov_educ"].where(LONG["item"] == "q1")
+    table = LONG.assign(cov_educ=first_rows_only, seconds=LONG.index)
+    long = read_responses(table, long=ROLES)
+    pd.testing.assert_frame_equal(long.background, wide.background)
+    assert long.background["cov_gender"].tolist() == ["1", "2"] * 20
+    assert "Not items: cov_gender, cov_educ." in long.notes
+    assert "Not used, since they vary within a person: seconds." in long.notes
+
+
+def test_no_pattern_or_position_takes_a_persons_column_for_an_item():
+    table = LONG.assign(quota=LONG["cov_educ"])
+    assert read_responses(table, {"A": "q*"}, long=ROLES).responses.structure.items == tuple(NAMES)
+    with pytest.raises(InputError, match="not among the 11 columns"):
+        read_responses(table, {"A": "1-12"}, long=ROLES)
+
+
 def test_labelled_columns_of_stata(tmp_path):
     levels = pd.CategoricalDtype(["none", "some", "much", "all"])
     table = LONG.assign(resp=pd.Categorical.from_codes(LONG["resp"].fillna(0) - 1, dtype=levels))
@@ -139,18 +157,18 @@ def test_known_items_are_matched_in_either_shape():
     wide, long = read_responses(WIDE, {"A": NAMES}), read_responses(LONG, long=ROLES)
     structure = wide.responses.structure
     for read in (
-        read_answers(LONG, structure, wide.record(), long=ROLES),
-        read_answers(LONG, structure, long.record()),
-        read_answers(WIDE, structure, long.record()),
+        read_answers(LONG, structure, wide.coding, long=ROLES),
+        read_answers(LONG, structure, long.coding),
+        read_answers(WIDE, structure, long.coding),
     ):
         assert np.array_equal(by_person(read), ANSWERS)
     with pytest.raises(InputError, match="looks long"):
-        read_answers(LONG, structure, wide.record())
+        read_answers(LONG, structure, wide.coding)
 
 
 def test_a_known_item_without_a_row_is_missing_unless_it_may_be_misspelt():
     fitted = read_responses(LONG, long=ROLES)
-    known = fitted.responses.structure, fitted.record()
+    known = fitted.responses.structure, fitted.coding
     expected = np.where(np.arange(11) == 2, -1, ANSWERS)
     assert np.array_equal(by_person(read_answers(LONG[LONG["item"] != "q3"], *known)), expected)
     with pytest.raises(InputError, match="no column for these items: q3"):

@@ -99,7 +99,7 @@ def test_codes_that_follow_the_alphabet_are_no_scale(labelled):
     assert np.array_equal(values(path, labels=LABELS), ANSWERS)
     kept = read_responses(path, codes="1-4")
     structure = kept.responses.structure
-    again = read_answers(path, structure, kept.record())
+    again = read_answers(path, structure, kept.coding)
     assert np.array_equal(again.responses.values, table.fillna(0) - 1)
     with pytest.raises(InputError, match="alphabetical"):
         read_answers(path, structure)

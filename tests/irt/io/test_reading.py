@@ -146,11 +146,11 @@ def test_one_item_on_other_codes_shifts_no_other(shift):
 def test_columns_without_names_are_matched_only_where_that_is_safe(saved):
     path, traits = saved(FILES["no header"]), {"B": "4-6", "A": "1-3"}
     read = read_responses(path, traits)
-    again = read_answers(path, read.responses.structure, read.record())
+    again = read_answers(path, read.responses.structure, read.coding)
     assert np.array_equal(again.responses.values, ANSWERS[:, [3, 4, 5, 0, 1, 2]])
     named = read_responses(frame(), traits)
     with pytest.raises(InputError, match="no column for these items"):
-        read_answers(path, named.responses.structure, named.record())
+        read_answers(path, named.responses.structure, named.coding)
 
 
 def test_mixed_formats():
@@ -206,7 +206,7 @@ def test_broken_rows_are_refused(saved):
 
 def test_limits(saved):
     with pytest.raises(InputError, match="1,000,000 rows"):
-        values(saved("a,b,c\n" + "1,2,3\n" * sheets.tables.MAX_ROWS))
+        values(saved("a,b,c\n" + "1,2,3\n" * sheets.MAX_ROWS))
     with pytest.raises(InputError, match="limit of 2,000"):
         values(np.tile([[0], [1]], 2001))
     with pytest.raises(InputError, match="limit is 11 categories"):
@@ -215,7 +215,7 @@ def test_limits(saved):
 
 def test_answers_to_known_items_keep_their_coding():
     read = read_responses(frame())
-    structure, saved = read.responses.structure, read.record()
+    structure, saved = read.responses.structure, read.coding
     middling = frame().clip(2, 4)[NAMES[::-1]]
     expected = np.where(ANSWERS < 0, -1, ANSWERS.clip(1, 3))
     assert np.array_equal(read_answers(middling, structure, saved).responses.values, expected)

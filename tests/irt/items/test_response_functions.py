@@ -46,7 +46,7 @@ def test_a_test_with_one_category_count_gives_the_same_probabilities(count):
 @jax.jit
 @jax.value_and_grad
 def total_log_probability(values):
-    weights = GGUM.masked_log_weights(values[0], values[1:], np.array(4))
+    weights = jnp.stack(GGUM.category_weights(values[0], list(values[1:]), np.array(4)))
     return jax.nn.log_softmax(weights).sum()
 
 

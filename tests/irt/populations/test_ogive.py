@@ -16,10 +16,11 @@ from scripts.support.ability_tests import OGIVES, simulate
 from simstudy import Estimation, InputError, Study
 from simstudy.irt import Responses, plugins
 from simstudy.irt.build import build_model, options_for
-from simstudy.irt.io.item_files import ItemBank
+from simstudy.irt.io.item_files import record_of
 from simstudy.irt.items.family import Roles
 from simstudy.irt.items.ogive import ADDITIVE, OGIVE, log_odds
 from simstudy.irt.naming import columns_of
+from simstudy.irt.parameters import Parameters
 from simstudy.irt.truth.alignment import Detail
 
 UNI, MULTI, ADD, FIRST, SECOND = OGIVES
@@ -42,7 +43,7 @@ def from_saved(folder, saved, model, converged=True, **settings):
         FIRST: [[5, 4, 2], [4, 5, 2], [2, 2, 1]],
         SECOND: [[1, 0.8, 3.4], [0.8, 1, 3.8], [3.4, 3.8, 14.8]],
     }[saved]
-    record = ItemBank(structure, np.ones((2, 41)), np.array(covariance, float)).record(OGIVE)
+    record = record_of(Parameters(OGIVE, structure, np.ones((2, 41)), np.array(covariance, float)))
     record |= {"model": saved, "options": {"weights": [1, 3] if saved == SECOND else None}}
     (folder / "fit.json").write_text(json.dumps(record | {"converged": converged}))
     streams = SimpleNamespace(fixed=np.random.default_rng(0), fresh=np.random.default_rng(1))
@@ -68,8 +69,8 @@ def latent_moments(truth, structure, traits):
             given = truth.get(f"rho[{b + 1},{a + 1}]", covariance[a, -1] * covariance[b, -1])
             covariance[a, b] = covariance[b, a] = given
     beta = np.array([truth.get(f"beta[{a + 1}]", 0) for a in range(traits)])
-    own = np.eye(traits)[structure.home if traits > 1 else 0 * structure.home] * np.hypot(1, beta)
-    weights = np.c_[alpha[:, None] * own, alpha0]
+    home = np.eye(traits)[structure.home if traits > 1 else 0 * structure.home] * np.hypot(1, beta)
+    weights = np.c_[alpha[:, None] * home, alpha0]
     total = weights @ covariance @ weights.T + np.eye(len(alpha))
     sd = np.sqrt(total.diagonal())
     return gamma / sd, total / np.outer(sd, sd)
@@ -156,11 +157,20 @@ def test_what_a_fitted_model_cannot_recover_has_no_truth(generating, fitted, set
 def test_the_true_abilities_are_recovered_exactly_on_the_fitted_scale():
     dataset = simulate(4, FIRST, persons=50, loadings=2)
     model = build_model(dataset.data.structure, SECOND, weights=[1, 3])
-    specific = dataset.align.__self__.theta[:, :2] / np.sqrt(5)
+    specific = dataset.align.__self__.truth.theta[:, :2] / np.sqrt(5)
     detail = Detail(model, np.c_[specific, specific @ [1, 3]])
     estimates = dataset.align(Estimation({}, detail=detail))[0].estimates
     for ability in ("1", "2", "general"):
         assert estimates[f"person_rmse[{ability}]"].value == pytest.approx(0, abs=1e-12)
+
+
+@pytest.mark.parametrize("generating", [FIRST, ADD])
+def test_a_general_ability_is_no_truth_in_a_markers_unknown_unit(generating):
+    dataset = simulate(4, generating, persons=20)
+    model = build_model(dataset.data.structure, UNI, identification="marker")
+    fit = Estimation({}, scale="marker", detail=Detail(model, np.arange(20.0)[:, None]))
+    with pytest.warns(UserWarning, match="no person_rmse"):
+        assert not dataset.align(fit)[0].estimates
 
 
 @pytest.mark.parametrize("generating", [*OGIVES, "cmggum"])
@@ -248,7 +258,7 @@ def test_a_models_name_is_a_generator_that_refuses_other_models_settings(tmp_pat
 def test_hierarchical_1_has_the_stated_correlation_unless_loadings_are_given(settings, rho):
     dataset = simulate(6, FIRST, persons=10_000, **{"loadings": None} | settings)
     assert dataset.truth["rho[1,2]"] == pytest.approx(rho)
-    found = np.corrcoef(dataset.align.__self__.theta.T)[0, 1]
+    found = np.corrcoef(dataset.align.__self__.truth.theta.T)[0, 1]
     assert abs(found - rho) < 4 * (1 - rho**2) / np.sqrt(10_000)
 
 
@@ -264,6 +274,11 @@ def test_a_saved_fit_keeps_its_meaning_or_is_refused(tmp_path, saved, model):
             from_saved(tmp_path, saved, model)
 
 
+def test_a_saved_fits_loadings_do_not_hide_a_stated_covariance(tmp_path):
+    with pytest.raises(InputError, match="cannot have this covariance"):
+        from_saved(tmp_path, FIRST, FIRST, covariance=[[1, 0.3], [0.3, 1]])
+
+
 def test_an_unconverged_fit_is_no_truth(tmp_path):
     with pytest.raises(InputError, match="has not converged"):
         from_saved(tmp_path, MULTI, MULTI, converged=False)
@@ -271,7 +286,7 @@ def test_an_unconverged_fit_is_no_truth(tmp_path):
 
 @pytest.mark.parametrize(("stated", "weights"), [(None, [1, 3]), ([2, 1], [2, 1])])
 def test_a_saved_composite_keeps_its_weights_unless_others_are_given(tmp_path, stated, weights):
-    theta = from_saved(tmp_path, SECOND, SECOND, weights=stated).align.__self__.theta
+    theta = from_saved(tmp_path, SECOND, SECOND, weights=stated).align.__self__.truth.theta
     assert theta[:, 2] == pytest.approx(theta[:, :2] @ weights)
 
 

@@ -182,20 +182,39 @@ def test_an_own_estimator_of_an_unknown_model_is_left_alone():
 def test_simulate_is_the_built_in_generator_for_every_fitted_model(made, keep_align):
     settings = {"model": made, "persons": 30, "items_per_trait": [3, 4, 3], "categories": 2}
     settings |= {"correlation": 0.4, "first_slope": 2}
-    built_in, own = plugins.cmggum(streams(), **settings), simulate(streams(), **settings)
-    assert (own.data.values == built_in.data.values).all()
-    own = own if keep_align else Dataset(own.data, own.truth)
+    built_in, dataset = plugins.cmggum(streams(), **settings), simulate(streams(), **settings)
+    assert (dataset.data.values == built_in.data.values).all()
+    dataset = dataset if keep_align else Dataset(dataset.data, dataset.truth)
     methods = [{"model": model} for model in ("cmggum", *OGIVES)]
     for options in [*methods, {"identification": "marker"}]:
-        model, rng = build_model(own.data.structure, **options), np.random.default_rng(0)
+        model, rng = build_model(dataset.data.structure, **options), np.random.default_rng(0)
         estimates = {name: Estimate(rng.normal()) for name in columns_of(model).names}
         detail = Detail(model, rng.normal(size=(30, len(model.abilities))))
         fit = Estimation(estimates, scale=model.identification, detail=detail)
-        (found, truth), (expected, true) = own.data.align_fit(own, fit), built_in.align(fit)
+        (found, truth), (expected, true) = dataset.data.align_fit(dataset, fit), built_in.align(fit)
         assert truth == pytest.approx(true)
         assert {name: e.value for name, e in found.estimates.items()} == pytest.approx(
             {name: e.value for name, e in expected.estimates.items()}
         )
+
+
+@pytest.mark.parametrize("made", ["cmggum", *OGIVES])
+def test_simulate_is_the_built_in_generator_for_an_own_estimator(made):
+    settings = {"model": made, "persons": 30, "traits": 2, "correlation": 0.4, "first_slope": 2}
+    dataset, fit = simulate(streams(), **settings), Estimation({}, scale="marker")
+    truth = dataset.data.align_fit(dataset, fit)[1]
+    expected = plugins.cmggum(streams(), **settings).align(fit)[1]
+    assert {name: truth[name] for name in expected} == pytest.approx(expected)
+
+
+def test_a_correlation_that_is_merely_assumed_is_no_truth():
+    truth = {"alpha": ALPHA, "gamma": DELTA, "alpha0": ALPHA}
+    assert "rho[A,B]" not in score(truth, Estimation({"rho[A,B]": 0.3}))[1]
+
+
+def test_an_unfolding_fit_of_ability_items_needs_the_traits_to_orient_a_correlation():
+    with pytest.raises(InputError, match="which way an unfolding trait runs"):
+        score({"alpha": ALPHA, "gamma": DELTA, "rho": 0.45}, perfect_fit())
 
 
 def test_edits_to_a_simulated_data_set_count():

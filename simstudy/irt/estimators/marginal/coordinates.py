@@ -1,179 +1,108 @@
-"""The unbounded coordinates in which a mode is sought, and the model as a function of them.
+"""One trait's parameters as a vector without bounds, in which its posterior mode is sought.
 
-Each trait has one vector: its items' parameters slot by slot, its log SD, and its `Pools`.
-Positive parameters are logarithms, and those whose prior has two bounds are logits. All are on the
+The vector has the coordinates of the items, the trait's log SD and the flat `Pools`, all on the
 reporting scale.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import NDArray
-from scipy.special import expit, logit
 
-from simstudy.irt import densities
-from simstudy.irt.distributions import Flat
-from simstudy.irt.estimators.runtime import compiled
 from simstudy.irt.model import Model
+from simstudy.irt.priors.item_prior import ItemPrior
 from simstudy.irt.priors.pooling import Pools
+from simstudy.irt.structure import Structure, numbered
+from simstudy.irt.unconstraining import Array, Bounds
+
+START_MARGIN = 0.1  # how far inside its prior's bounds a parameter starts, in the prior's SDs
 
 
-class Coordinates:
-    """The layout of (traits, size) arrays. ``free`` marks the entries that are estimated."""
+def split(prior: ItemPrior, x: Array) -> tuple[Array, Array, Pools]:
+    """A vector's item coordinates (rows, 1, slots), log SD (1,) and pools."""
+    size = prior.free.size
+    return x[:size].reshape(prior.free.shape), x[size, None], Pools.from_flat(x[size + 1 :, None])
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
-        self.rows, traits, self.slots = model.free.shape
-        self.log_sd = self.rows * self.slots  # its index, which follows the items'
-        self.free = self.join(model.free, np.full(traits, model.marker), model.pooling.used)
-        self.size = self.free.shape[1]
-        shared = self.size - self.log_sd
 
-        bounds = np.vectorize(lambda prior: getattr(prior, "bounds", (0.0, np.inf)))
-        low, high = bounds(model.prior_table)
-        self.bounded = np.isfinite(high)
-        self.low = np.where(self.bounded, low, 1.0)
-        self.width = np.where(self.bounded, high - low, 1.0)
+def join(items: NDArray, log_sd: NDArray, pools: Pools) -> NDArray:
+    """The inverse of `split`."""
+    return np.concatenate([items, log_sd, pools.flat()], axis=None)
 
-        # Items do not interact given θ, so one direction differentiates a row of them all.
-        self.direction = np.r_[
-            np.tile(np.arange(self.rows), self.slots), self.rows + np.arange(shared)
-        ]
-        self.directions = np.eye(self.rows + shared)[self.direction].T
-        # The directions that move the likelihood, and what each item's derivatives add up to.
-        self.moving = self.rows + model.marker
-        cells = np.arange(self.log_sd).reshape(self.slots, self.rows)
-        targets = np.c_[cells, np.full(self.slots, self.log_sd)][:, : self.moving]
-        self.fold = np.eye(self.size)[targets.ravel()]
 
-    def join(self, items: NDArray, log_sd: NDArray, pools: Pools) -> NDArray:
-        own = items.transpose(1, 2, 0).reshape(len(log_sd), -1)
-        return np.c_[own, log_sd, pools.flat().T]
+class TraitCoordinates:
+    """The layout of one trait's vector.
 
-    def split(self, x: Array | NDArray) -> tuple[Any, Any, Pools]:
-        """Items (rows, traits, slots), log SDs and pools."""
-        items = x[:, : self.log_sd].reshape(len(x), self.slots, -1).transpose(2, 0, 1)
-        shared: Any = x[:, self.log_sd :].T
-        return items, shared[0], Pools.from_flat(shared[1:])
+    Attributes
+    ----------
+    model : of this trait alone. It keeps any empty slots, so that traits share compiled programs.
+    rows : which of the whole test's rows it has.
+    free : which entries of the vector are estimated.
+    item_index, log_sd_index, pool_index : where each parameter lies in the vector.
+    """
 
-    def values(self, x: NDArray) -> NDArray:
-        """The item parameters as they are reported: (rows, traits, slots)."""
-        own = self.split(x)[0]
-        inside = self.low + self.width * expit(own)
-        return np.where(self.bounded, inside, self.model.roles.constrain(own))
-
-    def value_slopes(self, x: NDArray) -> NDArray:
-        """The derivative of each of `values` with respect to its coordinate."""
-        own, positive = self.split(x)[0], self.model.roles.positive[:, None, None]
-        plain = np.where(positive, self.values(x), 1)
-        return np.where(self.bounded, self.width * expit(own) * expit(-own), plain)
+    def __init__(self, test: Model, trait: int) -> None:
+        categories = test.categories[trait].tolist()
+        items = numbered(len(categories))
+        slopes = test.structure.to_slots(np.array(test.fixed_slopes, object), None)
+        self.trait = trait
+        self.rows = [test.rows.index(row) for row in test.family.rows(max(categories))]
+        self.model = model = replace(
+            test.trait_by_trait,
+            structure=Structure(items, ("trait",), categories, ((1.0,),) * len(items)),
+            population=replace(test.trait_by_trait.population, traits=1),
+            fixed_slopes=tuple(slopes[trait]),
+            priors=tuple(map(tuple, test.prior_table[self.rows, trait])),
+        )
+        self.prior = model.item_prior
+        self.free = join(model.free, np.array([model.marker]), self.prior.pooling.used)
+        indices = np.arange(len(self.free))
+        self.item_index, self.log_sd_index, self.pool_index = split(self.prior, indices)
+        of_roles = Bounds(np.where(model.roles.positive, 0, -np.inf)[:, None, None], np.inf)
+        self.bounds = self.prior.bounds or of_roles
 
     def start(self, standard: NDArray) -> NDArray:
-        """Coordinates near unconstrained items on the standard scale."""
-        model, log_sd = self.model, np.zeros(self.model.traits)
-        standard = standard.astype(float)
-        if model.marker:
-            log_sd = (standard[0] - model.fixed_log_slopes).mean(1, where=model.fixed[0])
-        items = model.roles.rescale(standard, 0, log_sd[:, None])
-        items = np.where(model.free, items, model.fixed * model.fixed_log_slopes)
-        share = np.clip((model.roles.constrain(items) - self.low) / self.width, 0.02, 0.98)
-        pools = model.pooling.typical(items)
-        return self.join(np.where(self.bounded, logit(share), items), log_sd, pools)
+        """A vector near the whole test's unconstrained items on the standard scale."""
+        model = self.model
+        items = standard[self.rows, self.trait, None].astype(float)
+        log_sd = model.marker_log_sd(items[0])
+        items = model.roles.rescale(items, 0, log_sd)
+        items = model.rough_prior.within_bounds(items, START_MARGIN)
+        items = np.where(model.free, items, self.prior.fixed_values)
+        return join(self.prior.coordinates(items), log_sd, self.prior.pooling.typical(items))
 
-    def residual_slopes(self, x: NDArray, trait: int) -> NDArray:
-        """The derivatives of a trait's pooled residuals, slot by slot: (residuals, size)."""
-        model, step = self.model, 1e-6
+    def values(self, x: NDArray) -> NDArray:
+        """The item parameters as they are reported: (rows, 1, slots)."""
+        return self.model.roles.constrain(self.prior.at(x[self.item_index])[0])
 
-        def residuals(x: NDArray) -> NDArray:
-            items = model.roles.unconstrain(self.values(x))
-            return model.pooling.residuals(items, self.split(x)[2])[:, trait].T.ravel()
+    def jacobian(self, x: NDArray) -> NDArray:
+        """The derivative of each of the `values` by its coordinate."""
+        return np.exp(self.bounds.log_jacobian(x[self.item_index]))
 
-        along = np.array([residuals(x + step * own) - residuals(x) for own in self.directions])
-        slopes, slot = along.T[:, self.direction] / step, np.arange(self.log_sd) // self.rows
-        slopes[:, : self.log_sd] *= slot[:, None] == slot
-        return slopes[model.pooling.members[:, trait].T.ravel()]
+    def residual_gradients(self, x: NDArray) -> NDArray:
+        """Of each residual that the pooled priors have: (residuals, size of the vector)."""
+        coordinates, _, pools = split(self.prior, x)
+        pooling = self.prior.pooling
+        by_item = pooling.residual_gradients(self.prior.at(coordinates)[0], pools)[pooling.members]
+        slots = np.nonzero(pooling.members)[2]
+        rows = len(self.rows)
+        by_item[:, :rows] *= np.where(self.model.pooled, 1, self.jacobian(x))[:, 0, slots].T
+        gradients = np.zeros((len(slots), len(x)))
+        np.put_along_axis(gradients, self.item_index[:, 0, slots].T, by_item[:, :rows], 1)
+        gradients[:, self.pool_index.flat()[:, 0]] = by_item[:, rows:]
+        return gradients
 
-    def prior_precision(self, x: NDArray, trait: int) -> NDArray:
-        """The prior's typical curvature over a trait's free coordinates. It is never negative."""
-        model, pooling = self.model, self.model.pooling
-        of_pools = pooling.own_precision(model.roles.unconstrain(self.values(x)))
-        stated = ~model.pooled / model.rough_prior[1] ** 2
-        own = self.join(stated, np.ones(model.traits), of_pools)[trait]
-        weights = pooling.precision(self.split(x)[2])[:, trait].T[pooling.members[:, trait].T]
-        slopes = self.residual_slopes(x, trait)
-        return (slopes.T * weights @ slopes + np.diag(own))[np.ix_(*[self.free[trait]] * 2)]
-
-    def unconstrained(self, x: Array) -> tuple[Array, Array]:
-        """Items as the densities take them, and the log Jacobian of the logits by trait."""
-        own, roles = self.split(x)[0], self.model.roles
-        if not self.bounded.any():
-            return own, jnp.zeros(len(x))
-        inside = roles.unconstrain(self.low + self.width * jax.nn.sigmoid(own))
-        jacobian = jax.nn.log_sigmoid(own) + jax.nn.log_sigmoid(-own)
-        jacobian -= roles.positive[:, None, None] * inside
-        return jnp.where(self.bounded, inside, own), (self.bounded * jacobian).sum((0, 2))
-
-    def table(self, x: Array, nodes: Array) -> Array:
-        """Log probabilities at standard nodes: (traits, nodes, slots, categories)."""
-        theta = jnp.exp(x[:, self.log_sd, None, None]) * nodes
-        table = densities.log_probabilities(self.model, self.unconstrained(x)[0], theta)
-        return table.transpose(1, 3, 2, 0)
-
-    def log_prior(self, x: Array) -> Array:
-        """The density of the coordinates: (traits,)."""
-        model, (_, log_sd, pools) = self.model, self.split(x)
-        items, jacobian = self.unconstrained(x)
-        total = jacobian + densities.item_log_prior(model, items, pools).sum(1)
-        if model.pooled.any():
-            total += densities.pool_log_prior(model, pools)
-        if not is_flat(model):
-            total += densities.covariance_log_prior(model, jnp.eye(model.traits), log_sd)
-        return total
+    def prior_precision(self, x: NDArray) -> tuple[NDArray, NDArray]:
+        """The prior's typical precision of each pooled residual, and of each coordinate itself."""
+        coordinates, _, pools = split(self.prior, x)
+        pooling = self.prior.pooling
+        stated = ~self.model.pooled / self.model.rough_prior.sd**2
+        of_pools = pooling.pool_precision(self.prior.at(coordinates)[0])
+        return pooling.precision(pools)[pooling.members], join(stated, np.ones(1), of_pools)
 
 
 @lru_cache(64)
-def coordinates_of(model: Model) -> Coordinates:
-    return Coordinates(model)
-
-
-def is_flat(model: Model) -> bool:
-    """Whether no item has a prior. The covariances then have none either."""
-    return bool((model.has_prior(Flat) == model.free).all())
-
-
-@compiled
-def tabulate(space: Coordinates, x: Array, nodes: Array) -> tuple[Array, Array]:
-    return space.table(x, nodes), space.log_prior(x)
-
-
-@compiled
-def differentiate(
-    space: Coordinates, x: Array, nodes: Array, counts: Array
-) -> tuple[Array, Array, Array]:
-    """Derivatives of the log posterior, were ``counts`` of answers observed at the nodes.
-
-    Returns its gradient (traits, size), the gradient's derivatives (traits, directions, size),
-    and those of the table (traits, nodes, slots, categories, moving directions).
-    """
-
-    def expected(x: Array) -> tuple[Array, Array]:
-        table = space.table(x, nodes)
-        return (table * counts).sum(), table
-
-    def along(function: Callable[[Array], Any], directions: NDArray) -> Any:
-        tangents = directions[:, None] + jnp.zeros_like(x)
-        return jax.vmap(lambda v: jax.jvp(function, (x,), (v,)), out_axes=(None, 0))(tangents)
-
-    (gradient, _), (bends, scores) = along(
-        jax.grad(expected, has_aux=True), space.directions[: space.moving]
-    )
-    pull, prior_bends = along(jax.grad(lambda x: space.log_prior(x).sum()), space.directions)
-    bends = prior_bends.at[: space.moving].add(bends)
-    return gradient + pull, bends.swapaxes(0, 1), jnp.moveaxis(scores, 0, -1)
+def coordinates_of(model: Model) -> list[TraitCoordinates]:
+    return [TraitCoordinates(model, trait) for trait in range(model.traits)]

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 
-from simstudy.irt.estimators.marginal.newton import MIN_INFORMATION, Climb
-from simstudy.irt.estimators.marginal.posterior import LOG_TINY, Posterior
+from simstudy.irt.estimators.marginal.optimisation import MIN_INFORMATION, Expansion
+from simstudy.irt.estimators.marginal.posterior import LOG_TINY, MarginalPosterior
 
 MAX_Z = 4.5  # Fisher's z of a correlation of 0.99975
 MIN_EIGENVALUE = 1e-4
-DIFFERENCE = 1e-4  # in z, for second derivatives
+STEP = 1e-4  # in z, for second derivatives
 
 
 class Correlations(NamedTuple):
-    """(traits, traits) arrays. Standard errors have zeros on the diagonal."""
+    """(traits, traits) arrays."""
 
     matrix: NDArray
     z_sd: NDArray  # of Fisher's z
@@ -27,79 +27,73 @@ class Correlations(NamedTuple):
     repair: float  # the largest change made to a correlation for a positive definite matrix
     converged: bool
 
-    @classmethod
-    def none(cls, traits: int) -> Correlations:
-        zeros = np.zeros((traits, traits))
-        return cls(np.eye(traits), zeros, zeros.copy(), 0.0, True)
 
-
-class Pair:
+class TraitPair:
     """Two traits' joint log posterior as a function of their correlation's Fisher z."""
 
-    def __init__(self, nodes: NDArray, first: NDArray, second: NDArray, flat: bool) -> None:
-        self.nodes, self.flat = nodes, flat
-        self.first, self.second = (w * np.exp(nodes**2 / 2) for w in (first, second))
+    def __init__(self, nodes: NDArray, modes: Sequence[Expansion], flat: bool) -> None:
+        self.nodes = nodes
+        self.flat = flat
+        self.likelihoods = [mode.weights * np.exp(nodes**2 / 2) for mode in modes]
 
     def _population(self, z: float) -> tuple[NDArray, NDArray]:
         """The bivariate normal's weights on the grid, and their derivatives."""
         a, b = self.nodes[:, None], self.nodes
-        apart, along = (a - b) ** 2 * np.exp(2 * z), (a + b) ** 2 * np.exp(-2 * z)
-        weights = np.exp(np.maximum(-(a**2 + b**2) / 4 - (apart + along) / 8, LOG_TINY))
+        across = (a - b) ** 2 * np.exp(2 * z)
+        along = (a + b) ** 2 * np.exp(-2 * z)
+        weights = np.exp(np.maximum(-(a**2 + b**2) / 4 - (across + along) / 8, LOG_TINY))
         weights /= weights.sum()
-        score = (along - apart) / 4
+        score = (along - across) / 4
         return weights, weights * (score - (weights * score).sum())
 
-    def slope(self, z: float) -> float:
+    def gradient(self, z: float) -> float:
         """The prior is uniform on the correlation, so its density in z is 1 − tanh²z."""
-        level, change = (
-            np.einsum("pn,pn->p", self.first @ weights, self.second)
-            for weights in self._population(z)
-        )
-        return float((change / level).sum() - (0 if self.flat else 2 * np.tanh(z)))
+        first, second = self.likelihoods
+        value, change = (np.einsum("pn,pn->p", first @ w, second) for w in self._population(z))
+        return float((change / value).sum() - (0 if self.flat else 2 * np.tanh(z)))
 
     def mode(self) -> float:
-        """Walk uphill from zero until the slope turns, or give ±`MAX_Z` if it never does."""
-        stops = np.copysign(np.linspace(0, MAX_Z, 7), self.slope(0))
+        """The first maximum on the way out from zero, or ±`MAX_Z` if there is none."""
+        stops = np.copysign(np.linspace(0, MAX_Z, 7), self.gradient(0))
         for near, far in pairwise(stops):
-            if self.slope(far) * far < 0:
-                return float(brentq(self.slope, near, far, xtol=1e-8))
+            if self.gradient(far) * far < 0:
+                return float(brentq(self.gradient, near, far, xtol=1e-8))
         return float(stops[-1])
 
-    def weight_changes(self, z: float) -> list[NDArray]:
-        """For each trait, the derivative of the persons' posterior weights: (persons, nodes)."""
-        changes = []
-        for own, other in ((self.first, self.second), (self.second, self.first)):
-            level, change = (own * (other @ weights) for weights in self._population(z))
-            total = level.sum(1, keepdims=True)
-            changes.append((change - level * change.sum(1, keepdims=True) / total) / total)
-        return changes
+    def weight_derivatives(self, z: float, trait: int) -> NDArray:
+        """Of the persons' posterior weights on the pair's first or second trait."""
+        this, other = self.likelihoods[trait], self.likelihoods[1 - trait]
+        value, change = (this * (other @ weights) for weights in self._population(z))
+        total = value.sum(1, keepdims=True)
+        return (change - value * change.sum(1, keepdims=True) / total) / total
 
 
-def correlate(posterior: Posterior, climbs: Sequence[Climb], flat: bool) -> Correlations:
-    """Pairwise estimates, with standard errors that allow for the error in the items.
+def correlate(
+    posteriors: Sequence[MarginalPosterior], modes: Sequence[Expansion], free: bool, flat: bool
+) -> Correlations:
+    """Pairwise estimates, if they are ``free``, with standard errors that allow for the items'.
 
     To first order, ẑ moves with the first stage's estimates by the pair's cross derivatives over
-    its information. Its own score is uncorrelated with either trait's, so the variances add.
+    its information. Its score is uncorrelated with either trait's, so the variances add.
     """
-    space, result = posterior.space, Correlations.none(len(climbs))
-    matrix, z_sd, covariance_sd = result[:3]
-    for a, b in combinations(range(len(climbs)), 2):
-        both = climbs[a], climbs[b]
-        pair = Pair(posterior.nodes, both[0].point.weights, both[1].point.weights, flat)
+    matrix = np.eye(len(modes))
+    z_sd, covariance_sd = np.zeros((2, *matrix.shape))
+    for a, b in combinations(range(len(modes)), 2) if free else ():
+        both = modes[a], modes[b]
+        pair = TraitPair(posteriors[a].nodes, both, flat)
         z = pair.mode()
         rho = matrix[a, b] = matrix[b, a] = np.tanh(z)
-        information = (pair.slope(z - DIFFERENCE) - pair.slope(z + DIFFERENCE)) / (2 * DIFFERENCE)
-        own = 1 / information if abs(z) < MAX_Z and information > MIN_INFORMATION else np.nan
-        moves = [
-            own * posterior.score_sum(t, climbs[t].point, change)
-            for t, change in zip((a, b), pair.weight_changes(z), strict=True)
-        ]
-        z_sd[a, b] = z_sd[b, a] = np.sqrt(own + _inherited(both, moves))
-        moves = [
-            (1 - rho**2) * move + rho * (np.flatnonzero(space.free[t]) == space.log_sd)
-            for t, move in zip((a, b), moves, strict=True)
-        ]
-        variance = (1 - rho**2) ** 2 * own + _inherited(both, moves)
+        information = (pair.gradient(z - STEP) - pair.gradient(z + STEP)) / (2 * STEP)
+        variance = 1 / information if abs(z) < MAX_Z and information > MIN_INFORMATION else np.nan
+        of_z, of_covariance = [], []  # gradients by each trait's coordinates
+        for trait, posterior in enumerate((posteriors[a], posteriors[b])):
+            counts = posterior.answers.T @ pair.weight_derivatives(z, trait)
+            cross = posterior.score_sum(counts, both[trait].cell_scores)
+            is_log_sd = np.flatnonzero(posterior.space.free) == posterior.space.log_sd_index
+            of_z.append(variance * cross)
+            of_covariance.append((1 - rho**2) * variance * cross + rho * is_log_sd)
+        z_sd[a, b] = z_sd[b, a] = np.sqrt(variance + _inherited(both, of_z))
+        variance = (1 - rho**2) ** 2 * variance + _inherited(both, of_covariance)
         covariance_sd[a, b] = covariance_sd[b, a] = np.sqrt(variance)
 
     repaired = positive_definite(matrix)
@@ -108,13 +102,12 @@ def correlate(posterior: Posterior, climbs: Sequence[Climb], flat: bool) -> Corr
     return Correlations(repaired, z_sd, covariance_sd, float(change.max()), converged)
 
 
-def _inherited(climbs: Sequence[Climb], moves: Sequence[NDArray]) -> float:
+def _inherited(modes: Sequence[Expansion], gradients: Sequence[NDArray]) -> float:
     """The variance of a weighted sum of two traits' estimates, which share their persons."""
     variances, influences = [], []
-    for own, move in zip(climbs, moves, strict=True):
-        weights = own.covariance @ move
-        variances.append(move @ weights)
-        influence = own.point.person_scores @ weights
+    for mode, gradient in zip(modes, gradients, strict=True):
+        variances.append(gradient @ mode.covariance @ gradient)
+        influence = mode.person_scores @ (mode.covariance @ gradient)
         influence -= influence.mean()
         influences.append(influence * np.sqrt(variances[-1] / (influence @ influence + 1e-300)))
     return float(sum(variances) + 2 * influences[0] @ influences[1])

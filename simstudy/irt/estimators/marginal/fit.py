@@ -1,9 +1,9 @@
-"""Fitting by marginal MAP: start, climb, refine the quadrature if need be, and report."""
+"""Fitting by marginal MAP: start, optimise, refine the quadrature if need be, and report."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from statistics import NormalDist
 
 import numpy as np
@@ -11,12 +11,11 @@ from numpy.typing import NDArray
 
 from simstudy.irt.data import Responses
 from simstudy.irt.distributions import Flat
-from simstudy.irt.estimators.marginal.coordinates import Coordinates, coordinates_of, is_flat
+from simstudy.irt.estimators.marginal.coordinates import TraitCoordinates, coordinates_of
 from simstudy.irt.estimators.marginal.correlations import Correlations, correlate
-from simstudy.irt.estimators.marginal.newton import Climb, climb
-from simstudy.irt.estimators.marginal.posterior import Posterior
+from simstudy.irt.estimators.marginal.optimisation import Expansion, maximise
+from simstudy.irt.estimators.marginal.posterior import NODES_PER_CALL, MarginalPosterior
 from simstudy.irt.estimators.marginal.ridge import outer_widening
-from simstudy.irt.estimators.marginal.scores import person_moments
 from simstudy.irt.estimators.options import MapOptions
 from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.results import Fitted
@@ -24,11 +23,14 @@ from simstudy.irt.estimators.start import Mode, find_modes
 from simstudy.irt.model import Model
 from simstudy.irt.naming import columns_of
 from simstudy.irt.orientation import default_signs
+from simstudy.irt.parameters import Parameters
+from simstudy.irt.quadrature.choice import FOR_QUICK_SCORES, posterior_moments
 
-LADDER = (61, 121, 241, 481)  # numbers of nodes
-REACH = 6.0
+GRIDS = [np.linspace(-6, 6, NODES_PER_CALL * multiple) for multiple in (1, 2, 4, 8)]
 QUADRATURE_TOLERANCE = 1e-3
-RIVAL_HEIGHT = 20.0  # a start this close to the best one may overtake it
+MAX_SPACING = 1.25  # of the nodes, in SDs of one trait given another
+ROUGH_DECREMENT = 1e-3  # from here, two exact Newton steps reach the mode
+RIVAL_GAP = 20.0  # a start whose log posterior is this close to the best one's may overtake it
 RIVAL_DISTANCE = 0.5  # if one of its locations lies this far from the best one's
 
 
@@ -43,123 +45,139 @@ def fit_map(
 
 
 def _fit(model: Model, data: Responses, options: MapOptions) -> Fitted:
-    space = coordinates_of(replace(model, correlated=False))
-    modes = find_modes(space.model, [data], options.anchors)[0]
+    found = find_modes(model, [data], options.anchors)[0]
     announce("maximising the posterior")
-    x, indicators = space.start(modes.items[0]), data.indicators()
-    climbs: list[Climb] = []
-    for size in LADDER:
-        posterior = Posterior(space, indicators, np.linspace(-REACH, REACH, size))
-        if size != LADDER[-1] and posterior.error(x) > QUADRATURE_TOLERANCE:
+    flat = bool((model.has_prior(Flat) == model.free).all())  # then covariances have no prior
+    spaces = coordinates_of(model)
+    starts = [list(map(s.start, _distinct_starts(model, found, s.trait))) for s in spaces]
+    indicators = data.indicators()
+    critical = NormalDist().inv_cdf((1 + options.level) / 2)
+    for nodes in GRIDS:
+        posteriors = [MarginalPosterior(s, indicators[s.trait], nodes, flat) for s in spaces]
+        if nodes is not GRIDS[-1] and _quadrature_error(posteriors, starts) > QUADRATURE_TOLERANCE:
             continue
-        first_attempt = not climbs
-        climbs = list(climb(posterior, x, list(range(model.traits))).values())
-        if first_attempt:
-            _try_rivals(posterior, modes, climbs)
-        x = np.array([own.point.x for own in climbs])
-        correlations = Correlations.none(model.traits)
-        if model.has_correlations:
-            correlations = correlate(posterior, climbs, is_flat(model))
-        # The nodes must also resolve how one trait varies given another.
-        narrowest = np.sqrt(1 - np.triu(correlations.matrix**2, 1).max())
-        error = posterior.error(x)
-        accurate = error <= QUADRATURE_TOLERANCE and 2 * REACH / (size - 1) < 1.25 * narrowest
-        if accurate:
+        results = map(partial(_plausible_modes, critical), posteriors, starts)
+        plausible, iterations = zip(*results, strict=True)
+        modes = [of_trait[0] for of_trait in plausible]
+        starts = [[mode.x for mode in of_trait] for of_trait in plausible]
+        correlations = correlate(posteriors, modes, model.population.correlated, flat)
+        conditional_sd = np.sqrt(1 - np.triu(correlations.matrix**2, 1).max())
+        error = _quadrature_error(posteriors, starts)
+        resolved = nodes[1] - nodes[0] < MAX_SPACING * conditional_sd
+        if accurate := bool(resolved and error <= QUADRATURE_TOLERANCE):
             break
 
     details = {
-        "log_likelihood": float(sum(own.point.log_likelihood for own in climbs)),
-        "iterations": max(own.steps for own in climbs),
-        "information_min": float(min(own.curvatures[0] for own in climbs)),
-        "nodes": size,
+        "log_likelihood": float(sum(mode.log_likelihood for mode in modes)),
+        "iterations": max(iterations),
+        "information_min": min(mode.least_information for mode in modes),
+        "nodes": len(nodes),
         "grid_error": error,
     }
-    if model.has_correlations:
+    if model.population.correlated:
         details["correlation_repair"] = correlations.repair
-    converged = bool(accurate) and correlations.converged and all(c.converged for c in climbs)
-
-    critical, errors = NormalDist().inv_cdf((1 + options.level) / 2), np.zeros_like(x)
-    errors[space.free] = np.concatenate([np.sqrt(own.covariance.diagonal()) for own in climbs])
-    reach = critical * np.stack([errors, errors], 1)  # (traits, lower and upper, size)
-    if model.family.unfolding and not model.has_prior(Flat).any():
-        for trait in np.flatnonzero([own.converged for own in climbs]).tolist():
-            reach[trait] *= outer_widening(space, trait, x, climbs[trait].point, reach[trait, 0])
-    limits = np.stack([x - reach[:, 0], x + reach[:, 1]])
-
-    signs = _orientation(space, x, options.anchors)
-    turn = space.join(
-        model.roles.reflect(np.ones(model.free.shape), signs[:, None]),
-        *space.split(np.ones_like(x))[1:],
-    )
-    x, limits = x * turn, np.sort(limits * turn, 0)
-    weights = [own.point.weights for own in climbs]
-    scores, score_sd = person_moments(posterior.nodes, weights, correlations.matrix)
-    correlations = correlations._replace(matrix=correlations.matrix * np.outer(signs, signs))
-
-    unit = np.exp(x[:, space.log_sd])
-    items = model.structure.from_slots(space.values(x))
-    estimate, sd, lower, upper = _summarise(model, space, x, errors, limits, correlations, critical)
-    return Fitted(
-        model,
-        items,
-        correlations.matrix * np.outer(unit, unit),
-        estimate,
-        sd,
-        lower,
-        upper,
-        scores * signs * unit,
-        score_sd * unit,
-        converged,
-        details,
-    )
+    converged = accurate and correlations.converged and all(mode.converged for mode in modes)
+    parameters, summaries = _summarise(model, plausible, correlations, critical, options.anchors)
+    scores = posterior_moments(parameters, data.values, FOR_QUICK_SCORES)
+    return Fitted(model, parameters, *summaries, *scores, converged, details)
 
 
-def _try_rivals(posterior: Posterior, modes: Mode, climbs: list[Climb]) -> None:
-    """Climb from the other starts where they promise another peak, and keep the higher one."""
-    model = posterior.space.model
-    for items, height in zip(modes.items[1:], modes.height[1:], strict=True):
-        apart = np.abs(items - modes.items[0])[model.roles.location].max((0, 2), initial=0)
-        rivals = (apart > RIVAL_DISTANCE) & (height > modes.height[0] - RIVAL_HEIGHT)
-        if rivals.any():
-            start = posterior.space.start(items)
-            for t, rival in climb(posterior, start, np.flatnonzero(rivals).tolist()).items():
-                if rival.point.height > climbs[t].point.height + 1e-6:
-                    climbs[t] = rival
+def _distinct_starts(model: Model, found: Mode, trait: int) -> list[NDArray]:
+    """The best start's items, and those of the others that promise another peak."""
+    locations = found.items[:, model.roles.location, trait]
+    apart = np.abs(locations - locations[0]).max((1, 2), initial=0) > RIVAL_DISTANCE
+    close = found.log_posterior[:, trait] > found.log_posterior[0, trait] - RIVAL_GAP
+    return [found.items[0], *found.items[apart & close]]
 
 
-def _orientation(space: Coordinates, x: NDArray, anchors: Sequence[str]) -> NDArray:
-    """±1 by trait. A location near zero may have changed sides since the start was oriented."""
-    model = space.model
-    locations = model.structure.from_slots(space.values(x)[model.roles.location.argmax()])
-    return np.where(model.reflectable, default_signs(model.structure, locations, anchors), 1)
+def _plausible_modes(
+    critical: float, posterior: MarginalPosterior, starts: list[NDArray]
+) -> tuple[list[Expansion], int]:
+    """The highest mode, then others that a likelihood-ratio test would keep; and its iterations."""
+    results, free = [], posterior.space.free
+    for start in starts:
+        rough_steps = 0
+        if posterior.space.prior.pooling.in_use:  # pools take many steps while items barely move
+            rough = partial(posterior.at, exact=False)
+            near, rough_steps = maximise(rough, start, free, ROUGH_DECREMENT)
+            start = near.x
+        mode, steps = maximise(posterior.at, start, free)
+        results.append((mode, rough_steps + steps))
+    best, iterations = max(results, key=lambda result: result[0].log_posterior)
+    lowest = best.log_posterior - critical**2 / 2
+    index = posterior.space.item_index[posterior.space.model.roles.location]
+    modes = [best]
+    for mode, _ in results:
+        # A mirror image of the highest mode is no rival.
+        apart = np.abs(mode.x[index] - best.x[index]).max(initial=0) > RIVAL_DISTANCE
+        aligned = np.vdot(mode.x[index], best.x[index]) > 0
+        if apart and aligned and mode.converged and mode.log_posterior > lowest:
+            modes.append(mode)
+    return modes, iterations
+
+
+def _limits(space: TraitCoordinates, mode: Expansion, critical: float) -> NDArray:
+    """The lower and upper limits of the coordinates around one mode: (2, size)."""
+    half_width = critical * np.sqrt(mode.covariance.diagonal())
+    offsets = np.outer([-1, 1], half_width)
+    if mode.converged and space.model.family.unfolding and not space.model.has_prior(Flat).any():
+        offsets *= outer_widening(space, mode, half_width)
+    limits = np.tile(mode.x, (2, 1))
+    limits[:, space.free] += offsets
+    return limits
+
+
+def _quadrature_error(posteriors: list[MarginalPosterior], starts: list[list[NDArray]]) -> float:
+    """The worst trait's, at its first start."""
+    return max(p.quadrature_error(x[0]) for p, x in zip(posteriors, starts, strict=True))
 
 
 def _summarise(
     model: Model,
-    space: Coordinates,
-    x: NDArray,
-    errors: NDArray,
-    limits: NDArray,
+    plausible: Sequence[list[Expansion]],
     correlations: Correlations,
     critical: float,
-) -> NDArray:
-    """Estimates, standard errors, and lower and upper limits: (4, columns).
+    anchors: Sequence[str],
+) -> tuple[Parameters, tuple[NDArray, NDArray, NDArray, NDArray]]:
+    """The parameters; and each column's estimate, standard error, and lower and upper limit.
 
-    ``limits`` are the items'. The others are normal in the coordinates and in Fisher's z. Standard
-    errors follow by the delta method.
+    Limits are normal in the coordinates and in Fisher's z, except along an unfolding item's ridge.
+    Items' limits span all ``plausible`` modes. Standard errors follow by the delta method.
     """
-    columns, sides = columns_of(model), (-critical, critical)
-    items = [space.values(x), space.value_slopes(x) * space.split(errors)[0]]
-    items += [space.values(limit) for limit in limits]
+    sides = np.array([[-critical], [critical]])
+    items = np.ones((4, *model.free.shape))
+    sd, log_sd_error = np.zeros((2, model.traits))
+    for space, modes in zip(coordinates_of(model), plausible, strict=True):
+        mode = modes[0]
+        errors = np.zeros_like(mode.x)
+        errors[space.free] = np.sqrt(mode.covariance.diagonal())
+        limits = np.vstack([_limits(space, each, critical) for each in modes])
+        limits = np.array([limits.min(0), limits.max(0)])
+        standard_errors = space.jacobian(mode.x) * errors[space.item_index]
+        summaries = [space.values(mode.x), standard_errors, *map(space.values, limits)]
+        items[:, space.rows, space.trait] = np.squeeze(summaries, 2)
+        sd[space.trait] = np.exp(mode.x[space.log_sd_index[0]])
+        log_sd_error[space.trait] = errors[space.log_sd_index[0]]
 
-    unit, log_error = np.exp(x[:, space.log_sd]), np.diag(2 * errors[:, space.log_sd])
-    rho, z_sd, covariance_sd = correlations[:3]
-    sigma = [rho, covariance_sd + log_error]
-    sigma += [rho * np.exp(side * log_error) + side * covariance_sd for side in sides]
+    # A location near zero may have changed sides since the start was oriented.
+    structure = model.structure
+    locations = structure.from_slots(items[0, model.roles.location_row])
+    signs = np.where(model.reflectable, default_signs(structure, locations, anchors), 1)
+    items[[0, 2, 3]] *= model.roles.reflect(np.ones(model.free.shape), signs[:, None])
+    items[2:] = np.sort(items[2:], 0)
+    items = structure.from_slots(items)
+    rho = correlations.matrix * np.outer(signs, signs)
+    parameters = Parameters(model.family, structure, items[0], rho * np.outer(sd, sd))
 
-    rho, z_sd = rho[*columns.correlation_cells], z_sd[*columns.correlation_cells]
-    return np.c_[
-        model.structure.from_slots(np.array(items))[:, *columns.item_cells],
-        (np.array(sigma) * np.outer(unit, unit))[:, *columns.covariance_cells],
-        [rho, (1 - rho**2) * z_sd, *(np.tanh(np.arctanh(rho) + side * z_sd) for side in sides)],
-    ]
+    columns = columns_of(model)
+    a, b = columns.covariance_cells
+    log_error = 2 * log_sd_error[a] * (a == b)
+    error = correlations.covariance_sd[a, b]
+    limits = rho[a, b] * np.exp(sides * log_error) + sides * error
+    of_covariances = np.array([rho[a, b], error + log_error, *limits]) * sd[a] * sd[b]
+    a, b = columns.correlation_cells
+    error = correlations.z_sd[a, b]
+    limits = np.tanh(np.arctanh(rho[a, b]) + sides * error)
+    of_correlations = [rho[a, b], (1 - rho[a, b] ** 2) * error, *limits]
+    of_items = items[:, *columns.item_cells]
+    return parameters, tuple(np.hstack([of_items, of_covariances, of_correlations]))

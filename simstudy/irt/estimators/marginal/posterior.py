@@ -1,140 +1,196 @@
-"""Each trait's own log posterior, with its persons integrated out, and its exact derivatives.
+"""One trait's log posterior, with its persons integrated out, and its exact derivatives.
 
-JAX differentiates the small table of log probabilities. NumPy does the sums over persons.
+JAX differentiates the prior and the small table of log probabilities. NumPy does the sums over
+persons, so that no compiled program depends on their number.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import lru_cache, partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import log_softmax
 
-from simstudy.irt.estimators.marginal.coordinates import Coordinates, differentiate, tabulate
-from simstudy.irt.estimators.marginal.volume import Volume
+from simstudy.irt.estimators.likelihood import ResponseFunction, Table, response_function
+from simstudy.irt.estimators.marginal.coordinates import TraitCoordinates, split
+from simstudy.irt.estimators.marginal.optimisation import Expansion
+from simstudy.irt.estimators.marginal.volume import PoolVolume
+from simstudy.irt.priors.item_prior import ItemPrior
+from simstudy.irt.priors.population_prior import PopulationPrior
+from simstudy.irt.unconstraining import Array
+from simstudy.mcmc.compilation import Program
 
-NEGLIGIBLE = 1e-10  # a posterior weight that the information can do without
+NODES_PER_CALL = 61  # every grid has a multiple of this, so that one program serves them all
+REUSE_DISTANCE = 0.5  # how far an item may move before a rough Hessian is measured again
 LOG_TINY = -200.0  # weights stop here, since subnormal numbers are slow
 
 
-class Point(NamedTuple):
-    """One trait's posterior around ``x``. Derivatives cover the free coordinates only."""
+class MarginalPosterior:
+    """Integrates by the trapezoid rule, whose error on bell-shaped curves falls very fast.
 
-    x: NDArray
-    height: float
-    gradient: NDArray
-    information: NDArray  # minus the Hessian
-    log_likelihood: float
-    weights: NDArray  # (persons, nodes): each person's posterior
-    table_scores: NDArray  # (nodes, slots × categories, moving directions)
-    person_scores: NDArray  # (persons, free): gradients of the persons' log-likelihoods
+    A *cell* is one category of one item. An item's *inputs* are the coordinates that its
+    probabilities depend on: its rows, and any free log SD.
 
+    Parameters
+    ----------
+    space : the trait's coordinates.
+    indicators : (categories, slots, persons), the trait's one-hot answers.
+    nodes : evenly spaced, in units of the trait's SD.
+    flat : whether the log SD has no prior.
+    """
 
-class Posterior:
-    """Integrates by the trapezoid rule, whose error on bell-shaped curves falls very fast."""
+    def __init__(
+        self, space: TraitCoordinates, indicators: NDArray, nodes: NDArray, flat: bool
+    ) -> None:
+        model = space.model
+        self.space = space
+        self.nodes = nodes
+        by_cell = indicators[: model.categories.max()].reshape(-1, indicators.shape[-1])
+        self.chosen = by_cell.T.astype(bool, "C")  # (persons, cells)
+        self.answers = self.chosen.astype(float)
+        self.choosers = [np.flatnonzero(chosen) for chosen in by_cell]
+        self.inputs = space.item_index  # (inputs, 1, slots)
+        if model.marker:
+            self.inputs = np.insert(self.inputs, len(self.inputs), space.log_sd_index, 0)
+        # From derivatives by every item's inputs to those by the free coordinates.
+        self.to_free = (self.inputs.T.reshape(-1, 1) == np.flatnonzero(space.free)).astype(float)
+        self.measured_at = np.full(len(space.free), np.inf)
+        self.volume: PoolVolume | None = None
+        self._prior, self._table = _programs(space, flat)
 
-    def __init__(self, space: Coordinates, indicators: NDArray, nodes: NDArray) -> None:
-        self.space, self.nodes = space, nodes
-        traits, self.categories, slots, persons = indicators.shape
-        # (traits, persons, slots × categories), and where each answer lies along that last axis
-        self.answers = indicators.transpose(0, 3, 2, 1).astype(float, "C")
-        cells = self.answers.argmax(-1) + self.categories * np.arange(slots)
-        self.cells = np.where(self.answers.any(-1), cells, -1)
-        self.answers = self.answers.reshape(traits, persons, -1)
-        self.volumes: dict[int, Volume] = {}
+    def at(self, x: NDArray, exact: bool = True) -> Expansion:
+        """Unless ``exact``, the likelihood's Hessian and the persons' scores may be earlier ones.
 
-    def at(self, x: NDArray, traits: list[int]) -> dict[int, Point]:
-        """Evaluate some of the traits."""
-        space = self.space
+        The first call also fixes where the volume of any pooled priors is measured.
+        """
+        free = self.space.free
+        log_likelihoods, weights = self._integrate(x, self.nodes)
+        counts = (self.answers.T @ weights).reshape(-1, *self.inputs.shape[1:], len(self.nodes))
         with jax.enable_x64():
-            table, log_prior = jax.device_get(tabulate(space, x, self.nodes))
-            margins = {t: self._integrate(t, table[t], self.nodes) for t in traits}
-            counts = np.zeros_like(table)
-            for t, (_, weights) in margins.items():
-                counts[t] = (weights.T @ self.answers[t]).reshape(table.shape[1:])
-            gradient, bends, scores = jax.device_get(differentiate(space, x, self.nodes, counts))
+            log_prior, gradient, hessian = map(np.asarray, self._prior(x))
+            parts = [
+                self._table(x[self.inputs], self.nodes[some], list(counts[..., some]))
+                for some in np.arange(len(self.nodes)).reshape(-1, NODES_PER_CALL)
+            ]
+        scores = np.concatenate([np.concatenate(part[1]) for part in parts], -1)
 
-        points = {}
-        for t, (by_person, weights) in margins.items():
-            free, own = space.free[t], scores[t].reshape(len(self.nodes), -1, space.moving)
-            person_scores, missing = self._score_moments(t, weights, own)
-            information = -self._hessian(bends[t])[np.ix_(free, free)] - missing
-            total = by_person.sum()
-            point = Point(
-                x[t].copy(),
-                total + log_prior[t],
-                gradient[t, free],
-                information,
-                total,
-                weights,
-                own,
-                person_scores,
-            )
-            points[t] = self._with_volume(t, x, point) if space.model.pooled[:, t].any() else point
-        return points
+        if exact or np.abs(x - self.measured_at)[self.inputs].max() > REUSE_DISTANCE:
+            # Louis's (1982) identity: the Hessian given θ, plus the scores' posterior covariance.
+            means, squares = self._score_moments(weights, scores)
+            slots = np.arange(len(squares))
+            squares[slots, :, slots] += np.sum([part[0] for part in parts], 0)
+            of_inputs = squares.reshape(len(self.to_free), -1) - means.T @ means
+            self.measured_at = x
+            self.measured = self.to_free.T @ of_inputs @ self.to_free, means @ self.to_free
+        likelihood_hessian, person_scores = self.measured
+        terms: list[tuple[Array, Array, Array]] = [
+            (log_likelihoods.sum(), self.score_sum(counts, scores), likelihood_hessian),
+            (log_prior, gradient[free], hessian[np.ix_(free, free)]),
+        ]
+        if self.space.prior.pooling.in_use:
+            self.volume = self.volume or PoolVolume(self.space, x, person_scores)
+            terms.append(self.volume.at(x))
+        value, gradient, hessian = (np.sum(term, 0) for term in zip(*terms, strict=True))
+        return Expansion(
+            x, value, gradient, -hessian, log_likelihoods.sum(), weights, scores, person_scores
+        )
 
-    def error(self, x: NDArray) -> float:
-        """The worst trait's root mean square error in a person's log-likelihood.
+    def quadrature_error(self, x: NDArray) -> float:
+        """The root mean square error in a person's log-likelihood.
 
         Moving the nodes by half their spacing reverses the leading error, and so reveals it.
         """
-        both = []
-        for nodes in (self.nodes, self.nodes + (self.nodes[1] - self.nodes[0]) / 2):
-            with jax.enable_x64():
-                tables = np.asarray(tabulate(self.space, x, nodes)[0])
-            both.append([self._integrate(t, table, nodes)[0] for t, table in enumerate(tables)])
-        return float(np.sqrt((np.subtract(both[0], both[1]) ** 2).mean(1).max()) / 2)
+        shifted = self.nodes + (self.nodes[1] - self.nodes[0]) / 2
+        difference = self._integrate(x, self.nodes)[0] - self._integrate(x, shifted)[0]
+        return float(np.sqrt(np.mean(difference**2)) / 2)
 
-    def score_sum(self, trait: int, point: Point, weights: NDArray) -> NDArray:
-        """The sum of persons' scores at the nodes under other (persons, nodes) weights: (free,)."""
-        by_cell = np.einsum("nk,nkd->kd", weights.T @ self.answers[trait], point.table_scores)
-        by_item = by_cell.reshape(self.space.slots, self.categories, -1).sum(1)
-        return (by_item.ravel() @ self.space.fold)[self.space.free[trait]]
+    def score_sum(self, counts: NDArray, scores: NDArray) -> NDArray:
+        """The gradient (free,) of the log-likelihood of ``counts`` of answers by cell and node."""
+        by_cell = np.einsum("cn,cin->ci", counts.reshape(len(scores), -1), scores)
+        return by_cell.reshape(-1, len(self.to_free)).sum(0) @ self.to_free
 
-    def _integrate(self, trait: int, table: NDArray, nodes: NDArray) -> tuple[NDArray, NDArray]:
-        """Each person's log-likelihood, and posterior weights."""
-        log_normal = -(nodes**2) / 2 - np.log(np.exp(-(nodes**2) / 2).sum())
-        joint = table.reshape(len(nodes), -1) @ self.answers[trait].T + log_normal[:, None]
-        peak = joint.max(0)
-        weights = np.exp(np.maximum(joint - peak, LOG_TINY))
-        total = weights.sum(0)
-        return peak + np.log(total), (weights / total).T
+    def _integrate(self, x: NDArray, nodes: NDArray) -> tuple[NDArray, NDArray]:
+        """Each person's log-likelihood, and posterior weights (persons, nodes)."""
+        model = self.space.model
+        theta = np.exp(x[self.space.log_sd_index]) * nodes
+        values = self.space.values(x)[..., None]
+        table = model.family.masked_log_weights(theta, values, model.categories[..., None])
+        joint = self.answers @ log_softmax(table, 0).reshape(-1, len(nodes))
+        joint += log_softmax(-(nodes**2) / 2)
+        peak = joint.max(1, keepdims=True)
+        joint -= peak  # in place, since this is the largest array
+        weights = np.exp(joint.clip(LOG_TINY, out=joint), out=joint)
+        total = weights.sum(1, keepdims=True)
+        weights /= total
+        return (peak + np.log(total))[:, 0], weights
 
-    def _score_moments(
-        self, trait: int, weights: NDArray, scores: NDArray
-    ) -> tuple[NDArray, NDArray]:
-        """Each person's posterior mean score, and the sum of their posterior covariances.
+    def _score_moments(self, weights: NDArray, scores: NDArray) -> tuple[NDArray, NDArray]:
+        """Each person's posterior mean score, and the sum of their posterior mean squares.
 
-        That sum is the information lost by not observing θ (Louis's identity).
+        They are (persons, slots × inputs) and (slots, inputs, slots, inputs).
         """
-        fold = self.space.fold[:, self.space.free[trait]]
-        scores = np.pad(scores, ((0, 0), (0, 1), (0, 0)))  # no answer, no score
-        means, squares = np.zeros((len(weights), len(fold))), np.zeros((len(fold),) * 2)
-        for at_node, weight in zip(scores, weights.T, strict=True):
-            near = np.flatnonzero(weight > NEGLIGIBLE)
-            root = np.sqrt(weight[near, None])
-            own = at_node.take(self.cells[trait, near], 0).reshape(len(near), len(fold))
-            own *= root
-            squares += own.T @ own
-            own *= root
-            means[near] += own
-        return means @ fold, fold.T @ (squares - means.T @ means) @ fold
+        inputs, _, slots = self.inputs.shape
+        means = np.zeros((slots, len(weights), inputs))
+        half = np.zeros((slots, inputs, len(scores) * inputs))  # each pair of cells comes once
+        for cell, persons in enumerate(self.choosers):
+            theirs = weights.take(persons, 0)
+            means[cell % slots, persons] = theirs @ scores[cell].T
+            pair_counts = self.chosen.take(persons, 0)[:, cell:].T.astype(float) @ theirs
+            pair_counts[0] /= 2  # the cell with itself
+            weighted = (pair_counts[:, None] * scores[cell:]).reshape(-1, len(self.nodes))
+            half[cell % slots, :, cell * inputs :] += scores[cell] @ weighted.T
+        half = half.reshape(slots, inputs, -1, slots, inputs).sum(2)
+        return np.concatenate(means, 1), half + half.transpose(2, 3, 0, 1)
 
-    def _hessian(self, bends: NDArray) -> NDArray:
-        """Unpack derivatives along the directions: a block for each item, and shared borders."""
-        space, items = self.space, self.space.log_sd
-        hessian, slot = bends[space.direction], np.arange(items) // space.rows
-        hessian[:items, :items] *= slot[:, None] == slot
-        hessian[:items, items:] = hessian[items:, :items].T
-        return hessian
 
-    def _with_volume(self, trait: int, x: NDArray, point: Point) -> Point:
-        if trait not in self.volumes:
-            self.volumes[trait] = Volume(self.space, trait, x, point.person_scores)
-        height, gradient, hessian = self.volumes[trait].at(point.x)
-        return point._replace(
-            height=point.height + height,
-            gradient=point.gradient + gradient,
-            information=point.information - hessian,
-        )
+@lru_cache(64)
+def _programs(space: TraitCoordinates, flat: bool) -> tuple[Program, Program]:
+    population = space.model.population_prior._replace(marker=space.model.marker and not flat)
+    with jax.enable_x64():
+        prior = Program(_prior_derivatives, space.prior, population)
+        return prior, Program(_table_derivatives, response_function(space.model), space.prior)
+
+
+def _log_prior(prior: ItemPrior, population: PopulationPrior, x: Array) -> Array:
+    coordinates, log_sd, pools = split(prior, x)
+    items, log_jacobian = prior.at(coordinates)
+    of_items = (prior.log_density(items, pools) + log_jacobian).sum()
+    return of_items + (prior.pool_log_density(pools) + population.scale_log_density({}, log_sd))[0]
+
+
+def _prior_derivatives(
+    prior: ItemPrior, population: PopulationPrior, x: Array
+) -> tuple[Array, Array, Array]:
+    """The log prior's value, gradient and Hessian."""
+    value_and_gradient = jax.value_and_grad(partial(_log_prior, prior, population))
+    (value, gradient), differentiate = jax.linearize(value_and_gradient, x)
+    return value, gradient, jax.vmap(differentiate)(jnp.eye(len(x)))[1]
+
+
+def _table_derivatives(
+    response: ResponseFunction, prior: ItemPrior, inputs: Array, nodes: Array, counts: Table
+) -> tuple[Array, Table]:
+    """Derivatives by each item's inputs. Items do not interact given θ, so all move at once.
+
+    Returns
+    -------
+    hessians : (slots, inputs, inputs), of the log-likelihood of ``counts`` of answers at the nodes.
+    scores : for each category (slots, inputs, nodes), of the log probabilities.
+    """
+    rows = len(prior.free)
+
+    def log_likelihood(inputs: Array) -> tuple[Array, Table]:
+        theta = nodes if len(inputs) == rows else jnp.exp(inputs[rows, ..., None]) * nodes
+        table = response.log_probabilities(prior.at(inputs[:rows])[0], theta)
+        total: Array = sum(count * logs for count, logs in zip(counts, table, strict=True))
+        return total.sum(), table
+
+    def along(direction: Array) -> tuple[Array, Table]:
+        return jax.jvp(jax.grad(log_likelihood, has_aux=True), (inputs,), (direction,))[1]
+
+    directions = np.eye(len(inputs))[..., None, None] + jnp.zeros_like(inputs)
+    hessians, scores = jax.vmap(along)(directions)
+    return hessians[:, :, 0].T, [score[:, 0].swapaxes(0, 1) for score in scores]

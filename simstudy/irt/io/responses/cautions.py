@@ -12,14 +12,15 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from simstudy.irt.data import MISSING, Responses
-from simstudy.irt.io.responses.selection import listed
 from simstudy.irt.io.sheets import folded, is_blank
+from simstudy.text import listed
 
 REVERSED = "Reversed items"  # the topic of `reversed_items`
 # Different items do not correlate so highly. A binary copy does, with 1% of its cells changed.
 COPY_CORRELATION = 0.98
 # Two items may agree by chance among few persons, or if nearly everyone gives the same answer.
-FEWEST_SHARED, FEWEST_UNUSUAL = 30, 5
+FEWEST_SHARED = 30  # persons who answered both
+FEWEST_UNUSUAL = 5  # answers other than an item's commonest
 # An item–rest correlation this many SEs below 0 is no accident: an item that measures nothing
 # gets there once in 740 samples, and a sound one far more rarely.
 CLEARLY_NEGATIVE = -3.0
@@ -28,7 +29,9 @@ NO_LOADING = 1e-6  # what rounding leaves of an item that shares no person with 
 
 def copied_items(responses: Responses) -> str:
     """Items with nearly the same answers as an earlier one, or with their mirror image."""
-    names, values, copies = responses.structure.items, responses.values, []
+    names = responses.structure.items
+    values = responses.values
+    copies = []
     scores = _standardised(values)
     products = np.abs(scores.T @ scores)
     lengths = np.sqrt(products.diagonal().clip(1))
@@ -36,7 +39,7 @@ def copied_items(responses: Responses) -> str:
         nearest = int((products[item, :item] / lengths[:item]).argmax())
         pair = values[:, [item, nearest]]
         pair = pair[(pair != MISSING).all(1)]
-        unusual = min(len(pair) - np.bincount(own, minlength=1).max() for own in pair.T)
+        unusual = min(len(pair) - np.bincount(answers, minlength=1).max() for answers in pair.T)
         if len(pair) < FEWEST_SHARED or unusual < FEWEST_UNUSUAL:
             continue
         correlation = np.corrcoef(pair.T)[0, 1]
@@ -86,9 +89,8 @@ def reversed_items(
     names = responses.structure.items
     clear, faint = {}, {}
     for items in groups:
-        for item, correlation, z in zip(
-            items, *_item_rest(responses.values[:, items]), strict=True
-        ):
+        correlations, z_values = _item_rest(responses.values[:, items])
+        for item, correlation, z in zip(items, correlations, z_values, strict=True):
             if z < CLEARLY_NEGATIVE:
                 clear[names[item]] = f"{names[item]} (r = {correlation:.2f})"
             elif z < 0 and not only_clear:
@@ -128,7 +130,8 @@ def _item_rest(values: NDArray) -> tuple[NDArray, NDArray]:
     A plain sum of the others would cancel out where nearly half are reversed. So the signs of the
     first principal component first part the items into those that point each way.
     """
-    scores, is_given = _standardised(values), values != MISSING
+    scores = _standardised(values)
+    is_given = values != MISSING
     products = (scores.T @ scores).astype(float)
     np.fill_diagonal(products, 0)
     loadings = np.linalg.eigh(products).eigenvectors[:, -1]
@@ -138,9 +141,9 @@ def _item_rest(values: NDArray) -> tuple[NDArray, NDArray]:
 
     total = scores @ is_forward.astype(np.float32)
     correlations, z = np.zeros((2, len(signs)))
-    for item, (own, given) in enumerate(zip(scores.T, is_given.T, strict=True)):
-        rest = (total - own * is_forward[item])[given].astype(float)
-        terms = own[given] * rest
+    for item, (score, given) in enumerate(zip(scores.T, is_given.T, strict=True)):
+        rest = (total - score * is_forward[item])[given].astype(float)
+        terms = score[given] * rest
         if terms.any():
             correlations[item] = terms.sum() / np.sqrt(len(rest) * (rest @ rest))
             z[item] = terms.sum() / np.sqrt(terms @ terms)

@@ -19,11 +19,8 @@ from numpy.typing import NDArray
 from simstudy.contracts import InputError
 from simstudy.irt.data import MAX_CATEGORIES, MISSING
 from simstudy.irt.io.sheets import Sheet, cell_text, folded, is_blank, number
+from simstudy.text import LONGEST_NAME
 
-# An end code is a slip if it holds under this share of the answers, and its neighbour is this
-# many times as common.
-RARE_SHARE, RARE_RATIO = 0.004, 50
-WELL_USED = 10  # answers, and percent of an item's
 REMEDY = "Correct it, declare it with `missing=`, or state the scale with `codes=`."
 
 
@@ -65,10 +62,11 @@ def _key(text: str) -> str | float:
 
 
 def _texts(given: Any) -> tuple[str, ...]:
+    if given is None:
+        return ()
     if isinstance(given, str):
         given = given.split(",")
-    values = given if isinstance(given, Iterable) else [] if given is None else [given]
-    return tuple(map(cell_text, values))
+    return tuple(map(cell_text, given if isinstance(given, Iterable) else [given]))
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,8 @@ class Coding:
         if isinstance(labels, set | frozenset):
             raise InputError("A set has no order. List the labels, lowest first.", "labels")
         coding = cls(_texts(missing), _texts(labels))
-        count, distinct = len(coding.labels), coding._ranks.keys() - coding._missing - {""}
+        count = len(coding.labels)
+        distinct = coding._ranks.keys() - coding._missing - {""}
         if count and not 2 <= len(distinct) == count <= MAX_CATEGORIES:
             raise InputError(
                 f"List 2 to {MAX_CATEGORIES} different labels from lowest to highest, none of "
@@ -114,10 +113,16 @@ class Coding:
 
 
 class Codes:
-    """The codes in some columns of a sheet. ``values`` gives each distinct cell's, NaN if none."""
+    """The codes in some columns of a sheet.
+
+    By column, ``values`` has each distinct cell's code or NaN, and ``counts`` each code's count.
+    """
 
     def __init__(self, sheet: Sheet, columns: Sequence[int], coding: Coding) -> None:
-        self.sheet, self.values, self.counts = sheet, {}, {}
+        self.sheet = sheet
+        self.coding = coding
+        self.values: dict[int, NDArray] = {}
+        self.counts: dict[int, pd.Series] = {}
         for column in columns:
             cells = sheet.columns[column]
             values = self.values[column] = np.full(len(cells.categories), np.nan)
@@ -127,7 +132,9 @@ class Codes:
                 value = coding.value(text)
                 if value is None or not float(value).is_integer():
                     where = sheet.place(column, int((cells.codes == place).argmax()))
-                    raise InputError(f"{where}: `{text[:60]}` {_complaint(coding, value)}")
+                    raise InputError(
+                        f"{where}: `{text[:LONGEST_NAME]}` {_complaint(coding, value)}"
+                    )
                 values[place] = value
             counts = pd.Series(np.bincount(cells.codes, minlength=len(values)))
             self.counts[column] = counts.groupby(values).sum()
@@ -145,42 +152,12 @@ class Codes:
                 raise InputError(f"{self.sheet.place(column, row)}: {cells[row]} {complaint}")
         raise AssertionError("no cell holds the refused code")
 
-    def categories(self, column: int, scale: Scale, remedy: str = REMEDY) -> NDArray[np.int8]:
+    def categories(self, column: int, scale: Scale) -> NDArray[np.int8]:
         values = self.values[column]
         if len(outside := values[(values < scale.low) | (values > scale.high)]):
-            self.refuse([column], outside, f"is outside the item's codes, {scale}. {remedy}")
+            self.refuse([column], outside, f"is outside the item's codes, {scale}. {REMEDY}")
         recoded = np.where(np.isnan(values), MISSING, values - scale.low).astype(np.int8)
         return recoded[self.sheet.columns[column].codes]
-
-    def ends_at(self, column: int, end: int, code: int) -> bool:
-        """Whether an item stops at a code too well used to be the fading end of a longer scale."""
-        counts = self.counts[column]
-        enough = max(WELL_USED, WELL_USED * counts.sum() / 100)
-        return bool(len(counts) > 1 and counts.index[end] == code and counts[code] >= enough)
-
-    def shared_scale(self, columns: Sequence[int]) -> Scale:
-        """The scale of items that share one. It starts at 0 or 1, or is symmetric about 0."""
-        counts = self.pooled(columns)
-        codes = counts.index.to_numpy()
-        if codes[0] == -codes[-1] <= -2 and len(codes) == 2 * codes[-1] + 1 <= MAX_CATEGORIES:
-            return Scale(int(codes[0]), int(codes[-1]))
-        body = _body(counts)
-        if not len(body):
-            self.refuse(columns, codes, f"is not a code that counts from 0 or 1. {REMEDY}")
-        scale = Scale(int(min(body[0], 1)), int(body[-1]))
-        if len(strays := np.setdiff1d(codes, body)):
-            complaint = f"stands apart from the other answers, which run from {scale}."
-            if scale.size == MAX_CATEGORIES:
-                complaint += f" The limit is {MAX_CATEGORIES} categories."
-            self.refuse(columns, strays, f"{complaint} {REMEDY}")
-        for end, code, inner in ((0, scale.low, scale.low + 1), (-1, scale.high, scale.high - 1)):
-            users = sum(code in self.counts[column].index for column in columns)
-            stoppers = sum(self.ends_at(column, end, inner) for column in columns)
-            if 0 < 4 * users <= stoppers:  # taking the code would change all the other items
-                self.refuse(
-                    columns, code, f"is a code of few items: most stop at {inner}. {REMEDY}"
-                )
-        return scale
 
 
 def _complaint(coding: Coding, value: float | None) -> str:
@@ -192,32 +169,3 @@ def _complaint(coding: Coding, value: float | None) -> str:
             "Otherwise correct it, or declare it with `missing=`."
         )
     return "is not a whole number, so it is no category. Correct it, or leave the column out."
-
-
-def _body(counts: pd.Series) -> NDArray:
-    """The codes that form a rating scale.
-
-    One unused code does not end a short scale, nor one whose midpoint it is. Higher up, what
-    follows a gap is likelier to be a 7, 8 or 9 that stands for no answer. So is a last code that
-    is alone beyond a gap and little used, such as a 6 among 1–4.
-    """
-    codes = counts.index.to_numpy()
-    codes = codes[(codes >= 0) & (codes < min(codes[codes >= 0], default=0) + MAX_CATEGORIES)]
-    if not len(codes) or codes[0] > 6:
-        return codes[:0]
-    codes = codes[codes < min(codes[0], 1) + MAX_CATEGORIES]
-    for last in np.flatnonzero(np.diff(codes) > 1):
-        low, unused, high = min(codes[0], 1), codes[last] + 1, codes[-1]
-        single = codes[last + 1] == unused + 1
-        lone = codes[last + 1] == high and counts[high] < WELL_USED * counts.sum() / 100
-        if not single or not ((codes[last + 1] <= 6 and not lone) or 2 * unused == low + high):
-            codes = codes[: last + 1]
-            break
-
-    def is_slip(end: int, neighbour: int) -> bool:
-        count = counts[codes[end]]
-        return bool(count < min(RARE_SHARE * counts.sum(), counts[codes[neighbour]] / RARE_RATIO))
-
-    if len(codes) > 2 and codes[0] == 0 and is_slip(0, 1):
-        codes = codes[1:]
-    return codes[:-1] if len(codes) > 2 and is_slip(-1, -2) else codes

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from simstudy.contracts import InputError
 from simstudy.irt.io.responses.coding import Codes, Coding
-from simstudy.irt.io.responses.selection import listed
 from simstudy.irt.io.sheets import Sheet, folded, number, plain
+from simstudy.text import listed
 
 # Matched against a label's letters. "Does not apply" is left out, since many scales start with it.
 NO_ANSWER = re.compile(
@@ -20,7 +21,14 @@ NO_ANSWER = re.compile(
 FEWEST_ALPHABETICAL = 3  # two labels, such as "no" and "yes", are in that order half of the time
 
 
-def own_order(sheet: Sheet, items: Sequence[int], coding: Coding) -> tuple[str, ...] | None:
+def coding_for(sheet: Sheet, items: Sequence[int], missing: Any, labels: Any) -> Coding:
+    """Without ``labels``, ordered factors bring their levels."""
+    if labels is None:
+        labels = _ordered_levels(sheet, items, Coding.read(missing, None))
+    return Coding.read(missing, labels)
+
+
+def _ordered_levels(sheet: Sheet, items: Sequence[int], coding: Coding) -> tuple[str, ...] | None:
     """The levels of the ordered factors that most items, or else most columns, are.
 
     An item may lack some levels, as R drops those that nobody chose.
@@ -39,12 +47,12 @@ def own_order(sheet: Sheet, items: Sequence[int], coding: Coding) -> tuple[str, 
     order = max(support, key=support.__getitem__, default=None)
     if order is None or 2 * support[order] <= len(columns):
         return None
-    for column, own in orders.items():
-        if set(own) <= set(order) and not _is_part(own, order):
+    for column, levels in orders.items():
+        if set(levels) <= set(order) and not _is_part(levels, order):
             raise InputError(
-                f"Column `{sheet.names[column]}` has the order {' < '.join(own)}, but most have "
-                f"{' < '.join(order)}. Give one order with `labels=`, and name the items that run "
-                "against it with `reverse=`."
+                f"Column `{sheet.names[column]}` has the order {' < '.join(levels)}, but most "
+                f"have {' < '.join(order)}. Give one order with `labels=`, and name the items that "
+                "run against it with `reverse=`."
             )
     for level in order[:1] + order[-1:]:
         if NO_ANSWER.fullmatch(plain(level)):
@@ -75,13 +83,13 @@ def spell_out(sheet: Sheet, coding: Coding) -> Sheet:
     )
 
 
-def check_value_labels(found: Codes, columns: Iterable[int], coding: Coding) -> None:
+def check_value_labels(found: Codes, columns: Iterable[int]) -> None:
     """Refuse codes whose own labels say that they are not a scale from low to high."""
     for column in columns:
         labels = {
             float(code): label
             for code, label in found.sheet.value_labels.get(column, {}).items()
-            if not coding.is_missing(code)
+            if not found.coding.is_missing(code)
         }
         used = set(found.counts[column].index)
         doubtful = {code for code, label in labels.items() if NO_ANSWER.fullmatch(plain(label))}

@@ -5,24 +5,30 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
-from simstudy.irt.data import MAX_CATEGORIES, MAX_CELLS, MAX_ITEMS, MAX_PERSONS
-from simstudy.irt.io.responses.selection import ID_NAME, Columns, Finder, listed
+from simstudy.irt.data import MAX_CELLS, MAX_ITEMS, MAX_PERSONS
+from simstudy.irt.io.responses.selection import ColumnNames, Finder
 from simstudy.irt.io.sheets import Sheet, as_text, folded, is_blank, merged, plain
+from simstudy.text import listed
 
 T = TypeVar("T")
+NamedColumn = tuple[str, pd.Categorical]
 
 ITEM_NAME = re.compile(r"(item|question|variable|statement)s?(id|no|nr|number|name|code|label)?")
-RESPONSE_NAME = re.compile(r"(item)?(resp|response|answer|value|score|rating|correct|y)s?")
-FEWEST_ITEMS = 3  # that a fit takes
-MOST_CANDIDATES = 3  # columns that are tried as the person's, to bound the work on a wide file
-DISTINCT_PAIRS = 0.9  # the share of rows with their own person and item, which allows for slips
+
+
+class LongColumns(NamedTuple):
+    """The numbers of a long sheet's three columns."""
+
+    person: int
+    item: int
+    response: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,11 +36,12 @@ class Pivoted(Sheet):
     """A long sheet turned into a row for each person and a column for each item."""
 
     long: Sheet
-    roles: list[int]  # the long sheet's columns of the person, the item and the response
+    roles: LongColumns
     origin: NDArray[np.int32]  # (items, persons): each answer's row in the long sheet, or −1
+    background: list[NamedColumn]  # the other columns that have one value for each person
 
     def place(self, column: int, row: int) -> str:
-        cell = self.long.place(self.roles[-1], self.origin[column, row])
+        cell = self.long.place(self.roles.response, self.origin[column, row])
         return f"{cell} (item `{self.names[column]}`)"
 
     def with_unasked(self, items: Sequence[str]) -> Pivoted:
@@ -57,29 +64,26 @@ class Pivoted(Sheet):
         )
 
 
-def pivot(sheet: Sheet, given: Columns) -> Pivoted:
+def pivot(sheet: Sheet, given: ColumnNames) -> Pivoted:
     """``given`` names the columns of the person, the item and the response."""
     roles = _roles(sheet, given)
-    sheet = sheet.with_labels_for_codes(
-        {column: sheet.value_labels[column] for column in roles[:2] if sheet.is_labelled(column)}
-    )
-    answers = sheet.columns[roles[-1]]
+    sheet = sheet.with_labels_in([roles.person, roles.item])
+    person_cells, item_cells, answers = (sheet.columns[column] for column in roles)
     is_answered = ~_blanks(answers)
-    is_named = ~_blanks(sheet.columns[roles[0]]) & ~_blanks(sheet.columns[roles[1]])
+    is_named = ~_blanks(person_cells) & ~_blanks(item_cells)
     for row in np.flatnonzero(is_answered & ~is_named)[:1]:
-        empty = roles[0] if is_blank(sheet.columns[roles[0]][row]) else roles[1]
+        empty = roles.person if is_blank(person_cells[row]) else roles.item
         raise InputError(
             f"{sheet.place(empty, row)}: the cell is missing, but the row has an answer. Every "
             "answer needs its person and its item. Fill it in, or remove the row."
         )
     if not is_answered.any():
-        raise InputError(f"{sheet.source} has no answer in column `{sheet.names[roles[-1]]}`.")
+        raise InputError(f"{sheet.source} has no answer in column `{sheet.names[roles.response]}`.")
 
     rows = np.flatnonzero(is_named)
     is_answered = is_answered[rows]
-    persons, items = (sheet.columns[column][rows] for column in roles[:2])
-    persons = _one_spelling(persons, items, is_answered)
-    items = _one_spelling(items, persons, is_answered)
+    persons = _one_spelling(person_cells[rows], item_cells[rows], is_answered)
+    items = _one_spelling(item_cells[rows], persons, is_answered)
     person, identifiers = pd.factorize(persons)
     item, names = pd.factorize(items)
     _check_size(sheet, roles, len(identifiers), len(names))
@@ -94,40 +98,48 @@ def pivot(sheet: Sheet, given: Columns) -> Pivoted:
 
     order = _item_order(list(names), item, person)
     origin = origin[order]
-    others = [name for column, name in enumerate(sheet.names) if column not in roles]
+    first_rows = sheet.rows[rows[np.unique(person, return_index=True)[1]]]
+    others = [column for column in range(len(sheet.names)) if column not in roles]
+    labelled = sheet.with_labels_in(others)
+    background = {
+        column: cells
+        for column in others
+        if (cells := _by_person(labelled.columns[column][rows], person)) is not None
+    }
+    role_names = [sheet.names[column] for column in roles]
     notes = [
         *sheet.notes,
-        "Long: persons in `{}`, items in `{}`, answers in `{}`.".format(
-            *(sheet.names[column] for column in roles)
-        ),
+        "Long: persons in `{}`, items in `{}`, answers in `{}`.".format(*role_names),
     ]
-    if others:
-        notes.append(f"Not used: {listed(others, 30)}.")
+    if varying := [sheet.names[column] for column in others if column not in background]:
+        notes.append(f"Not used, since they vary within a person: {listed(varying, 30)}.")
     return Pivoted(
         sheet.source,
         [names[position] for position in order],
-        _item_columns(answers, origin),
-        sheet.rows[rows[np.unique(person, return_index=True)[1]]],
+        _gathered(answers, origin),
+        first_rows,
         notes,
-        row_names=pd.Series(identifiers, name=sheet.names[roles[0]] or "id"),
-        orders=_for_each_item(sheet.orders.get(roles[-1]), len(order)),
-        value_labels=_for_each_item(sheet.value_labels.get(roles[-1]), len(order)),
+        row_names=pd.Series(identifiers, name=sheet.names[roles.person] or "id"),
+        orders=_for_each_item(sheet.orders.get(roles.response), len(order)),
+        value_labels=_for_each_item(sheet.value_labels.get(roles.response), len(order)),
         long=sheet,
         roles=roles,
         origin=origin,
+        background=[(sheet.names[column], cells) for column, cells in background.items()],
     )
 
 
-def _roles(sheet: Sheet, given: Columns) -> list[int]:
-    roles = Finder(sheet)(given)
-    if not len(roles) == len(set(roles)) == 3:
+def _roles(sheet: Sheet, given: ColumnNames) -> LongColumns:
+    found = Finder(sheet)(given)
+    if not len(found) == len(set(found)) == 3:
         raise InputError(
             "Name three columns: the person's, the item's and the response's, as in "
             '`long="id,item,resp"`.',
             "long",
         )
+    roles = LongColumns(*found)
     person, item, response = (sheet.names[column] for column in roles)
-    if sheet.has_names and item in sheet.columns[roles[1]].categories:
+    if sheet.has_names and item in sheet.columns[roles.item].categories:
         raise InputError(
             f"{sheet.source} has `{item}` both as a column's name and as an item. Remove a "
             "repeated header, or say with `header=` that the file has none."
@@ -142,11 +154,21 @@ def _roles(sheet: Sheet, given: Columns) -> list[int]:
     return roles
 
 
+def _by_person(cells: pd.Categorical, person: NDArray) -> pd.Categorical | None:
+    """Each person's value, which some of their rows may leave blank. None if anyone has two."""
+    filled = np.flatnonzero(~_blanks(cells))
+    origin = np.full(person.max() + 1, -1)
+    origin[person[filled]] = filled
+    if (cells.codes[origin[person[filled]]] != cells.codes[filled]).any():
+        return None
+    return _gathered(cells, origin[None])[0]
+
+
 def _blanks(cells: pd.Categorical) -> NDArray[np.bool_]:
     return np.array([is_blank(text) for text in cells.categories])[cells.codes]
 
 
-def _pairs(first: NDArray, second: NDArray) -> int:
+def distinct_pairs(first: NDArray, second: NDArray) -> int:
     """How many different pairs of codes occur."""
     return len(pd.unique(first.astype(np.int64) * (int(second.max()) + 1) + second))
 
@@ -162,26 +184,28 @@ def _one_spelling(
         return cells
     alike = merged(cells, [spellings[folded(text)] for text in cells.categories])
     before, after = (
-        _pairs(names.codes[is_answered], partner.codes[is_answered]) for names in (cells, alike)
+        distinct_pairs(names.codes[is_answered], partner.codes[is_answered])
+        for names in (cells, alike)
     )
     return alike if after == before else cells
 
 
-def _check_size(sheet: Sheet, roles: Sequence[int], persons: int, items: int) -> None:
+def _check_size(sheet: Sheet, roles: LongColumns, persons: int, items: int) -> None:
     if items > MAX_ITEMS or persons > MAX_PERSONS or 2 * persons * items > MAX_CELLS:
         raise InputError(
-            f"{sheet.source} has {persons:,} persons in `{sheet.names[roles[0]]}` and {items:,} "
-            f"items in `{sheet.names[roles[1]]}`. The limits are {MAX_PERSONS:,} persons, "
-            f"{MAX_ITEMS:,} items, and {MAX_CELLS:,} for persons × items × categories. Check the "
-            "order of `long=`, or use a part of the file."
+            f"{sheet.source} has {persons:,} persons in `{sheet.names[roles.person]}` and "
+            f"{items:,} items in `{sheet.names[roles.item]}`. The limits are {MAX_PERSONS:,} "
+            f"persons, {MAX_ITEMS:,} items, and {MAX_CELLS:,} for persons × items × categories. "
+            "Check the order of `long=`, or use a part of the file."
         )
 
 
 def _repeated_answers(
-    sheet: Sheet, roles: Sequence[int], rows: tuple[int, int], count: int
+    sheet: Sheet, roles: LongColumns, rows: tuple[int, int], count: int
 ) -> InputError:
     first, second = rows
-    person, item = (sheet.columns[column][first] for column in roles[:2])
+    person = sheet.columns[roles.person][first]
+    item = sheet.columns[roles.item][first]
     differing = [
         name
         for column, (name, cells) in enumerate(zip(sheet.names, sheet.columns, strict=True))
@@ -211,9 +235,10 @@ def _item_order(names: list[str], item: NDArray, person: NDArray) -> list[int]:
     return sorted(range(len(names)), key=natural)
 
 
-def _item_columns(answers: pd.Categorical, origin: NDArray) -> list[pd.Categorical]:
-    texts = np.append(answers.categories, "")
-    codes = np.append(answers.codes, len(texts) - 1)  # an origin of −1 picks the empty text
+def _gathered(source: pd.Categorical, origin: NDArray) -> list[pd.Categorical]:
+    """Columns of the cells in the rows that ``origin``, (columns, persons), gives."""
+    texts = np.append(source.categories, "")
+    codes = np.append(source.codes, len(texts) - 1)  # an origin of −1 picks the empty text
     columns = []
     for rows in origin:
         recoded, used = pd.factorize(codes[rows])
@@ -224,81 +249,3 @@ def _item_columns(answers: pd.Categorical, origin: NDArray) -> list[pd.Categoric
 
 def _for_each_item(value: T | None, items: int) -> dict[int, T]:
     return {} if value is None else dict.fromkeys(range(items), value)
-
-
-def refuse_if_long(sheet: Sheet, items_are_named: bool) -> None:
-    """Refuse a sheet in which a person and an item together seem to pick out a row.
-
-    A person and an occasion do so in a wide file of repeated measures. But there, several columns
-    of answers vary over both, and in a long file hardly any but the response does.
-    """
-    for person in _person_columns(sheet):
-        if (item := _item_column(sheet, person)) is None:
-            continue
-        responses = [
-            column
-            for column, cells in enumerate(sheet.columns)
-            if len(cells.categories) <= 2 * MAX_CATEGORIES  # with room for missing codes
-            if _varies(sheet, column, person) and _varies(sheet, column, item)
-        ]
-        has_long_names = _is_identifier(sheet, person) and _is_named(ITEM_NAME, sheet, item)
-        if responses and (
-            len(responses) < FEWEST_ITEMS or (has_long_names and not items_are_named)
-        ):
-            response = max(responses, key=lambda column: _is_named(RESPONSE_NAME, sheet, column))
-            raise _looks_long(sheet, person, item, response)
-
-
-def _is_named(pattern: re.Pattern[str], sheet: Sheet, column: int) -> bool:
-    return bool(pattern.fullmatch(plain(sheet.names[column])))
-
-
-def _is_identifier(sheet: Sheet, column: int) -> bool:
-    """By its name. "name" does not count, since tidyr gives that to the items' column."""
-    return _is_named(ID_NAME, sheet, column) and plain(sheet.names[column]) != "name"
-
-
-def _varies(sheet: Sheet, column: int, within: int) -> bool:
-    groups = sheet.columns[within]
-    return _pairs(groups.codes, sheet.columns[column].codes) > len(groups.categories)
-
-
-def _person_columns(sheet: Sheet) -> list[int]:
-    """Columns whose values repeat, and are identifiers by their name or too many to be answers."""
-    likelihood = {
-        column: (_is_identifier(sheet, column), len(cells.categories))
-        for column, cells in enumerate(sheet.columns)
-        if 2 * len(cells.categories) <= len(cells) and not _is_named(ITEM_NAME, sheet, column)
-        if len(cells.categories) > MAX_CATEGORIES + 1 or _is_named(ID_NAME, sheet, column)
-    }
-    return sorted(likelihood, key=likelihood.__getitem__, reverse=True)[:MOST_CANDIDATES]
-
-
-def _item_column(sheet: Sheet, person: int) -> int | None:
-    """The column named like the item's, or else the first that tells a person's rows apart."""
-    persons = sheet.columns[person]
-    repeating = [
-        column
-        for column, cells in enumerate(sheet.columns)
-        if column != person and FEWEST_ITEMS <= len(cells.categories) <= len(cells) / 2
-    ]
-    if named := [column for column in repeating if _is_named(ITEM_NAME, sheet, column)]:
-        return next((column for column in named if _varies(sheet, column, person)), None)
-    enough = DISTINCT_PAIRS * len(persons)
-    for column in repeating:
-        cells = sheet.columns[column]
-        is_possible = len(cells.categories) * len(persons.categories) >= enough
-        if is_possible and _pairs(persons.codes, cells.codes) >= enough:
-            return column
-    return None
-
-
-def _looks_long(sheet: Sheet, person: int, item: int, response: int) -> InputError:
-    names = [sheet.names[column] or str(column + 1) for column in (person, item, response)]
-    return InputError(
-        f"{sheet.source} looks long, with one answer a row: its {len(sheet.rows):,} rows have "
-        f"{len(sheet.columns[person].categories):,} values of `{names[0]}` and "
-        f"{len(sheet.columns[item].categories):,} of `{names[1]}`. Name the columns of the person, "
-        f'the item and the response, as in `long="{",".join(names)}"`. If a row does hold all of a '
-        "person's answers, name the items with `traits=`."
-    )

@@ -7,7 +7,6 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +14,9 @@ from simstudy.contracts import InputError
 from simstudy.irt.data import MAX_CATEGORIES, MAX_ITEMS, MAX_TRAITS
 from simstudy.irt.io.responses.coding import Coding
 from simstudy.irt.io.sheets import Sheet, folded, is_blank, number, plain
+from simstudy.text import listed
 
-Columns = str | int | Iterable[str | int]
+ColumnNames = str | int | Iterable[str | int]
 
 PERSON = r"(respondent|response|participant|person|subject|subj|student|case|user|record|row)"
 ID_NAME = re.compile(rf"{PERSON}?(id|no|nr|number)|{PERSON}|pid|sid|uid|index|name|unnamed\d+|")
@@ -27,11 +27,10 @@ BACKGROUND = re.compile(
     r"status|consent|total(score)?|sum|score"
 )
 MOSTLY_DISTINCT = 0.9  # of an identifier's values, so that a few repeats are seen and named
-
-
-def listed(names: Sequence[Any], most: int = 12) -> str:
-    shown = ", ".join(str(name)[:60] or "(unnamed)" for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
+# A column of answers may hold some slips, which are refused later with their place.
+MOST_TEXTS = 200  # different cells in such a column
+MOSTLY_USUAL = 0.9  # the share of its numbers that are among its `MAX_CATEGORIES` commonest
+MOST_WORDS = MAX_CATEGORIES + 3  # different cells in a column of labels, with missing codes
 
 
 class Finder:
@@ -55,7 +54,7 @@ class Finder:
             )
         return found[0] if found else None
 
-    def __call__(self, given: Columns) -> list[int]:
+    def __call__(self, given: ColumnNames) -> list[int]:
         if isinstance(given, str):
             whole = bool(given.strip()) and self.named(given) is not None
             given = [given] if whole else [word for word in given.split(",") if word.strip()]
@@ -63,7 +62,8 @@ class Finder:
         return [column for word in words for column in self._expand(str(word).strip())]
 
     def _expand(self, word: str) -> Sequence[int]:
-        names, source = self.sheet.names, self.sheet.source
+        names = self.sheet.names
+        source = self.sheet.source
         if (column := self.named(word)) is not None:
             return [column]
         by_name = None
@@ -94,7 +94,7 @@ class Finder:
         return found
 
 
-def subscales(finder: Finder, traits: Mapping[str, Columns]) -> dict[str, list[int]]:
+def subscales(finder: Finder, traits: Mapping[str, ColumnNames]) -> dict[str, list[int]]:
     """The columns of each trait that the user names."""
     if not isinstance(traits, Mapping) or not traits:
         raise InputError('Give `traits=` as {"A": ["A1", "A2", "A3"], "B": ...}.', "traits")
@@ -103,19 +103,19 @@ def subscales(finder: Finder, traits: Mapping[str, Columns]) -> dict[str, list[i
     found = {str(trait).strip(): finder(columns) for trait, columns in traits.items()}
     if len(found) < len(traits) or "" in found:
         raise InputError("Give each trait a name of its own.", "traits")
-    homes: dict[int, str] = {}
+    trait_of: dict[int, str] = {}
     for trait, columns in found.items():
         if not columns:
             raise InputError(f"Trait {trait} has no items. Name its columns.", "traits")
         for column in columns:
-            if column in homes:
-                other = homes[column]
+            if column in trait_of:
+                other = trait_of[column]
                 where = f"twice in {trait}" if other == trait else f"in both {other} and {trait}"
                 raise InputError(
                     f"Item `{finder.sheet.names[column]}` is named {where}. An item measures one "
                     "trait, so name it once."
                 )
-            homes[column] = trait
+            trait_of[column] = trait
     return found
 
 
@@ -127,7 +127,7 @@ def likely_items(sheet: Sheet, coding: Coding, person: int | None) -> list[int]:
     items, worded = [], []
     for column, (name, cells) in enumerate(zip(sheet.names, sheet.columns, strict=True)):
         background = ID_NAME.fullmatch(plain(name)) or BACKGROUND.fullmatch(plain(name))
-        if background or column == person or len(cells.categories) > 200:
+        if background or column == person or len(cells.categories) > MOST_TEXTS:
             continue
         counts = np.bincount(cells.codes, minlength=len(cells.categories))
         values: Counter[float | None] = Counter()
@@ -136,9 +136,9 @@ def likely_items(sheet: Sheet, coding: Coding, person: int | None) -> list[int]:
                 values[coding.value(text)] += count
         unread = values.pop(None, 0)
         usual = sum(count for _, count in values.most_common(MAX_CATEGORIES))
-        if usual > unread and usual >= 0.9 * values.total():
+        if usual > unread and usual >= MOSTLY_USUAL * values.total():
             items.append(column)
-        elif unread > usual and len(counts) <= MAX_CATEGORIES + 3:
+        elif unread > usual and len(counts) <= MOST_WORDS:
             worded.append(name)
     if not items or len(worded) > len(items):
         raise InputError(
@@ -151,7 +151,8 @@ def likely_items(sheet: Sheet, coding: Coding, person: int | None) -> list[int]:
 
 def id_column(finder: Finder, given: str | int | None, items: Iterable[int] = ()) -> int | None:
     """The stated column, one named like an identifier, or a first one of distinct values."""
-    sheet, taken = finder.sheet, set(items)
+    sheet = finder.sheet
+    taken = set(items)
     if given is not None:
         if len(found := finder([given])) != 1 or found[0] in taken:
             raise InputError(f"Name one column that is not an item, not `{given}`.", "id")
@@ -175,7 +176,7 @@ def id_column(finder: Finder, given: str | int | None, items: Iterable[int] = ()
 
 
 def matching(
-    finder: Finder, items: Sequence[str], given: Columns | None, fitted_names: bool | None
+    finder: Finder, items: Sequence[str], given: ColumnNames | None, fitted_names: bool | None
 ) -> list[int]:
     """The column of each known item. Item 2 also answers to "ITEM2", "Q2" or the like.
 
@@ -212,7 +213,7 @@ def matching(
     return [column for column in found if column is not None]
 
 
-def to_reverse(finder: Finder, given: Columns | None, items: Sequence[int]) -> set[int]:
+def to_reverse(finder: Finder, given: ColumnNames | None, items: Sequence[int]) -> set[int]:
     """The columns that the user wants reversed."""
     columns = set() if given is None else set(finder(given))
     if others := sorted(columns - set(items)):

@@ -6,14 +6,7 @@ that one set of rules gives them meaning and every complaint can name a place.
 
 from simstudy.irt.io.sheets.cells import cell_text, folded, is_blank, number, plain
 from simstudy.irt.io.sheets.files import NOT_TEXT, read_sheet, read_text
-from simstudy.irt.io.sheets.tables import (
-    MAX_LONG_ROWS,
-    MAX_ROWS,
-    Sheet,
-    as_text,
-    from_frame,
-    merged,
-)
+from simstudy.irt.io.sheets.sheet import MAX_LONG_ROWS, MAX_ROWS, Sheet, as_text, from_frame, merged
 
 __all__ = [
     "MAX_LONG_ROWS",

@@ -16,10 +16,12 @@ from charset_normalizer import from_bytes
 
 from simstudy.contracts import InputError
 from simstudy.irt.io.sheets.labelled import read_spss, read_stata
+from simstudy.irt.io.sheets.layout import SAMPLE, NumberedRow, tabulate
 from simstudy.irt.io.sheets.r_files import read_r
-from simstudy.irt.io.sheets.tables import MAX_ROWS, SAMPLE, Row, Sheet, check_size, tabulate
+from simstudy.irt.io.sheets.sheet import MAX_ROWS, Sheet, check_size
 
 MAX_BYTES = 1_000_000_000
+SAMPLED_CHARACTERS = 20_000  # of each row that decides the separator
 SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", " ": "spaces"}
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # the first that is valid counts
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -33,24 +35,22 @@ def read_sheet(
     path: Path, header: bool | None = None, sheet: str | None = None, most_rows: int = MAX_ROWS
 ) -> Sheet:
     """``header`` says whether the columns have names, where the file leaves that in doubt."""
-    check_file(path)
+    _check_file(path)
     suffix = path.suffix.lower()
     if suffix in R_FILES:
         return read_r(path, sheet, most_rows)
     if suffix in WORKBOOKS:
-        rows, note = _workbook_rows(path, sheet, most_rows)
-    elif sheet is not None:
+        return _read_workbook(path, sheet, header, most_rows)
+    if sheet is not None:
         raise InputError(f"{path} is not a workbook, so it has no sheets. Name none.", "sheet")
-    elif suffix in SPSS:
+    if suffix in SPSS:
         return read_spss(path, most_rows)
-    elif suffix in STATA:
+    if suffix in STATA:
         return read_stata(path, most_rows)
-    else:
-        rows, note = _text_rows(path, most_rows)
-    return tabulate(str(path), rows, header, note, most_rows)
+    return _read_delimited(path, header, most_rows)
 
 
-def check_file(path: Path) -> None:
+def _check_file(path: Path) -> None:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the name and the folder.")
     if path.stat().st_size > MAX_BYTES:
@@ -58,7 +58,7 @@ def check_file(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
-    check_file(path)
+    _check_file(path)
     readings = from_bytes(path.read_bytes(), threshold=np.inf, cp_isolation=ENCODINGS)
     text = min(readings, key=lambda reading: ENCODINGS.index(reading.encoding), default=None)
     if text is None or "\0" in str(text):
@@ -66,11 +66,11 @@ def read_text(path: Path) -> str:
     return str(text)
 
 
-def _text_rows(path: Path, most_rows: int) -> tuple[list[Row], str]:
+def _read_delimited(path: Path, header: bool | None, most_rows: int) -> Sheet:
     text = read_text(path)
     check_size(str(path), max(text.count("\n"), text.count("\r")), 0, most_rows)
     lines = io.StringIO(text, newline=None)
-    sample = [line[:20_000] for line in islice(filter(str.strip, lines), SAMPLE)]
+    sample = [line[:SAMPLED_CHARACTERS] for line in islice(filter(str.strip, lines), SAMPLE)]
     lines.seek(0)
 
     def split(lines: Iterable[str], separator: str) -> Any:
@@ -83,10 +83,11 @@ def _text_rows(path: Path, most_rows: int) -> tuple[list[Row], str]:
         most = separator != " " and widths.total() > len(sample) / 2
         return most, max(widths.values(), default=0)
 
-    rows: list[Row] = []
+    rows: list[NumberedRow] = []
     try:
         separator = max(SEPARATORS, key=regularity)
-        reader, line = split(lines, separator), 1
+        reader = split(lines, separator)
+        line = 1
         for row in reader:
             if reader.line_num > line and sum(cell.count(separator) for cell in row) > len(row):
                 raise csv.Error("a quotation mark that is never closed")
@@ -96,10 +97,13 @@ def _text_rows(path: Path, most_rows: int) -> tuple[list[Row], str]:
         raise InputError(f"{path} has {error} at row {len(rows) + 1}. Correct that.") from None
     if rows and re.fullmatch("sep=.?", "".join(rows[0][1])):
         del rows[0]
-    return rows, f"Text separated by {SEPARATORS[separator]}."
+    note = f"Text separated by {SEPARATORS[separator]}."
+    return tabulate(
+        str(path), rows, note, header=header, most_rows=most_rows, needs_full_rows=separator == " "
+    )
 
 
-def _workbook_rows(path: Path, sheet: str | None, most_rows: int) -> tuple[list[Row], str]:
+def _read_workbook(path: Path, sheet: str | None, header: bool | None, most_rows: int) -> Sheet:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -116,5 +120,6 @@ def _workbook_rows(path: Path, sheet: str | None, most_rows: int) -> tuple[list[
     if sheet not in sheets:
         raise InputError(f"{path} has the sheets {', '.join(used)}. Choose one with `sheet=`.")
     check_size(str(path), sheets[sheet].total_height, sheets[sheet].total_width, most_rows)
-    cells = sheets[sheet].to_python(skip_empty_area=False)
-    return list(enumerate(cells, 1)), f"Sheet `{sheet}` of a workbook."
+    rows: list[NumberedRow] = list(enumerate(sheets[sheet].to_python(skip_empty_area=False), 1))
+    note = f"Sheet `{sheet}` of a workbook."
+    return tabulate(str(path), rows, note, header=header, most_rows=most_rows)

@@ -9,7 +9,7 @@ from typing import Any
 
 from simstudy.contracts import InputError
 from simstudy.irt.io.sheets.cells import cell_text, number
-from simstudy.irt.io.sheets.tables import Sheet, check_size, from_frame
+from simstudy.irt.io.sheets.sheet import Sheet, check_size, from_frame
 
 
 def read_spss(path: Path, most_rows: int) -> Sheet:
@@ -58,9 +58,8 @@ def decode_numbers(sheet: Sheet) -> Sheet:
     Stata's ``encode`` and R's factors count the values that occur from 1, so the answers 0, 1 and
     3 are stored as 1, 2 and 3.
     """
-    numbered = {
-        column: labels
+    return sheet.with_labels_in(
+        column
         for column, labels in sheet.value_labels.items()
-        if sheet.is_labelled(column) and None not in map(number, labels.values())
-    }
-    return sheet.with_labels_for_codes(numbered)
+        if None not in map(number, labels.values())
+    )

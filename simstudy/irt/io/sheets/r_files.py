@@ -16,13 +16,14 @@ from numpy.typing import NDArray
 from simstudy.contracts import InputError
 from simstudy.irt.io.sheets.cells import cell_text, number
 from simstudy.irt.io.sheets.labelled import decode_numbers, labels_as_text
-from simstudy.irt.io.sheets.tables import BY_POSITION, Sheet, as_text, check_size
+from simstudy.irt.io.sheets.sheet import BY_POSITION, Sheet, as_text, check_size
+from simstudy.irt.structure import numbered
+from simstudy.text import listed
 
 Attributes = Mapping[str, Any]
-MOST_LISTED = 30  # a saved workspace may hold thousands of tables
 
 
-class _Table(NamedTuple):
+class _RTable(NamedTuple):
     """A data frame or a matrix."""
 
     names: list[str] | None
@@ -48,7 +49,7 @@ def read_r(path: Path, name: str | None, most_rows: int) -> Sheet:
         if "" in tables:
             raise InputError(f"{path} holds one table, so it has no sheets. Name none.", "sheet")
         raise InputError(
-            f"{path} has the tables {', '.join(list(tables)[:MOST_LISTED])}. Choose one with "
+            f"{path} has the tables {listed(list(tables), 30)}. Choose one with "
             "`sheet=`, or save it in a file of its own."
         )
     note = f"The table `{name}` of an R file." if name else "An R file."
@@ -83,7 +84,7 @@ def _objects(path: Path) -> Any:
         ) from None
 
 
-def _data_frame(columns: Any, attributes: Attributes) -> _Table:
+def _data_frame(columns: Any, attributes: Attributes) -> _RTable:
     """A column that is itself a table, such as ``resp``, becomes ``resp.1``, ``resp.2``, …"""
     for name, times in Counter(map(str, attributes["names"])).most_common(1):
         if times > 1:  # rdata has kept only the last of them
@@ -91,7 +92,7 @@ def _data_frame(columns: Any, attributes: Attributes) -> _Table:
     names, flat = [], []
     for name, column in dict(columns).items():
         if inner := _as_table(column):
-            parts = inner.names or range(1, len(inner.columns) + 1)
+            parts = inner.names or numbered(len(inner.columns))
             names += [f"{name}.{part}" for part in parts]
             flat += inner.columns
         else:
@@ -99,7 +100,7 @@ def _data_frame(columns: Any, attributes: Attributes) -> _Table:
             flat.append(column)
     row_names = attributes["row.names"]
     automatic = np.ma.is_masked(row_names)  # R stores 1 to n as NA and −n
-    return _Table(names, flat, None if automatic else row_names)
+    return _RTable(names, flat, None if automatic else row_names)
 
 
 def _factor(codes: Any, attributes: Attributes) -> pd.Categorical:
@@ -121,9 +122,8 @@ def _labelled(values: Any, attributes: Attributes) -> Any:
         return values
     codes = np.ma.filled(values.astype(float), np.nan)
     low, high = attributes.get("na_range", (np.nan, np.nan))
-    codes[np.isin(codes, attributes.get("na_values", [])) | (low <= codes) & (codes <= high)] = (
-        np.nan
-    )
+    codes[np.isin(codes, attributes.get("na_values", []))] = np.nan
+    codes[(low <= codes) & (codes <= high)] = np.nan
     if labels is None:
         return codes
     return _Labelled(
@@ -142,20 +142,20 @@ def _times(values: NDArray, _: Attributes, unit: str) -> NDArray:
     return pd.to_datetime(since_1970, unit=unit, errors="coerce").to_numpy()
 
 
-def _as_table(value: Any) -> _Table | None:
-    if isinstance(value, _Table):
+def _as_table(value: Any) -> _RTable | None:
+    if isinstance(value, _RTable):
         return value
     if getattr(value, "ndim", 0) != 2:
         return None
     if isinstance(value, np.ndarray):
-        return _Table(None, list(value.T), None)
+        return _RTable(None, list(value.T), None)
     # A matrix with dimnames arrives as an xarray.
     rows, columns = (value[axis] if axis in value.coords else None for axis in value.dims)
     names = None if columns is None else list(map(cell_text, columns.values))
-    return _Table(names, list(value.values.T), None if rows is None else rows.values)
+    return _RTable(names, list(value.values.T), None if rows is None else rows.values)
 
 
-def _tables(value: Any, name: str) -> Iterator[tuple[str, _Table]]:
+def _tables(value: Any, name: str) -> Iterator[tuple[str, _RTable]]:
     """Each table that has rows, by its name in R: ``data``, or ``study$data`` within a list."""
     if table := _as_table(value):
         if table.columns and _cells(table.columns[0]).size:
@@ -175,14 +175,14 @@ def _cells(column: Any) -> Any:
     return column if isinstance(column, pd.Categorical) else np.asarray(column)
 
 
-def _as_sheet(table: _Table, source: str, note: str, most_rows: int) -> Sheet:
+def _as_sheet(table: _RTable, source: str, note: str, most_rows: int) -> Sheet:
     check_size(source, len(_cells(table.columns[0])), len(table.columns), most_rows)
     columns = [as_text(_cells(column)) for column in table.columns]
     rows = pd.RangeIndex(1, len(columns[0]) + 1)
     named_rows = table.row_names is not None and not np.array_equal(table.row_names, rows)
     sheet = Sheet(
         source,
-        table.names or [str(position + 1) for position in range(len(columns))],
+        table.names or list(numbered(len(columns))),
         columns,
         rows,
         [note] if table.names else [note, BY_POSITION],

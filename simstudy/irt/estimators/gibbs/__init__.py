@@ -1,1 +1,0 @@
-"""The lattice Gibbs sampler for between-item models."""

@@ -1,0 +1,230 @@
+"""Moves of all of a person's traits at once, and of the population with its persons.
+
+When traits are nearly collinear, none can move far while the others stand still, and the persons'
+traits pin their correlations down.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.estimators.lattice.persons import Membership, combine
+from simstudy.irt.linear_algebra import diagonal, invert_lower
+from simstudy.irt.populations.base import Components, Values
+from simstudy.irt.priors.population_prior import PopulationPrior
+from simstudy.irt.unconstraining import Array
+from simstudy.mcmc.compilation import apart
+from simstudy.mcmc.hmc import acceptance, hmc_between
+from simstudy.mcmc.noise import Noise
+
+LEAST_INFORMATION = 0.05
+# A mirror lies at zero in this share of proposals, and otherwise near the items' centre.
+MIRROR_AT_ZERO = 0.2
+CLOSEST_LEFT_OUT = 0.8  # a trait that correlates more with a mirrored one always goes with it
+
+
+class NormalLikelihoods(NamedTuple):
+    """Each person's log-likelihood approximated by linear·θ − information·θ²/2.
+
+    It is learnt during warm-up and only shapes proposals.
+    """
+
+    linear: Array  # (traits, persons)
+    information: Array  # (traits,)
+
+    def inverse_factor(self, cholesky: Array) -> Array:
+        """The inverse Cholesky factor of the posterior precision of z, where θ = cholesky @ z."""
+        precision = np.eye(len(self.information)) + cholesky.mT * self.information @ cholesky
+        return invert_lower(jnp.linalg.cholesky(precision, symmetrize_input=False))
+
+
+def learn_likelihoods(
+    grid: Grid, curves: Array, theta: Array, old: NormalLikelihoods, weight: Array
+) -> NormalLikelihoods:
+    """Blend in the parabolas that touch the curves at the current traits."""
+    (_, slope), (_, curvature) = jax.jvp(
+        lambda at: _value_and_slope(grid, curves, at), (theta,), (jnp.ones_like(theta),)
+    )
+    information = jnp.maximum(-curvature.mean(1), LEAST_INFORMATION)
+    new = NormalLikelihoods(slope + information[:, None] * theta, information)
+    return jax.tree.map(lambda before, now: before + weight * (now - before), old, new)
+
+
+class JointInputs(NamedTuple):
+    """What stands still during a chain's joint moves."""
+
+    log_sd: Array
+    item_centre: Array  # (traits,)
+    likelihoods: NormalLikelihoods
+    metric: Array  # from whitened moves to the population's coordinates
+    leapfrog_steps: Array
+    due: Array  # whether this chain takes its turn
+
+
+class Persons(NamedTuple):
+    values: Values  # of the population's parameters
+    theta: Array
+
+
+class _Given(NamedTuple):
+    prior: PopulationPrior
+    grid: Grid
+    curves: Array
+    inputs: JointInputs
+    membership: Membership
+    # Of the population before its own move, which comes last.
+    components: Components
+    whitening: Array  # the inverse of their Cholesky factors
+    inverse_factor: Array
+
+    def whitened(self, theta: Array) -> Array:
+        centred = theta - self.membership.by_person(self.components.means)
+        return combine(self.membership.by_person(self.whitening), centred)
+
+
+JointMove = Callable[[_Given, Persons, Array, Noise], tuple[Persons, Array | None]]
+
+
+def move_jointly(
+    moves: tuple[JointMove, ...],
+    prior: PopulationPrior,
+    grid: Grid,
+    curves: Array,
+    inputs: JointInputs,
+    start: Persons,
+    step_sizes: list[Array],
+    key: Array,
+) -> tuple[Persons, list[Array | None]]:
+    """One chain's turn of the ``moves``. Also returns their acceptance rates."""
+    traits, persons = start.theta.shape
+    noise = Noise(key, normals=traits * persons + prior.size, uniforms=7 * persons + 2)
+    components = prior.population.components(start.values)
+    given = _Given(
+        prior,
+        grid,
+        curves,
+        inputs,
+        Membership.draw(components, start.theta, noise),
+        components,
+        invert_lower(components.cholesky),
+        inputs.likelihoods.inverse_factor(components.cholesky),
+    )
+    now, rates = start, []
+    for move, step_size in zip(moves, step_sizes, strict=True):
+        now, rate = move(given, now, step_size, noise)
+        rates.append(rate)
+    return jax.tree.map(lambda new, old: jnp.where(inputs.due, new, old), now, start), rates
+
+
+def mirror(given: _Given, now: Persons, _: Array, noise: Noise) -> tuple[Persons, None]:
+    """Propose the mirror image of several traits at once, about zero or the items' centre.
+
+    Answers to unfolding items can fit a person on either side of them, and correlated traits
+    cannot cross over one at a time. Each person mirrors the traits that correlate most with one
+    picked at random. A reflection is its own inverse, so Metropolis's rule keeps the persons'
+    posterior given the items and the population.
+    """
+    theta, (traits, persons) = now.theta, now.theta.shape
+    trait, mirror, closeness, accept = noise.uniform(4, persons)
+
+    def log_density(theta: Array) -> Array:
+        likelihood = given.grid.evaluate(given.curves, theta)
+        return sum(apart(likelihood - given.whitened(theta) ** 2 / 2))
+
+    picked = (trait * traits).astype(jnp.int32) == np.arange(traits)[:, None]
+    correlations = combine(jnp.abs(given.components.covariance)[..., None], picked)
+    twice_centre = jnp.where(mirror < MIRROR_AT_ZERO, 0, 2 + (mirror - 0.6) / 2)
+    image = given.inputs.item_centre[:, None] * twice_centre - theta
+    new = apart(jnp.where(correlations > CLOSEST_LEFT_OUT * closeness, image, theta))
+    accepted = accept < acceptance(log_density(new) - log_density(theta))
+    return now._replace(theta=jnp.where(accepted, new, theta)), None
+
+
+def move_all_traits(
+    given: _Given, now: Persons, step_size: Array, noise: Noise
+) -> tuple[Persons, Array]:
+    """A Langevin step for all of a person's traits, shaped like their posterior.
+
+    With its Metropolis correction (Roberts and Tweedie, 1996), it keeps the persons' posterior
+    given the items and the population.
+    """
+    by_person, theta = given.membership.by_person, now.theta
+    spread = by_person(given.components.cholesky @ given.inverse_factor.mT)
+    inverse_factor = by_person(given.inverse_factor)
+    momentum, (jitter, accept) = noise.normal(*theta.shape), noise.uniform(2, theta.shape[1])
+
+    def value_and_gradient(theta: Array) -> tuple[Array, Array]:
+        z = apart(given.whitened(theta))
+        value, slope = _value_and_slope(given.grid, given.curves, theta)
+        gradient = combine(spread.swapaxes(0, 1), apart(slope)) - combine(inverse_factor, z)
+        return sum(apart(value - z**2 / 2)), apart(gradient)
+
+    step = step_size * (0.5 + jitter)
+    before, gradient = value_and_gradient(theta)
+    velocity = momentum + step / 2 * gradient
+    new = apart(theta + step * combine(spread, velocity))
+    after, gradient = value_and_gradient(new)
+    kinetic_gain = sum((velocity + step / 2 * gradient) ** 2 - momentum**2) / 2
+    rate = acceptance(after - before - kinetic_gain)
+    return now._replace(theta=jnp.where(accept < rate, new, theta)), rate.mean()
+
+
+def move_population(
+    given: _Given, now: Persons, step_size: Array, noise: Noise
+) -> tuple[Persons, Array]:
+    """A Hamiltonian move of the population's parameters that carries the persons along.
+
+    It keeps the joint posterior of both, given the items. Each person keeps their standardised
+    place within their approximate posterior: a partially non-centred parameterisation
+    (Papaspiliopoulos, Roberts and Sköld, 2007). Were the approximation exact, this would equal
+    integrating the traits out.
+    """
+    prior, inputs, membership = given.prior, given.inputs, given.membership
+    likelihoods, (traits, persons) = inputs.likelihoods, now.theta.shape
+
+    def to_centre(components: Components, inverse_factor: Array) -> Array:
+        """From the rows (linear, 1) to the standardised mean of the approximate posterior."""
+        to_linear = inverse_factor @ components.cholesky.mT
+        shift = (to_linear * (likelihoods.information * components.means)[:, None]).sum(-1)
+        return jnp.concatenate([to_linear, -shift[..., None]], -1)
+
+    def apply(matrices: Array, rows: Array) -> Array:
+        """Each person's rows times their own component's matrix."""
+        if len(matrices) == 1:
+            return matrices[0] @ rows
+        return (membership.indicators[:, None] * (matrices @ rows)).sum(0)
+
+    known = jnp.concatenate([likelihoods.linear, jnp.ones((1, persons))])
+    factor = membership.by_person(invert_lower(given.inverse_factor).mT)
+    places = combine(factor, given.whitened(now.theta))
+    places -= apply(to_centre(given.components, given.inverse_factor), known)
+    rows, start = jnp.concatenate([places, known]), prior.coordinates(now.values)
+
+    def log_density(move: Array) -> tuple[Array, Persons]:
+        values, log_prior = prior.at(start + inputs.metric @ move, inputs.log_sd)
+        log_weights, means, cholesky = components = prior.population.components(values)
+        inverse_factor = likelihoods.inverse_factor(cholesky)
+        identity = jnp.broadcast_to(np.eye(traits), cholesky.shape)
+        to_standard = jnp.concatenate([identity, to_centre(components, inverse_factor)], -1)
+        to_z = inverse_factor.mT @ to_standard
+        to_theta = cholesky @ to_z + means[..., None] * np.eye(len(rows))[-1]
+        z, theta = jnp.split(apply(jnp.concatenate([to_z, to_theta], 1), rows), 2)
+        by_person = (given.grid.evaluate(given.curves, theta) - z**2 / 2).sum(0)
+        # The Jacobian and the weights are relative to the start's, which keeps float32 accurate.
+        log_volume = jnp.log(diagonal(inverse_factor) / diagonal(given.inverse_factor)).sum(1)
+        log_odds = log_weights - given.components.log_weights
+        shared = log_prior + persons * (membership.shares * (log_volume + log_odds)).sum()
+        return jnp.append(by_person, shared), Persons(values, theta)
+
+    momentum, uniform = noise.normal(prior.size), noise.uniform(2)
+    return hmc_between(log_density, now, momentum, uniform, step_size, inputs.leapfrog_steps)
+
+
+def _value_and_slope(grid: Grid, curves: Array, theta: Array) -> tuple[Array, Array]:
+    return jax.jvp(lambda at: grid.evaluate(curves, at), (theta,), (jnp.ones_like(theta),))

@@ -1,0 +1,51 @@
+"""Which moves a model's sweep has. No other part of the sampler asks what a model can do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from simstudy.irt.estimators.curvature import shared_in_use
+from simstudy.irt.estimators.lattice import items, joint, scale, slides
+from simstudy.irt.model import Model
+from simstudy.mcmc.adaptation import StepSizeRule
+
+
+class Move(NamedTuple):
+    """``step_axes`` counts the axes of (traits, slots) along which its step size varies."""
+
+    step: Callable[..., Any]
+    rule: StepSizeRule | None = None
+    step_axes: int = 0
+
+
+MIRROR = Move(joint.mirror)
+ALL_TRAITS = Move(joint.move_all_traits, StepSizeRule(initial=1.0, target_rate=0.65, largest=1.4))
+POPULATION = Move(joint.move_population, StepSizeRule(initial=0.5, target_rate=0.75, largest=1.0))
+SLIDE = Move(slides.slide)
+EACH_ITEM = Move(items.move_each_item, StepSizeRule(0.4, target_rate=0.75, largest=0.72), 2)
+SHARED = Move(items.move_shared, StepSizeRule(1.3, target_rate=0.75, largest=2.4), 1)
+SCALE_RULE = StepSizeRule(initial=0.6, target_rate=0.75, largest=1.1)
+
+
+class Sweep(NamedTuple):
+    """In order: any joint moves when they are due, each trait, the items, and the scale."""
+
+    joint: list[Move]
+    items: list[Move]
+    scale: Move
+    units_are_free: bool  # False where fixed slopes and unit variances both hold them
+
+
+def sweep_for(model: Model) -> Sweep:
+    population, unfolding = model.population.sampled_as, model.family.unfolding
+    joint_moves, item_moves = [], [EACH_ITEM]
+    if model.population_prior.size:
+        joint_moves = [MIRROR, ALL_TRAITS, POPULATION] if unfolding else [ALL_TRAITS, POPULATION]
+    if unfolding:
+        item_moves.insert(0, SLIDE)
+    if shared_in_use(model).any():
+        item_moves.append(SHARED)
+    step = scale.expand_covariance if population.has_free_covariance else scale.move_origin_and_unit
+    units_are_free = model.marker or not model.fixed.any()
+    return Sweep(joint_moves, item_moves, Move(step, SCALE_RULE), units_are_free)

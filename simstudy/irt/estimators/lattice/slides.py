@@ -1,0 +1,85 @@
+"""Long moves along the ridge in an unfolding item's likelihood.
+
+Beyond most persons, moving an item further out while lowering its thresholds as much hardly
+changes the answers. Local moves wander along that ridge slowly.
+"""
+
+from __future__ import annotations
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from simstudy.irt.estimators.lattice.items import ItemInputs, ItemTarget
+from simstudy.irt.estimators.position import ItemState
+from simstudy.irt.priors.item_prior import ItemPrior
+from simstudy.mcmc.hmc import acceptance
+from simstudy.mcmc.noise import Noise
+
+# The shares of single items' proposals that come from a Cauchy distribution, and that cross zero.
+CAUCHY_SHARE, CROSSING_SHARE = 0.7, 0.1
+CAUCHY_SCALE = 0.4
+
+
+def slide(
+    target: ItemTarget, inputs: ItemInputs, now: ItemState, _: Array, noise: Noise
+) -> tuple[ItemState, None]:
+    """Slide each item by itself or, now and then, one side of a trait together with its pools.
+
+    A slide is a shear, which keeps volume. So with its Metropolis–Hastings step it keeps the
+    posterior of the items and pools given the persons. Most single items are offered a place from
+    a Cauchy distribution around their usual one, which brings one back from far out in one move.
+    """
+    prior, together, usual = target.prior, inputs.slide_together, inputs.usual_locations
+    roles, free, pooling = prior.items.roles, prior.items.free, prior.items.pooling
+    old, is_item = now.items[roles.location_row], free[roles.location_row]
+    # Together, a trait's items all take its first slot's random numbers.
+    normal, (size, kind, accept) = (
+        jnp.where(together, numbers[..., :1], numbers)
+        for numbers in (noise.normal(*old.shape), noise.uniform(3, *old.shape))
+    )
+    length = normal * (0.05 + 0.25 * 4**size)
+    picked = (kind * is_item.sum(1, keepdims=True)).astype(int) == np.arange(old.shape[1])
+    outward = jnp.sign(old) * (old * (picked * old).sum(1, keepdims=True) > 0)
+    alone = jnp.where(kind < CROSSING_SHARE, -1, 1) * (old + length)
+    cauchy = ~together & (kind > 1 - CAUCHY_SHARE)
+    alone = jnp.where(cauchy, usual + CAUCHY_SCALE * jnp.tan(np.pi * (size - 0.5)), alone)
+    new = jnp.where(together, old + outward * length / 2, alone)
+    hastings = cauchy * jnp.log(
+        (CAUCHY_SCALE**2 + (new - usual) ** 2) / (CAUCHY_SCALE**2 + (old - usual) ** 2)
+    )
+    location, distance = roles.location[:, None, None], roles.distance[:, None, None]
+    items = now.items + free * (location * (new - old) - distance * (jnp.abs(new) - jnp.abs(old)))
+
+    pools = now.pools
+    if pooling.in_use:
+        # How far the centres follow must not depend on them, or the move could not be undone.
+        uncentred = pools._replace(centre=jnp.zeros_like(pools.centre))
+        gain = pooling.residuals(items, uncentred) - pooling.residuals(now.items, uncentred)
+        sides = jnp.round(pooling.sides(now.items)) * pooling.members
+        follow = (gain * sides).sum(-1) / jnp.maximum(sides.sum(-1), 1)
+        pools = pools._replace(centre=pools.centre + together * follow)
+    proposal = ItemState(items, pools, now.log_sd)
+
+    def log_density(state: ItemState) -> tuple[Array, Array]:
+        by_item = target.log_likelihood(state.items, inputs.counts) + prior.by_item(state)
+        return by_item, prior.by_trait(state, inputs.population)
+
+    # In a loop, the density is compiled once for both states.
+    both = jax.tree.map(lambda *values: jnp.stack(values), now, proposal)
+    by_item, by_trait = (after - before for before, after in lax.map(log_density, both))
+    crossed = is_item & (new * old <= 0)  # such a joint slide could not be undone
+    jointly = jnp.where(crossed, -jnp.inf, by_item).sum(1) + by_trait
+    accepted = accept < acceptance(jnp.where(together, jointly[:, None], by_item + hastings))
+    centre = jnp.where(accepted[:, 0], pools.centre, now.pools.centre)
+    items = jnp.where(accepted, items, now.items)
+    return ItemState(items, pools._replace(centre=centre), now.log_sd), None
+
+
+def item_centre(prior: ItemPrior, items: Array) -> Array:
+    """Where each trait's items cluster: a mean of their locations that discounts outliers."""
+    locations = items[prior.roles.location_row]
+    weights = jnp.exp(items[0]) * (prior.free | prior.fixed)[0]
+    mean = jnp.average(locations, 1, weights, keepdims=True)
+    return jnp.average(locations, 1, weights / (1 + (locations - mean) ** 2))

@@ -1,0 +1,74 @@
+"""What the lattice sampler's warm-up learns, outside compiled code. It is frozen afterwards."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from simstudy.irt.populations.base import Values
+from simstudy.irt.priors.population_prior import PopulationPrior
+
+DIFFERENCE = 1e-5  # for derivatives
+PRIOR_PRECISION = 3.0  # roughly, of each of a population's coordinates
+# The effort is the number of joint turns in a sweep. It is least where the persons' traits say
+# little more about the population than their answers do, and 1 where they say far more. It is most
+# where the data cannot tell the correlation matrix from a singular one, and the tails are long.
+LEAST_EFFORT, MOST_EFFORT = 0.125, 6.0
+STRONGLY_CORRELATED = 0.35  # an effort
+# A long run of correlated traits gets more effort, since it may have met such a tail after all.
+LONG_RUN, LONG_RUN_FACTOR = 1000, 5
+
+
+class Schedule(NamedTuple):
+    """Of the joint moves in one sweep, by chain."""
+
+    turns: NDArray
+    leapfrog_steps: NDArray
+
+    @classmethod
+    def of(cls, effort: NDArray, sweeps: NDArray) -> Schedule:
+        more = (sweeps > LONG_RUN) & (effort > STRONGLY_CORRELATED)
+        effort = np.where(more, np.minimum(LONG_RUN_FACTOR * effort, MOST_EFFORT), effort)
+        repeats = np.maximum(effort.round(), 1).astype(np.int32)
+        period = 2 ** np.maximum(-np.log2(effort), 0).round()  # sweeps from one turn to the next
+        return cls(repeats * (sweeps % period == 0), 1 + repeats)
+
+
+def population_precision(
+    prior: PopulationPrior, values: Values, information: NDArray, persons: int
+) -> NDArray:
+    """Of a population's coordinates, were each trait measured with this much ``information``."""
+    population, no_sd = prior.population, np.zeros(len(information))
+
+    def moments(x: NDArray) -> tuple[NDArray, ...]:
+        log_weights, means, cholesky = population.components(prior.at(x, no_sd)[0])
+        return log_weights, means, cholesky @ cholesky.mT
+
+    x = prior.coordinates({name: value.astype(float) for name, value in values.items()})
+    here = moments(x)
+    nearby = zip(*(moments(x + step) for step in DIFFERENCE * np.eye(len(x))), strict=True)
+    of_weights, of_means, of_covariances = (
+        (np.array(moved) - value) / DIFFERENCE for moved, value in zip(nearby, here, strict=True)
+    )
+    weights, inverse = np.exp(here[0]), np.linalg.inv(here[2] + np.diag(1 / information))
+    relative = inverse @ of_covariances
+    fisher = (
+        np.einsum("k,pk,qk->pq", weights, of_weights, of_weights)
+        + np.einsum("k,pka,kab,qkb->pq", weights, of_means, inverse, of_means)
+        + np.einsum("k,pkab,qkba->pq", weights, relative, relative) / 2
+    )
+    return persons * fisher + PRIOR_PRECISION * np.eye(len(x))
+
+
+def needed_effort(
+    prior: PopulationPrior, values: Values, information: NDArray, persons: int
+) -> float:
+    """It grows as the answers say less about the least distinct trait, given the others."""
+    cholesky = prior.population.components(values).cholesky
+    signal = (cholesky.diagonal(0, 1, 2) ** 2 * information).min()
+    # No other move changes a mixture's parameters, and this one holds its memberships still.
+    for_mixing = np.clip(0.7 / signal, LEAST_EFFORT, 1) if len(cholesky) == 1 else 1
+    for_singularity = MOST_EFFORT / (signal * np.sqrt(persons))
+    return float(np.clip(for_singularity, for_mixing, MOST_EFFORT))

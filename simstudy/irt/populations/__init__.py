@@ -1,0 +1,1 @@
+"""Latent structures: one file for each way in which persons may differ."""

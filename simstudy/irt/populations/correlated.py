@@ -1,0 +1,32 @@
+"""Normal traits whose correlations are free, or are left out of the fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from numpy.typing import NDArray
+
+from simstudy.irt.populations.base import NormalPopulation, Values
+from simstudy.irt.unconstraining import Array
+
+
+@dataclass(frozen=True)
+class Correlated(NormalPopulation):
+    """θ ~ N(0, Σ), with every correlation matrix equally likely beforehand."""
+
+    has_free_covariance = True
+
+    def factor(self, values: Values) -> Array:
+        return self.cholesky(values)
+
+    def true_covariance(self, values: Values, sigma: NDArray) -> NDArray:
+        return sigma
+
+
+@dataclass(frozen=True)
+class Separate(Correlated):
+    """The consecutive approach: the traits may be correlated, but each is fitted by itself."""
+
+    @property
+    def free_correlations(self) -> bool:
+        return False

@@ -1,0 +1,1 @@
+"""The findings, figures and pages of fits and comparisons, made from their tables."""

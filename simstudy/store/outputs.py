@@ -1,0 +1,42 @@
+"""The record of the tables, figures and report that were last written into a folder."""
+
+from __future__ import annotations
+
+import json
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from simstudy.store.files import write_json
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What was written from which results.
+
+    Attributes
+    ----------
+    state : the state of the stored fits, and then the choices that they were summarised with.
+    files : their paths from the folder. No other file is ever removed.
+    headline, caption : what `simstudy run` prints: a table of text, header first.
+    """
+
+    state: str = ""
+    files: list[str] = field(default_factory=list)
+    headline: list[list[str]] = field(default_factory=list)
+    caption: str = ""
+
+    @classmethod
+    def read(cls, folder: Path) -> Outputs:
+        """Empty if there is no readable record."""
+        with suppress(OSError, ValueError, TypeError):
+            return cls(**json.loads((folder / "outputs.json").read_bytes()))
+        return cls()
+
+    def save(self, folder: Path) -> None:
+        """Replace the folder's record, and remove the files that only the earlier one lists."""
+        stale = set(Outputs.read(folder).files) - set(self.files)
+        for path in (*folder.glob("*.csv"), *folder.glob("tables/*"), *folder.glob("figures/*")):
+            if path.relative_to(folder).as_posix() in stale:
+                path.unlink()
+        write_json(folder / "outputs.json", asdict(self))
