@@ -3,36 +3,18 @@
 Names load on first use, so importing the package is quick and changes no global setting.
 """
 
-from __future__ import annotations
-
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+lazy from importlib.metadata import version
 
 from simstudy.contracts import Dataset, Estimate, Estimation, InputError
+lazy from simstudy.analysis import performance
+lazy from simstudy.calibration.run import calibrate
+lazy from simstudy.design.study import Study
+lazy from simstudy.execution import RunError
+lazy from simstudy.execution.replay import replay
+lazy from simstudy.questionnaires import Comparison, Fit, compare, fit, load_fit, score
+lazy from simstudy.results import Results, load
+lazy from simstudy.runner import run
 
-if TYPE_CHECKING:
-    from simstudy.analysis import performance
-    from simstudy.calibration.run import calibrate
-    from simstudy.design.study import Study
-    from simstudy.execution import RunError
-    from simstudy.execution.replay import replay
-    from simstudy.questionnaires import Comparison, Fit, compare, fit, load_fit, score
-    from simstudy.results import Results, load
-    from simstudy.runner import run
-
-_HOMES = {
-    **dict.fromkeys(
-        ("Comparison", "Fit", "compare", "fit", "load_fit", "score"), "simstudy.questionnaires"
-    ),
-    "Results": "simstudy.results",
-    "RunError": "simstudy.execution",
-    "Study": "simstudy.design.study",
-    "calibrate": "simstudy.calibration.run",
-    "load": "simstudy.results",
-    "performance": "simstudy.analysis",
-    "replay": "simstudy.execution.replay",
-    "run": "simstudy.runner",
-}
 __all__ = [
     "Comparison",
     "Dataset",
@@ -55,13 +37,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name == "__version__":
-        return import_module("importlib.metadata").version("simstudy")
-    if name not in _HOMES:
+def __getattr__(name: str) -> str:
+    if name != "__version__":
         raise AttributeError(f"module 'simstudy' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+    return version("simstudy")

@@ -1,7 +1,5 @@
 """Checking what users give, with errors that name the key and the remedy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from os import PathLike, fspath

@@ -4,19 +4,17 @@ A study needs two callables: a generator that makes a `Dataset`, and an estimato
 its ``data`` into estimates. Built-in ones and researchers' own follow the same contracts.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a dataclass would load a lazy import that its fields name
     import numpy as np
     import pandas as pd
     from numpy.typing import ArrayLike, NDArray
 
-Truth: TypeAlias = "Mapping[str, ArrayLike]"
-Estimates: TypeAlias = "Mapping[str, Estimate | ArrayLike]"
+type Truth = Mapping[str, ArrayLike]
+type Estimates = Mapping[str, Estimate | ArrayLike]
 
 #: How a fit can end, and the numbers of each estimate. The store and the analysis share both.
 STATUSES = ("ok", "unconverged", "failed")

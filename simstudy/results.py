@@ -1,14 +1,13 @@
 """A study's results: its rows, its measures, and the files that report them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from simstudy.analysis.cells import Measures
 from simstudy.analysis.columns import Policy, Test, check_choice
@@ -19,9 +18,9 @@ from simstudy.report.tables import policy
 from simstudy.store import open_study
 from simstudy.store.locks import lock
 from simstudy.store.outputs import Outputs
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from simstudy.report.figures import figure_named
+lazy from simstudy.report.files import write_all
+lazy from simstudy.report.page import notebook_view
 
 
 def load(path: str | Path) -> Results:
@@ -164,8 +163,6 @@ class Results:
         name : a figure of `simstudy.report.figures`, or any measure.
         **options : that figure's keywords, ``unconverged``, and the choices of `summary`.
         """
-        from simstudy.report.figures import figure_named
-
         return figure_named(name)(self, **options)
 
     def write(
@@ -184,7 +181,6 @@ class Results:
         """
         study = self.digest(unconverged, reference=reference, null=null, test=test)
         _ = study.summary  # before the plotting libraries load, so their memory is not added to it
-        from simstudy.report.files import write_all
 
         self.path.mkdir(parents=True, exist_ok=True)
         Outputs(files=Outputs.read(self.path).files).save(self.path)  # outdated until all are done
@@ -205,6 +201,4 @@ class Results:
         return f"<Results {study.title!r} in {self.path} ({size}). {policy(study)}>"
 
     def _repr_html_(self) -> str:
-        from simstudy.report.page import notebook_view
-
         return notebook_view(self.digest(self._written))

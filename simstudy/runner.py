@@ -1,9 +1,7 @@
 """`simstudy.run`: a study from start to report."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from simstudy.design.plan import Plan
 from simstudy.design.study import Study, plan_study
@@ -12,10 +10,8 @@ from simstudy.execution.progress import Display
 from simstudy.execution.run import run_fits
 from simstudy.store import open_study
 from simstudy.store.outputs import Outputs
-
-if TYPE_CHECKING:
-    from simstudy.results import Results
-    from simstudy.store.study import Stored
+lazy from simstudy.results import Results, write_outputs
+lazy from simstudy.store.study import Stored
 
 
 def run(
@@ -57,8 +53,6 @@ def run(
     report : False leaves out the tables, figures and report.
     quiet : print problems but no progress.
     """
-    from simstudy.results import Results
-
     plan = plan_study(study, replications=replications)
     resources = Resources.choose(workers, cluster, client, device, batch)
     options = RunOptions(parse_shard(shard), redo, keep, retry_failed, keep_going, quiet)
@@ -80,6 +74,5 @@ def run_plan(
     stored = open_study(folder)
     if not report or stored.totals()["pending"]:
         return stored, None
-    from simstudy.results import write_outputs
 
     return stored, write_outputs(folder)

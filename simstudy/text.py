@@ -1,7 +1,5 @@
 """Wording that messages share."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -6,8 +6,6 @@ Each case runs in a fresh process, so its time includes the imports and its peak
 The stored studies are synthetic, in the store's real format. The exit status is 1 after a miss.
 """
 
-from __future__ import annotations
-
 import json
 import resource
 import subprocess

@@ -10,8 +10,6 @@ The exit status is 1 after a missed target. engine.py and analysis.py go on to
 millions of fits.
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

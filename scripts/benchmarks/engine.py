@@ -6,8 +6,6 @@ With no argument it runs them all. `pilot` and `scaling` run parts of the paper'
 some minutes.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

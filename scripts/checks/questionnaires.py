@@ -7,8 +7,6 @@ licences keep them out of this repository. Commands run in new processes, so a f
 compiling. The exit status is 1 if any check fails.
 """
 
-from __future__ import annotations
-
 import argparse
 import os
 import subprocess

@@ -7,8 +7,6 @@ with new. A test compares the code with this record. Comments, docstrings and la
     python -m scripts.release.pin_algorithms --same-results   after a change that alters no result
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 import re

@@ -5,8 +5,6 @@ Leaving out a replication shifts each parameter's statistic by a known amount. T
 shifts gives the leave-one-out average, and so the jackknife costs one pass over the rows.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -7,8 +7,6 @@ of these two-sided tail probabilities. Its null distribution is computed exactly
 small levels that a Bonferroni correction asks for are right.
 """
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

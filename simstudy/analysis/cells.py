@@ -1,9 +1,6 @@
 """The chosen measures of every cell of a sorted table, and their paired differences."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,8 +13,8 @@ from simstudy.analysis.moments import Array
 from simstudy.analysis.sorting import Batch, SortedTable
 from simstudy.contracts import InputError
 
-Measures: TypeAlias = "str | OwnMeasure | Iterable[str | OwnMeasure] | Mapping[str, OwnMeasure]"
-Chosen: TypeAlias = "Mapping[str, Measure | OwnMeasure]"
+type Measures = str | OwnMeasure | Iterable[str | OwnMeasure] | Mapping[str, OwnMeasure]
+type Chosen = Mapping[str, Measure | OwnMeasure]
 
 #: The jackknife keeps a number for each fit and measure. Past this, it takes two measures a pass.
 MANY_FITS = 500_000
@@ -65,7 +62,7 @@ def measure_cells(sorted_table: SortedTable, chosen: Chosen) -> pd.DataFrame:
     built_in = [measure for measure in chosen.values() if isinstance(measure, Measure)]
 
     def summarise(batch: Batch) -> dict[str, Array]:
-        averages = Averages(batch, built_in, jackknife=batch.sizes.max() > 1)
+        averages = Averages(batch, built_in, jackknife=bool(batch.sizes.max() > 1))
         for piece in batch.pieces():
             averages.add(piece)
         values = {

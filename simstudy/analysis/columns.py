@@ -1,11 +1,9 @@
 """Checking a table of estimates and reading its columns as arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,8 +11,8 @@ import pandas as pd
 from simstudy.analysis.moments import Array, SortedRows
 from simstudy.contracts import NUMBERS, STATUSES, InputError
 
-Policy: TypeAlias = Literal["include", "exclude"]
-Test: TypeAlias = Literal["interval", "wald"]
+type Policy = Literal["include", "exclude"]
+type Test = Literal["interval", "wald"]
 
 
 def check_choice(key: str, value: Any, choices: Sequence[Any]) -> None:

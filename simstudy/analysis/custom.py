@@ -1,9 +1,6 @@
 """A researcher's own measure: one function of a table, with a jackknife SE."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,7 +10,7 @@ from simstudy.analysis.moments import Array
 from simstudy.analysis.sorting import Batch
 from simstudy.contracts import InputError
 
-OwnMeasure: TypeAlias = Callable[[pd.DataFrame], float]
+type OwnMeasure = Callable[[pd.DataFrame], float]
 
 #: Past this many replications, `BUNDLES` equal bundles are left out in turn. That keeps the
 #: cost linear, and estimates the SE itself to about 5%.
@@ -54,7 +51,7 @@ def _call(name: str, function: OwnMeasure, rows: pd.DataFrame) -> float:
     result = function(rows.copy(deep=False))
     try:
         return float(result)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"The measure {name!r} returned a {type(result).__name__}. It must return one number.",
             "measures",

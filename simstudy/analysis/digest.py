@@ -1,7 +1,5 @@
 """Everything that tables, figures and the report need, from one pass over a stored study."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Small extracts of a large table of estimates: a fair sample, and the fits furthest off."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -1,7 +1,5 @@
 """A stored study's conditions, numbered so that no factor's name can clash with a column's."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

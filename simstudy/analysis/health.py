@@ -1,7 +1,5 @@
 """How the fits went: failures, convergence and run time."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -6,8 +6,6 @@ parameter, a group, and the jackknife's leave-one-out values. Spreads are those 
 not of the estimates, so that the truth may differ between replications.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -4,17 +4,15 @@ Rows arrive sorted into *series*: the replications of one parameter under one me
 condition. Nothing here knows of tables.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 
 #: A spread this small beside the mean is the rounding error of a constant.
 ROUNDING = 1e-14
@@ -49,7 +47,7 @@ class Moments:
         return np.sqrt(self.variance / self.n)
 
 
-Sample: TypeAlias = Mapping[Term, Moments]
+type Sample = Mapping[Term, Moments]
 
 
 class Contributions:

@@ -1,7 +1,5 @@
 """Outcomes: estimates that have no truth, such as a reliability or an information criterion."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -1,7 +1,5 @@
 """How many replications a condition needs for a target Monte Carlo SE."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

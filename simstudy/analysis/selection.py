@@ -3,8 +3,6 @@
 A criterion is any number that the competing methods all return under one name, such as an AIC.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

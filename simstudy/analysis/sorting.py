@@ -6,8 +6,6 @@ replication of a cell. Because the order is canonical, shuffling a table changes
 result.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise

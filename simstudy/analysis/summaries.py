@@ -1,7 +1,5 @@
 """`performance` and `contrasts`: from a table of estimates to a table of measures."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

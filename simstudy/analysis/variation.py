@@ -1,12 +1,12 @@
 """The share of a measure's variation across conditions that each factor explains."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
+lazy from scipy import sparse
+lazy from scipy.sparse.linalg import lsqr
 
 from simstudy.analysis.columns import encode, require_columns
 from simstudy.analysis.moments import Array
@@ -87,8 +87,6 @@ def _remove(values: Array, terms: Sequence[Array]) -> Array:
     """
     if len(terms) == 1:
         return values - (np.bincount(terms[0], values) / np.bincount(terms[0]))[terms[0]]
-    from scipy import sparse
-    from scipy.sparse.linalg import lsqr
 
     rows = np.arange(len(values))
     indicators = sparse.hstack(

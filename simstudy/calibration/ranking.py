@@ -1,7 +1,5 @@
 """The workers' side of calibration: from a fit's draws to the ranks of its truths."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,23 +1,19 @@
 """What a calibration found: its ranks, their tests, and the files that show them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from simstudy.analysis.calibration import uniformity
 from simstudy.analysis.grid import ConditionGrid
 from simstudy.execution import RunError
 from simstudy.report.formats import write_csv
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-    from simstudy.store.study import Stored
+lazy from simstudy.report.figures.ranks import rank_ecdf
+lazy from simstudy.report.style import save
+lazy from simstudy.store.study import Stored
 
 #: Ranks count as independent when a fit's ESS is this many times the number of thinned draws.
 ESS_MARGIN = 2
@@ -87,15 +83,11 @@ class Calibration:
 
     def figure(self) -> Figure:
         """The rank ECDFs, as differences from the uniform, in their simultaneous band."""
-        from simstudy.report.figures.ranks import rank_ecdf
-
         return rank_ecdf(
             self.grid, self.numbered_ranks, self.numbered_tests, self.draws, self.alpha
         )
 
     def write(self) -> list[Path]:
-        from simstudy.report.style import save
-
         return [
             write_csv(self.tests, self.path / "calibration.csv"),
             write_csv(self.ranks, self.path / "ranks.csv"),

@@ -1,7 +1,5 @@
 """`simstudy.calibrate`: a study whose fits store the ranks of their truths."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path

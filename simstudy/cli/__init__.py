@@ -4,8 +4,6 @@ Each family of commands is a module, which imports what it needs inside its comm
 ``--help`` stays quick.
 """
 
-from __future__ import annotations
-
 import atexit
 import gc
 import signal

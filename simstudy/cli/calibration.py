@@ -1,7 +1,5 @@
 """The `calibrate` command."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Annotated
 
@@ -19,6 +17,8 @@ from simstudy.cli.studies import (
     resumable,
 )
 from simstudy.execution.text import count
+lazy from simstudy.calibration.result import ESS_MARGIN
+lazy from simstudy.calibration.run import calibrate as run
 
 
 def calibrate(
@@ -36,9 +36,6 @@ def calibrate(
     keep_going: KeepGoing = False,
 ) -> None:
     """Check samplers by simulation-based calibration. The truths must come from their prior."""
-    from simstudy.calibration.result import ESS_MARGIN
-    from simstudy.calibration.run import calibrate as run
-
     with resumable():
         result = run(
             design,

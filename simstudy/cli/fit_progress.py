@@ -3,8 +3,6 @@
 A separate thread keeps the clock going while an estimator is inside one long compiled call.
 """
 
-from __future__ import annotations
-
 import sys
 import threading
 import time

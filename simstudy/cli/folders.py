@@ -1,25 +1,28 @@
 """The commands that take a study's folder: `status`, `report` and `replay`."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import Annotated, Literal
+lazy import faulthandler
+lazy import pdb as debugger
+lazy import traceback
 
 import typer
 
 from simstudy.cli.outcome import show_outputs, show_problems, show_totals
 from simstudy.cli.printing import MAX_ROWS, complain, show, show_table
 from simstudy.execution.text import count
+lazy from simstudy.execution.devices import fit_environment
+lazy from simstudy.execution.replay import replay as run_again
+lazy from simstudy.results import write_outputs
+lazy from simstudy.store import open_study
+lazy from simstudy.store.locks import active_drivers
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")]
 
 
 def status(folder: Folder) -> None:
     """Count the fits that are done, failed and pending. It works during a run."""
-    from simstudy.store import open_study
-    from simstudy.store.locks import active_drivers
-
     stored = open_study(folder)
     progress = stored.progress()
     show(f"{stored.manifest['design']['title']}\n")
@@ -54,9 +57,6 @@ def report(
     ] = "interval",
 ) -> None:
     """Rebuild the tables, the figures and report.html."""
-    from simstudy.results import write_outputs
-    from simstudy.store import open_study
-
     stored = open_study(folder)
     choices = {"unconverged": unconverged, "reference": reference, "null": null, "test": test}
     show_outputs(folder, write_outputs(folder, force=True, **choices))
@@ -72,14 +72,7 @@ def replay(
     ] = False,
 ) -> None:
     """Run one fit again in this process, for a debugger."""
-    from simstudy.execution.devices import fit_environment
-
     os.environ.update(fit_environment("cpu"))  # before NumPy loads, to match the workers' bits
-    import faulthandler
-    import pdb as debugger
-    import traceback
-
-    from simstudy.execution.replay import replay as run_again
 
     faulthandler.enable()
     result = run_again(folder, fit_id)

@@ -1,7 +1,5 @@
 """`simstudy init`: example files for someone who has no checkout."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
 from typing import Annotated

@@ -1,17 +1,12 @@
 """Printing where a study stands: its totals, its problems and the files written."""
 
-from __future__ import annotations
-
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from simstudy.cli.printing import complain, show, show_table
 from simstudy.execution.text import count
-
-if TYPE_CHECKING:
-    from simstudy.store.outputs import Outputs
-    from simstudy.store.study import Stored
+lazy from simstudy.store.outputs import Outputs
+lazy from simstudy.store.study import Stored
 
 
 def show_outputs(folder: Path, outputs: Outputs) -> None:

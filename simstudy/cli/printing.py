@@ -1,7 +1,5 @@
 """Plain text for terminals and logs. Nothing that users wrote is taken for markup."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Sequence
 from typing import Any

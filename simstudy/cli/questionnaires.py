@@ -1,20 +1,21 @@
 """The commands for real answers: `fit`, `compare` and `score`."""
 
-from __future__ import annotations
-
 import os
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy import pandas as pd
 
+import simstudy
 from simstudy.cli.printing import complain, show, show_table
 from simstudy.contracts import InputError
-
-if TYPE_CHECKING:
-    import pandas as pd
+lazy from simstudy.cli.fit_progress import showing_progress
+lazy from simstudy.questionnaires.messages import keywords_to_flags
+lazy from simstudy.questionnaires.reporting.findings import of_comparison
+lazy from simstudy.questionnaires.reporting.rounding import criteria_by_model, rounded
 
 
 def _option(about: str, metavar: str | None = None, *names: str) -> Any:
@@ -126,11 +127,9 @@ def _fitting_command(run: Callable[[list[str], dict[str, Any]], None]) -> Any:
 
 def _fit(models: list[str], arguments: dict[str, Any]) -> None:
     """Fit a model to real answers, and write its estimates, scores and report."""
-    from simstudy.questionnaires import fit
-
     if len(models) > 1:
         raise InputError("`fit` takes one model. For several, use `simstudy compare`.")
-    result = _call(fit, arguments | ({"model": models[0]} if models else {}))
+    result = _call(simstudy.fit, arguments | ({"model": models[0]} if models else {}))
     _show_frame(result.estimates)
     _show_frame(result.correlations)  # which a long table of estimates would cut off
     _conclude(result.findings, arguments["out"], result.converged)
@@ -138,12 +137,8 @@ def _fit(models: list[str], arguments: dict[str, Any]) -> None:
 
 def _compare(models: list[str], arguments: dict[str, Any]) -> None:
     """Fit several models to real answers, and rank them."""
-    from simstudy.questionnaires import compare
-    from simstudy.questionnaires.reporting.findings import of_comparison
-    from simstudy.questionnaires.reporting.rounding import criteria_by_model
-
     try:
-        result = _call(compare, arguments | ({"models": models} if models else {}))
+        result = _call(simstudy.compare, arguments | ({"models": models} if models else {}))
     except KeyboardInterrupt:
         complain("Interrupted.")
         os._exit(130)  # Python's own exit would abort on the threads that are inside compiled code
@@ -176,9 +171,7 @@ def score(
     overwrite: Annotated[bool, _option("Replace any file.", None, "--overwrite")] = False,
 ) -> None:
     """Score new respondents with known items."""
-    from simstudy.questionnaires import score
-
-    _call(score, _arguments(context.params))
+    _call(simstudy.score, _arguments(context.params))
     show(f"\nWritten: {out}")
 
 
@@ -213,9 +206,6 @@ def _arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    from simstudy.cli.fit_progress import showing_progress
-    from simstudy.questionnaires.messages import keywords_to_flags
-
     try:
         with showing_progress() as display:
             return function(tell=lambda text: display.tell(keywords_to_flags(text)), **arguments)
@@ -224,8 +214,6 @@ def _call(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
 
 
 def _show_frame(table: pd.DataFrame) -> None:
-    from simstudy.questionnaires.reporting.rounding import rounded
-
     if len(table):
         table = table.dropna(axis=1, how="all")
         show()

@@ -1,7 +1,5 @@
 """The commands that take a design: `plan` and `run`."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +13,12 @@ from simstudy.cli.outcome import show_outputs, show_problems, show_totals
 from simstudy.cli.printing import MAX_ROWS, show, show_table
 from simstudy.execution import RunError
 from simstudy.execution.text import count, duration
+lazy from simstudy.design.study import plan_study
+lazy from simstudy.execution.options import Resources, RunOptions, parse_shard
+lazy from simstudy.execution.pilot import forecast
+lazy from simstudy.results import write_outputs
+lazy from simstudy.runner import run_plan
+lazy from simstudy.store.folder import StudyChanged
 
 Design = Annotated[Path, typer.Argument(metavar="DESIGN", help="A design file.")]
 Workers = Annotated[int | None, typer.Option(help="By default, one for each core or GPU.")]
@@ -53,8 +57,6 @@ def plan(
     workers: Workers = None,
 ) -> None:
     """Check a design, and show its conditions and methods."""
-    from simstudy.design.study import plan_study
-
     checked = plan_study(design, replications=replications)
     layout = checked.layout
     show(f"{checked.record()['title']}\n")
@@ -72,10 +74,6 @@ def plan(
         f"{count(len(layout.methods), 'method')} = {up_to}{count(fits, 'fit')}"
     )
     if pilot:
-        from simstudy.execution.options import Resources
-        from simstudy.execution.pilot import forecast
-        from simstudy.results import write_outputs
-
         sys.stdout.flush()
         cost = forecast(checked, Resources.choose(workers), write_outputs)
         show(f"\nThe pilot ran {count(cost.pilot_fits, 'fit')}, of which {cost.failed:,} failed.")
@@ -113,11 +111,6 @@ def run(
     report: Annotated[bool, typer.Option(help="End by writing tables and figures.")] = True,
 ) -> None:
     """Run or resume a study, and write its report."""
-    from simstudy.design.study import plan_study
-    from simstudy.execution.options import Resources, RunOptions, parse_shard
-    from simstudy.runner import run_plan
-    from simstudy.store.folder import StudyChanged
-
     limits = {"time_limit": time_limit, "memory_limit": memory_limit}
     checked = plan_study(design, replications=replications, **limits)
     resources = Resources.choose(workers, cluster, None, device, batch)

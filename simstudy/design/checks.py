@@ -1,9 +1,8 @@
 """Mistakes that span several keys of a design, or lie between a design and its code."""
 
-from __future__ import annotations
-
 import difflib
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +11,7 @@ from simstudy.checking import suggest
 from simstudy.contracts import InputError
 from simstudy.design.layout import Layout
 from simstudy.design.schema import Design
+lazy from simstudy.analysis.precision import MEASURES
 
 MAX_FITS = 100_000_000
 MISSPELLING_SIMILARITY = 0.7
@@ -55,7 +55,7 @@ def check_keywords(
     name = getattr(function, "__name__", "the function")
     misshapen = f"{name} must start with the arguments ({', '.join(positional)}). Add them."
     try:
-        signature = inspect.signature(function)
+        signature = inspect.signature(function, annotation_format=Format.STRING)
         taken = signature.bind_partial(*positional).arguments
     except ValueError:  # written in C
         return []
@@ -84,8 +84,6 @@ def check_size(design: Design, conditions: int) -> None:
             "it is missing. Add it above the first [table], or give a [precision].", "replications"
         )
     if precision is not None:
-        from simstudy.analysis.precision import MEASURES
-
         if design.replications is not None:
             raise InputError("[precision] decides this. Remove one of the two.", "replications")
         if precision.measure not in MEASURES:

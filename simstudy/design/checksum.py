@@ -5,8 +5,6 @@ still differ wherever one lies at the edge of its rounding interval. So only int
 structure are hashed. Floating-point numbers enter by a weighted sum, which rounding barely moves.
 """
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Mapping

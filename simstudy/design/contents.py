@@ -1,7 +1,5 @@
 """Going through all that a Python value holds, in the same way in every process."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import random
@@ -9,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import PurePath
-from types import FunctionType, MappingProxyType, MethodType, ModuleType
+from types import FunctionType, LazyImportType, MappingProxyType, MethodType, ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -94,6 +92,11 @@ def enclosed(function: FunctionType) -> list[Any]:
         with suppress(ValueError):  # not yet assigned
             values.append(cell.cell_contents)
     return values
+
+
+def imported(value: Any) -> Any:
+    """What a global stands for, also if it is a `lazy import` that nothing has used yet."""
+    return value.resolve() if isinstance(value, LazyImportType) else value
 
 
 def _state(value: Any) -> Any:

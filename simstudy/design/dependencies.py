@@ -1,7 +1,5 @@
 """What a generator or a method may depend on beyond its key, and so has to be watched."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 

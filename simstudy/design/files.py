@@ -1,7 +1,5 @@
 """Input files: which files can be one, which a study's strings name, and their digests."""
 
-from __future__ import annotations
-
 import glob
 import hashlib
 import os
@@ -12,13 +10,12 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import TypeAlias
 
 from simstudy.design.code.syntax import parse, tree_digest
 from simstudy.design.identity import key_of
 from simstudy.design.installed import is_local
 
-Stamp: TypeAlias = tuple[int, int] | None
+type Stamp = tuple[int, int] | None
 
 MAX_INPUT_FILES = 10_000
 MAX_PATH_LENGTH = 1024
@@ -57,7 +54,7 @@ def stamp(path: str | Path) -> Stamp:
     """The size and the time of the last change, which no copying program can set back."""
     try:
         status = os.stat(path)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return status.st_size, status.st_ctime_ns
 

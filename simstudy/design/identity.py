@@ -1,7 +1,5 @@
 """Canonical forms and keys: what makes two settings the same."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Telling installed packages from a researcher's own files."""
 
-from __future__ import annotations
-
 import os
 import sys
 import sysconfig

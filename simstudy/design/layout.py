@@ -1,12 +1,10 @@
 """A study's conditions and methods, with the keys under which their fits are stored."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from simstudy.design.identity import key_of
 
@@ -40,8 +38,8 @@ class Part(NamedTuple):
         return self.kind not in (PartKind.SETTING, PartKind.OTHER)
 
 
-Parts: TypeAlias = dict[Part, str]
-Cell: TypeAlias = tuple[str, str]  # the keys of a condition and of a method
+type Parts = dict[Part, str]
+type Cell = tuple[str, str]  # the keys of a condition and of a method
 
 SEED = Part(PartKind.OTHER, "the seed")
 STREAM = Part(PartKind.OTHER, "the random stream")

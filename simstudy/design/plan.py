@@ -1,7 +1,5 @@
 """Checking a design and resolving it into conditions, methods and their fingerprints."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial

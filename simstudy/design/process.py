@@ -1,7 +1,5 @@
 """The settings of a script's or a notebook's process that can alter what its functions return."""
 
-from __future__ import annotations
-
 import os
 import sys
 import warnings

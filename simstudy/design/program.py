@@ -1,32 +1,33 @@
 """The part of a plan that travels to the workers."""
 
-from __future__ import annotations
-
 import functools
 import io
 import os
 import pickle
 import pkgutil
 import sys
+from annotationlib import Format, ForwardRef, get_annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from types import LazyImportType
+from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from simstudy.contracts import Estimation, Estimator, Generator, InputError, Truth
 from simstudy.design.code.fingerprint import Fingerprint
+from simstudy.design.contents import imported
 from simstudy.design.installed import is_local
 from simstudy.design.process import ProcessSettings
 from simstudy.design.sources import Sources
 from simstudy.design.streams import global_name
 
-Outcome: TypeAlias = tuple[Estimation, Truth]  # of a fit, once it is aligned
+type Outcome = tuple[Estimation, Truth]  # of a fit, once it is aligned
 #: Given an outcome, its replication and its method, returns what is stored in its place.
-Transform: TypeAlias = Callable[[Outcome, int, int], Outcome]
+type Transform = Callable[[Outcome, int, int], Outcome]
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,6 +71,10 @@ class _Pickler(cloudpickle.Pickler):
         self._names = names
 
     def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, LazyImportType):
+            return imported, (value.resolve(),)
+        if isinstance(value, ForwardRef):  # which holds all of its module's globals
+            return ForwardRef, (value.__forward_arg__,)
         name = self._names.get(id(value)) or global_name(value)
         if name is None and isinstance(value, np.ufunc):
             name = _installed_name(value)
@@ -77,7 +82,11 @@ class _Pickler(cloudpickle.Pickler):
             return pkgutil.resolve_name, (name,)
         if isinstance(value, functools._lru_cache_wrapper) and _travels_by_value(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
-        return super().reducer_override(value)
+        try:
+            return super().reducer_override(value)
+        except NameError:  # a function's annotations name what only a type checker imports
+            value.__annotations__ = get_annotations(value, format=Format.STRING)
+            return super().reducer_override(value)
 
 
 def _travels_by_value(function: Any) -> bool:

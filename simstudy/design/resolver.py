@@ -1,7 +1,5 @@
 """What the names in a design stand for: built-in and researchers' code, and input files."""
 
-from __future__ import annotations
-
 import math
 import os
 import pkgutil

@@ -1,7 +1,5 @@
 """The keys of a design, and reading them from a file."""
 
-from __future__ import annotations
-
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path

@@ -4,8 +4,6 @@ Workers import the text that the driver read, so they need no copy of the files,
 during a run cannot reach them.
 """
 
-from __future__ import annotations
-
 import importlib
 import linecache
 import sys
@@ -106,7 +104,7 @@ class Sources(MetaPathFinder):
         return spec_from_file_location(
             name,
             source.path,
-            loader=_TextLoader(name, source),
+            loader=_TextLoader(name, source),  # type: ignore[arg-type]
             submodule_search_locations=source.package_folders,
         )
 

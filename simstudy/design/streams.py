@@ -4,8 +4,6 @@ Each stream is a PCG64 generator whose state is the BLAKE2 hash of a description
 condition's settings, the replication and the method. Changing this module changes every result.
 """
 
-from __future__ import annotations
-
 import pkgutil
 import random
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """A study as users hold it: a design, with the name and folder that it came from."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from copy import copy
 from pathlib import Path

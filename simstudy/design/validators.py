@@ -1,7 +1,5 @@
 """Letting a study's own generator and estimators refuse it before any work starts."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy

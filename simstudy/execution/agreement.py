@@ -1,11 +1,10 @@
 """Whether two runs of a fit agree: in their bits, within rounding, or within Monte Carlo error."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
+lazy from scipy.special import ndtri, stdtrit
 
 from simstudy.design.checksum import is_other_data
 from simstudy.design.layout import GENERATOR
@@ -21,7 +20,7 @@ FALSE_ALARM = 1e-3
 #: is 2.7, and tails mix more slowly than that.
 _RELATIVE_ERRORS = (1, 1, 2, 4, 4)
 
-Differences: TypeAlias = dict[FitKey, set[str]]
+type Differences = dict[FitKey, set[str]]
 
 
 class Tolerance(NamedTuple):
@@ -65,8 +64,6 @@ def is_single_precision(result: Result) -> bool:
 
 def beyond_sampling_error(old: Result, new: Result) -> set[str]:
     """For a sampler that reports its effective number of draws. Outcomes have no SD to go by."""
-    from scipy.special import ndtri
-
     critical = -ndtri(FALSE_ALARM / 2 / max(old.numbers.size, 1))
     error = old.numbers[:, [SD]] * np.sqrt(1 / old.effective_draws + 1 / new.effective_draws)
     margin = critical * np.where(np.isnan(error), np.inf, error) * _RELATIVE_ERRORS
@@ -76,8 +73,6 @@ def beyond_sampling_error(old: Result, new: Result) -> set[str]:
 
 def beyond_spread(old: Result, new: Sequence[Result], tolerance: Tolerance) -> set[str]:
     """Whether a fit lies outside the prediction interval from fits with other random numbers."""
-    from scipy.special import stdtrit
-
     alike = [result for result in new if result.names == new[0].names and not result.error]
     if len(alike) < 3 or old.names != new[0].names:
         return {WHOLE}
@@ -94,8 +89,6 @@ def systematically(old: Sequence[Result], new: Sequence[Result], tolerance: Tole
 
     Monte Carlo error has no direction. A shift or a factor shows even if it is far smaller.
     """
-    from scipy.special import stdtrit
-
     pairs = [(a, b) for a, b in zip(old, new, strict=True) if a.names == b.names == old[0].names]
     if len(pairs) < 3:
         return set()

@@ -1,7 +1,5 @@
 """The work that waits: cutting it into tasks, and taking back what a worker did not finish."""
 
-from __future__ import annotations
-
 from collections import deque
 from dataclasses import replace
 

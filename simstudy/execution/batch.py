@@ -1,7 +1,5 @@
 """Workers as jobs of SLURM or PBS, through dask-jobqueue."""
 
-from __future__ import annotations
-
 import getpass
 import itertools
 import logging

@@ -1,7 +1,5 @@
 """Choosing the replications and fits that a check repeats."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 

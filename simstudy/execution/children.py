@@ -1,20 +1,17 @@
 """The processes that a researcher's fits start: letting them work, and finding them again."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys
 from contextlib import suppress
 from multiprocessing.reduction import ForkingPickler
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 import psutil
 
-if TYPE_CHECKING:
-    from simstudy.design.sources import Sources
+lazy from simstudy.design.sources import Sources
 
 #: Set in a fitter's environment. Its descendants inherit it, even those that leave its session.
 FAMILY_VARIABLE = "SIMSTUDY_FITTER"

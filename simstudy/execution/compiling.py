@@ -1,7 +1,5 @@
 """Timing what a process does once and its later fits are spared: compiling, and importing."""
 
-from __future__ import annotations
-
 import builtins
 import sys
 import time

@@ -1,7 +1,5 @@
 """The environment that fits run in, and a record of it. This module loads no numerical library."""
 
-from __future__ import annotations
-
 import os
 import platform
 import re

@@ -1,7 +1,5 @@
 """Comparing fits with their repeats, and finding out why they differ if they do."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -27,7 +25,7 @@ from simstudy.execution.repeats import Case, FitKey, Repeats, Result, ResultsByF
 from simstudy.store.folder import Folder
 from simstudy.store.rows import TRUTH
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # a dataclass would load a lazy import that its fields name
     from simstudy.execution.pool import Pool
 
 OTHER_STREAMS = 7  # fits with other random numbers that show a method's Monte Carlo error

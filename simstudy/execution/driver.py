@@ -1,12 +1,10 @@
 """The driver: it feeds pending fits to the workers and stores what comes back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,11 +24,9 @@ from simstudy.execution.text import count, duration
 from simstudy.store.folder import Folder
 from simstudy.store.rows import FAILED, Rows
 from simstudy.store.writer import Writer
-
-if TYPE_CHECKING:
-    from simstudy.execution.backlog import Backlog
-    from simstudy.execution.pool import Pool
-    from simstudy.execution.run_check import RunCheck
+lazy from simstudy.execution.backlog import Backlog
+lazy from simstudy.execution.pool import Pool, open_pool
+lazy from simstudy.execution.run_check import RunCheck
 
 TASKS_PER_SECOND = 50  # on large clusters, cheap tasks grow so that the driver keeps up
 
@@ -81,8 +77,6 @@ class Driver(ExitStack):
 
     def open_pool(self, replications: int) -> Pool:
         """Start the cluster, with no more workers than so many replications can occupy."""
-        from simstudy.execution.pool import open_pool
-
         if self._pool is None:
             most = max(1, math.ceil(replications / self._resources.batch))
             if precision := self._plan.design.precision:
@@ -94,7 +88,6 @@ class Driver(ExitStack):
         """Run whatever is missing of these replications."""
         if not (pieces := self.pending(replications)):
             return
-        from simstudy.execution.backlog import Backlog  # Dask loads only if there is work
 
         self._left = np.zeros(len(self.costs.seconds), np.int64)
         np.add.at(self._left, [piece.condition for piece in pieces], [p.fits for p in pieces])

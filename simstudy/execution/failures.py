@@ -1,7 +1,5 @@
 """Noticing a mistake that makes every fit fail, before it wastes a run."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

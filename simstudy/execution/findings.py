@@ -1,7 +1,5 @@
 """What a check has found, in words that name the likely cause."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import numpy as np

@@ -5,8 +5,6 @@ costs no Dask worker, and the fit at fault is known exactly. The process also st
 compute thread on any cluster, whoever started the workers.
 """
 
-from __future__ import annotations
-
 import faulthandler
 import mmap
 import os
@@ -22,6 +20,10 @@ from simstudy.contracts import InputError
 from simstudy.execution import RunError, children
 from simstudy.execution.compiling import start_timing
 from simstudy.execution.devices import describe_machine, visible_gpus
+lazy from simstudy.design.installed import package_versions
+lazy from simstudy.design.streams import seeding_globals
+lazy from simstudy.execution.observer import Observer
+lazy from simstudy.execution.replication import prepare
 
 MARKER_BYTES = 24  # the condition, replication and method under way
 IDLE_SECONDS = 600  # then it ends, since a killed driver leaves it behind on a shared cluster
@@ -55,9 +57,6 @@ def serve(channel: int, marker_file: int, stack_file: int, journal: int) -> None
 
     An answer has an error or a result, and the versions of the packages newly imported.
     """
-    from simstudy.design.installed import package_versions
-    from simstudy.execution.observer import Observer
-
     faulthandler.enable(stack_file, all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack_file, all_threads=False, chain=True)
     children.outlast_termination()
@@ -70,7 +69,7 @@ def serve(channel: int, marker_file: int, stack_file: int, journal: int) -> None
             if not connection.poll(IDLE_SECONDS):
                 return
             request = connection.recv_bytes()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             return
         try:
             if program is None or observer is None:
@@ -97,8 +96,6 @@ def serve(channel: int, marker_file: int, stack_file: int, journal: int) -> None
 
 
 def _load(parcel: Any, device: str, driver: dict[str, str]) -> tuple[Any, dict[str, Any]]:
-    from simstudy.execution.replication import prepare
-
     machine = describe_machine(device)
     for name, digits in (("python", 2), ("simstudy", 3)):
         here, there = machine["versions"][name], driver[name]
@@ -116,8 +113,6 @@ def _load(parcel: Any, device: str, driver: dict[str, str]) -> tuple[Any, dict[s
 
 
 if __name__ == "__main__":
-    from simstudy.design.streams import seeding_globals
-
     own_family = os.environ[children.FAMILY_VARIABLE]
     exit_with_parent(own_family)
     with seeding_globals():

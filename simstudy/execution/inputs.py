@@ -1,7 +1,5 @@
 """The driver's watch on input files: recording them, and noticing a change during a run."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Iterable

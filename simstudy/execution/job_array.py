@@ -1,7 +1,5 @@
 """Telling the shards of one launch from those of another, so that only the first runs checks."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -1,7 +1,5 @@
 """Which fits are done, which remain, and how long those should take."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import pairwise
 

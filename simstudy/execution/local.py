@@ -4,8 +4,6 @@ Workers start as programs of their own, not through `multiprocessing`. A script 
 no ``__main__`` guard, and the credentials reach them through a pipe.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os

@@ -5,8 +5,6 @@ to a journal that the supervisor reads, so a forked child's files are seen too, 
 none.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

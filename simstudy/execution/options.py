@@ -1,7 +1,5 @@
 """Where and how a study runs. None of it changes which results a design has."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Forecasting a study's CPU time from a small real run."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 import time

@@ -1,7 +1,5 @@
 """Calling functions on a study's program across a Dask cluster, whichever kind it is."""
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import pickle
@@ -12,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import cloudpickle
 from distributed import Client, KilledWorker
@@ -24,11 +22,12 @@ from simstudy.execution.local import Cluster, default_workers, local_cluster
 from simstudy.execution.observer import Observation
 from simstudy.execution.options import Resources
 from simstudy.execution.supervisor import Crash, Limits, Reply, Supervisor, supervised
+lazy from simstudy.execution.batch import batch_cluster
 
 TICK_SECONDS = 0.25
 ATTEMPTS = 3
 
-Fetch: TypeAlias = "concurrent.futures.Future[Reply]"
+type Fetch = concurrent.futures.Future[Reply]
 
 
 class Pool:
@@ -193,8 +192,6 @@ def _cluster(resources: Resources, most: int) -> AbstractContextManager[Cluster]
     if resources.scheduler is not None:
         return _joined(resources.scheduler)
     if profile := resources.profile:
-        from simstudy.execution.batch import batch_cluster
-
         return batch_cluster(profile, min(resources.workers or profile.workers, most))
     workers = resources.workers or default_workers(resources.device)
     return local_cluster(min(workers, most), resources.device)

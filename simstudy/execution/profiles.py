@@ -1,7 +1,5 @@
 """Cluster profiles: small TOML files that say how to ask a batch system for workers."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 from typing import Annotated, Literal

@@ -1,7 +1,5 @@
 """Telling the user how far a run has come: a bar on a terminal, and plain lines in a log."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,9 +1,7 @@
 """Recording what made a run's fits: machines, packages, and what was noticed on the way."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from simstudy.execution.findings import NotReproducible
 from simstudy.execution.job_array import named_variables
@@ -11,9 +9,7 @@ from simstudy.execution.options import Resources
 from simstudy.execution.progress import Display
 from simstudy.store.folder import Folder
 from simstudy.store.rows import Rows
-
-if TYPE_CHECKING:
-    from simstudy.execution.pool import Pool
+lazy from simstudy.execution.pool import Pool
 
 MAX_UNMATCHED = 100  # names on each side, for one method
 

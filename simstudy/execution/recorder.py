@@ -1,7 +1,5 @@
 """Pairing estimates with their truths, checking them, and collecting them as rows."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

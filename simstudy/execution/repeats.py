@@ -1,12 +1,10 @@
 """Running fits again in a fitter, from code that has never been used, to see what they give."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterable, MutableSequence, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -39,7 +37,7 @@ class Result:
     effective_draws: float = math.nan
 
 
-ResultsByFit: TypeAlias = dict[FitKey, Result]
+type ResultsByFit = dict[FitKey, Result]
 
 
 class Case(NamedTuple):

@@ -1,7 +1,5 @@
 """Running one stored fit again in this process, where a debugger can reach it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any

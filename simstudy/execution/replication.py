@@ -1,7 +1,5 @@
 """One replication: generate, estimate, align. Workers and `replay` both use this."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace

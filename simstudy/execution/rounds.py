@@ -1,7 +1,5 @@
 """Deciding which replications a driver owes: its shard's share, in rounds for a precision."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -13,6 +11,7 @@ from simstudy.execution.driver import Driver
 from simstudy.store import open_study
 from simstudy.store.folder import Folder
 from simstudy.store.manifest import read_manifest
+lazy from simstudy.analysis.precision import replications_needed
 
 MIN_GROWTH, MAX_GROWTH = 1.05, 4
 
@@ -79,7 +78,5 @@ def next_round(done: int, needed: int, maximum: int) -> int:
 
 
 def _needed(folder: Folder, conditions: list[int], target: Precision) -> Iterator[tuple[int, int]]:
-    from simstudy.analysis.precision import replications_needed
-
     for estimates in open_study(folder.path).estimates_of(conditions):
         yield from replications_needed(estimates, target.measure, target.mcse).items()

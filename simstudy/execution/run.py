@@ -1,7 +1,5 @@
 """Bringing a folder up to date with a plan."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

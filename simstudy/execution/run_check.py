@@ -1,10 +1,8 @@
 """Repeating some of a run's own fits, to find state that makes a result depend on its worker."""
 
-from __future__ import annotations
-
 import math
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,9 +15,7 @@ from simstudy.execution.repeats import ResultsByFit, repeat, results_of
 from simstudy.execution.spot_checks import record_unrepeatable
 from simstudy.store.folder import Folder
 from simstudy.store.rows import Rows
-
-if TYPE_CHECKING:
-    from simstudy.execution.pool import Pool
+lazy from simstudy.execution.pool import Pool
 
 MAX_CONDITIONS = 40  # whose latest replications are kept at hand
 OPTIONAL_SECONDS = 0.5  # for the fits and data sets beyond those required

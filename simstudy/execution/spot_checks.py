@@ -4,11 +4,9 @@ That finds the changes which nothing else can see, such as an environment variab
 program or the inside of a package.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +18,7 @@ from simstudy.execution.repeats import FitKey, Result, ResultsByFit, results_of
 from simstudy.store.folder import Folder
 from simstudy.store.index import doubtful_in_format_1, read_rows
 from simstudy.store.rows import FAILED, OK
-
-if TYPE_CHECKING:
-    from simstudy.execution.pool import Pool
+lazy from simstudy.execution.pool import Pool
 
 MAX_STORED_FITS = 1000  # of one method, among which the check chooses
 RESUME_SECONDS = 5  # for each method's fits beyond those required

@@ -1,7 +1,5 @@
 """The Dask worker's side: it hands work to a fitter process and enforces the limits."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import pickle

@@ -1,7 +1,5 @@
 """Running a task's fits, with every failure caught and every warning kept."""
 
-from __future__ import annotations
-
 import time
 import traceback
 from collections.abc import Iterator, MutableSequence

@@ -1,7 +1,5 @@
 """Small pieces of text for people to read."""
 
-from __future__ import annotations
-
 import re
 
 

@@ -1,7 +1,5 @@
 """Keeping every warning of a fit, while those that the researcher has made errors still raise."""
 
-from __future__ import annotations
-
 import mmap
 import warnings
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """From a method's options to a checked `Model`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

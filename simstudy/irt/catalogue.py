@@ -1,7 +1,5 @@
 """The built-in models, each a response function with a population. No other file lists them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

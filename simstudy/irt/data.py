@@ -1,7 +1,5 @@
 """Response data, and the limits on their size."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -85,7 +83,8 @@ class Responses:
         if lowest > MISSING:  # else that code is an answer
             unanswered |= table == MISSING
         _check_range(table, ~unanswered, structure, lowest)
-        return cls(np.where(unanswered, MISSING, table - lowest), structure).checked()
+        codes: NDArray = np.where(unanswered, MISSING, table - lowest)
+        return cls(codes, structure).checked()
 
     def checked(self) -> Responses:
         """The same answers as the estimators hold them, or an `InputError`."""
@@ -131,7 +130,7 @@ def _as_table(values: Any) -> NDArray[np.float64]:
         if hasattr(values, "to_numpy"):
             values = values.astype(float).to_numpy()
         table: NDArray = np.ma.filled(np.ma.asarray(values, float), np.nan)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError("Give the answers as numbers, with NaN for no answer.", "values") from None
     if table.ndim != 2 or not table.size:
         raise InputError(

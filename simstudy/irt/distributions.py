@@ -1,7 +1,5 @@
 """Distributions as a design file states them. One statement serves generators and priors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import lgamma, log, pi, sqrt

@@ -1,10 +1,10 @@
 """Operations on small matrices, for NumPy and JAX arrays with any leading axes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
+lazy from jax.lax import optimization_barrier
+lazy from jax.lax.linalg import triangular_solve
 
 from simstudy.irt.unconstraining import Array
 
@@ -14,7 +14,6 @@ def invert_lower(lower: Array) -> Array:
     xp = lower.__array_namespace__()
     if xp is np:
         return np.linalg.inv(lower)
-    from jax.lax.linalg import triangular_solve  # far less code to compile than a general inverse
 
     identity = xp.broadcast_to(xp.eye(lower.shape[-1], dtype=lower.dtype), lower.shape)
     return triangular_solve(lower, identity, left_side=True, lower=True)
@@ -24,7 +23,6 @@ def in_one_row(function: Callable[[Array], Array], values: Array) -> Array:
     """A costly elementwise function, which XLA would not vectorise along a short last axis."""
     if values.__array_namespace__() is np:
         return function(values)
-    from jax.lax import optimization_barrier
 
     row = optimization_barrier(values).ravel()
     return optimization_barrier(function(optimization_barrier(row))).reshape(values.shape)

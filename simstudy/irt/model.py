@@ -3,8 +3,6 @@
 Nothing here loads JAX, so a design's methods can be checked in full before work starts.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal

@@ -1,7 +1,5 @@
 """The reported parameters of a model: their names, groups and order."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache

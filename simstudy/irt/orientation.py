@@ -1,7 +1,5 @@
 """Choosing the direction of traits that the data cannot orient."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

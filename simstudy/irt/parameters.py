@@ -1,7 +1,5 @@
 """A test's parameters, true or estimated, and the category curves and information they imply."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property

@@ -3,8 +3,6 @@
 JAX loads at the first fit, so checking a design stays quick.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +21,7 @@ from simstudy.irt.generation.settings import Settings
 from simstudy.irt.naming import columns_of, pair_label
 from simstudy.irt.truth.alignment import Detail
 from simstudy.irt.truth.outline import Outline, why_not_default
+lazy from simstudy.mcmc.compilation import prepare
 
 
 @dataclass(frozen=True)
@@ -104,8 +103,6 @@ class ModelEstimator:
         return self.kind.read({key: value for key, value in options.items() if key != "outcomes"})
 
     def prepare(self, device: str) -> None:
-        from simstudy.mcmc.compilation import prepare
-
         prepare(device)
 
     def __call__(

@@ -1,7 +1,5 @@
 """A model's priors in words, since a Bayes factor means nothing without them."""
 
-from __future__ import annotations
-
 from simstudy.irt.distributions import Distribution, Pooled, Prior
 from simstudy.irt.model import Model
 

@@ -1,7 +1,5 @@
 """The structure of a test: its items, traits and categories."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -4,8 +4,6 @@ A positive parameter's coordinate is its logarithm, and that of one with two bou
 correlation matrix has the inverse hyperbolic tangents of its partial correlations.
 """
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np

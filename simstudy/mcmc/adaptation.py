@@ -1,7 +1,5 @@
 """What warm-up learns, for many chains that may each be at a different sweep."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

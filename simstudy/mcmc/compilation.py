@@ -4,8 +4,6 @@ A program is compiled once, and then kept in memory and on disk. It is found aga
 its arguments' description, so a later process loads it without tracing any Python.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import inspect
@@ -37,14 +35,12 @@ PROGRAMS_IN_MEMORY = 64
 BYTES_ON_DISK = 500_000_000
 COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # XLA stops at 256 bits, even where a CPU has more
-    # Only plain products go to YNNPACK. In jaxlib 0.10.2 some of its fused sums are wrong.
+    # Only plain products go to YNNPACK. Its fused sums are slower, and have been wrong.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     # `lax.optimization_barrier` then separates what can be vectorised from what cannot.
     "xla_disable_hlo_passes": "cse_barrier_expander",
     "xla_cpu_enable_fast_min_max": True,  # a maximum need not pass NaN on
-    # These two halve the time to compile for a CPU, and cost almost nothing afterwards.
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_backend_optimization_level": 1,
+    "xla_backend_optimization_level": 1,  # compiles sooner, and runs as fast
 }
 
 
@@ -66,7 +62,7 @@ def prepare(device: str) -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # which doubles the cost of a call
     try:
         backend = jax.default_backend()
-    except (AssertionError, RuntimeError):  # what JAX raises when its chosen platform is absent
+    except AssertionError, RuntimeError:  # what JAX raises when its chosen platform is absent
         backend = None
     if device == "gpu" and backend != "gpu":
         raise InputError(
@@ -139,7 +135,7 @@ class Program:
             with jax.default_matmul_precision("highest"):  # GPUs would otherwise use 10-bit TF32
                 return function(*constants, *arguments)
 
-        lowered = jax.jit(run).lower(self._data, *arguments)
+        lowered = jax.jit(run).lower(*jax.tree.map(_shape_of, (self._data, *arguments)))
         with _outside_jax_cache():
             return lowered.compile(_compiler_options())
 
@@ -162,6 +158,12 @@ def each_in_turn(function: Callable[..., Any], *arguments: Any) -> Any:
 def apart(values: Any) -> Any:
     """The same arrays, computed in loops of their own and not again wherever they are used."""
     return jax.lax.optimization_barrier(values)
+
+
+def _shape_of(array: Any) -> jax.ShapeDtypeStruct:
+    """And no more. JAX takes the results of a program from disk to have a layout of their own."""
+    kind = jax.typeof(array)
+    return jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type)
 
 
 def _is_data(leaf: Any) -> bool:
@@ -241,7 +243,7 @@ def _load(key: str) -> Compiled | None:
         file = cache_folder() / key
         code, inputs, outputs = pickle.loads(zlib.decompress(file.read_bytes()))
         os.utime(file)
-    except (OSError, zlib.error):
+    except OSError, zlib.error:
         return None
     _link_linear_algebra()
     compiled = serialize_executable.deserialize_and_load(

@@ -4,8 +4,6 @@ The values equal ArviZ's. They are computed here for all parameters at once beca
 loop over parameters would take a large share of a whole fit.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

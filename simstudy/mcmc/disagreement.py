@@ -1,7 +1,5 @@
 """Which parameters a sampler's chains put in different places."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

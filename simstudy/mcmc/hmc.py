@@ -1,16 +1,12 @@
 """Short Hamiltonian moves, many side by side, each with its own acceptance."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-
-Point = TypeVar("Point")
 
 
 def hmc(
@@ -45,7 +41,7 @@ def hmc(
     )
 
 
-def hmc_between(
+def hmc_between[Point](
     log_density: Callable[[Array], tuple[Array, Point]],
     start: Point,
     momentum: Array,

@@ -1,7 +1,5 @@
 """The random numbers of a compiled move."""
 
-from __future__ import annotations
-
 import math
 
 import jax

@@ -1,7 +1,5 @@
 """The draws of one data set's chains, and the decision to stop. This loads no JAX."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

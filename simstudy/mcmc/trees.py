@@ -1,31 +1,27 @@
 """Records of arrays that have a first axis of chains or of data sets."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-Tree = TypeVar("Tree")
 
-
-def stack(records: Sequence[Tree]) -> Tree:
+def stack[Tree](records: Sequence[Tree]) -> Tree:
     """Several records as one, with a new first axis."""
     return jax.tree.map(lambda *arrays: np.stack(arrays), *records)
 
 
-def concatenate(records: Sequence[Tree]) -> Tree:
+def concatenate[Tree](records: Sequence[Tree]) -> Tree:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *records)
 
 
-def select(record: Tree, index: Any) -> Tree:
+def select[Tree](record: Tree, index: Any) -> Tree:
     """A NumPy copy of part of the first axis."""
     return jax.tree.map(lambda array: np.asarray(array)[index].copy(), record)
 
 
-def assign(record: Tree, index: Any, part: Any) -> Tree:
+def assign[Tree](record: Tree, index: Any, part: Any) -> Tree:
     """A NumPy copy of a record, in which ``part`` replaces some of the first axis."""
 
     def assigned(array: Any, values: Any) -> Any:

@@ -1,7 +1,5 @@
 """Several models of the same answers, side by side."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property

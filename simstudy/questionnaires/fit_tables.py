@@ -1,7 +1,5 @@
 """The record and the tables of a fit, fresh or saved. Reports and scoring read nothing else."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -93,7 +91,7 @@ class FitTables:
             file = stored / f"{name}.parquet"
             try:
                 return pd.read_parquet(file)
-            except (OSError, ValueError):
+            except OSError, ValueError:
                 raise InputError(f"{file} is absent or damaged. Fit again.") from None
 
         return cls(record, family or find_model(record["model"]).family, read)

@@ -1,7 +1,5 @@
 """Fitting one or several models to a questionnaire. All input is checked before any fit starts."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -44,6 +42,7 @@ from simstudy.questionnaires.reporting.convergence import diagnosis
 from simstudy.questionnaires.results import FIT_OUTPUTS, Comparison, Fit, comparison_outputs
 from simstudy.questionnaires.scoring import score_table
 from simstudy.text import listed
+lazy from simstudy.mcmc.compilation import prepare
 
 MIN_PERSONS = 10
 MOST_SIDE_BY_SIDE = 2_000_000  # answers; with more, models are fitted in turn to save memory
@@ -240,8 +239,6 @@ class _Job:
 
         Models with one posterior share a fit, that of the one with more abilities.
         """
-        from simstudy.mcmc.compilation import prepare
-
         prepare("cpu")
         names = list(self.methods)
         groups = defaultdict(list)

@@ -3,8 +3,6 @@
 The result's JSON record lists its files. Only those are ever replaced or removed.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import tempfile
@@ -33,7 +31,7 @@ def claim(folder: Path, names: Iterable[str], answers: str, overwrite: bool) -> 
             files = {folder / name for name in saved["files"]}
             is_same = saved["answers"] == answers
             earlier |= {path for path in files if folder.resolve() in path.resolve().parents}
-        except (OSError, ValueError, KeyError, TypeError):
+        except OSError, ValueError, KeyError, TypeError:
             continue
         if not is_same and not overwrite:
             raise InputError(

@@ -1,7 +1,5 @@
 """Giving cautions, and spelling the options in messages for Python or for the command line."""
 
-from __future__ import annotations
-
 import json
 import re
 import shlex

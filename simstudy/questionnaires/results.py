@@ -3,15 +3,14 @@
 Figures and pages are imported where they are used, so that scoring does not load matplotlib.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
+lazy from xarray import Dataset, DataTree
 
 from simstudy.irt.io.item_files import FIT_FILE
 from simstudy.irt.io.responses.options import AnswerSource
@@ -22,11 +21,9 @@ from simstudy.questionnaires.fit_tables import CSV_TABLES, FitTables
 from simstudy.questionnaires.reporting.findings import of_fit
 from simstudy.questionnaires.scoring import score, with_rows
 from simstudy.report.formats import write_csv
-
-if TYPE_CHECKING:
-    from xarray import DataTree
-
-    from simstudy.report.style import Plot
+lazy from simstudy.questionnaires.reporting.figures import figure_named, odds_ratios
+lazy from simstudy.questionnaires.reporting.pages import write_comparison_page, write_fit_page
+lazy from simstudy.report.style import Plot
 
 FIT_OUTPUTS = (
     FIT_FILE,
@@ -90,14 +87,10 @@ class Fit(FitTables):
         items : for "categories" and "expected", the names of up to 40 items. By default the first.
         parameters : for "traces", up to 40 names from `estimates`. By default the slowest to mix.
         """
-        from simstudy.questionnaires.reporting.figures import figure_named
-
         return figure_named(name)(self, **options)
 
     def to_arviz(self) -> DataTree:
         """The posterior draws in ArviZ's format, under the names of `estimates`."""
-        from xarray import Dataset, DataTree
-
         self.require_draws()
         chains = self.draws["chain"].nunique()
         draws = self.draws["draw"].nunique()
@@ -123,8 +116,6 @@ class Fit(FitTables):
 
     def _write(self, folder: Path) -> dict[str, Any]:
         """Fill a new folder, and return what its report shows."""
-        from simstudy.questionnaires.reporting.pages import write_fit_page
-
         self.store(folder)
         for name in CSV_TABLES:
             if not (table := self._table(name)).empty:
@@ -152,8 +143,6 @@ class Comparison(ComparisonTables):
 
     def figure(self) -> Plot:
         """Sheng's Figure 3: each model's extreme odds ratios."""
-        from simstudy.questionnaires.reporting.figures import odds_ratios
-
         return odds_ratios(*self.fits.values())
 
     def save(self, out: str | PathLike[str], *, overwrite: bool = False) -> None:
@@ -164,8 +153,6 @@ class Comparison(ComparisonTables):
         out : the folder. An earlier result for the same answers is replaced.
         overwrite : replace a result for other answers too. No other file is ever touched.
         """
-        from simstudy.questionnaires.reporting.pages import write_comparison_page
-
         folder = Path(out).expanduser()
         answers = self.fits[self.baseline].record["answers"]
         earlier = folders.claim(folder, comparison_outputs(self.fits), answers, overwrite)

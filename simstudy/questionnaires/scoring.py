@@ -1,7 +1,5 @@
 """Scoring new respondents with a fit or with known items. This loads no JAX."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike

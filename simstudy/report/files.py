@@ -1,7 +1,5 @@
 """Writing a study's tables, figures and report into its folder."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from simstudy.analysis.digest import Digest

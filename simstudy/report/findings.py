@@ -1,7 +1,5 @@
 """A study's main results in sentences that claim no more than Monte Carlo error allows."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

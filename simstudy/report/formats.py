@@ -3,8 +3,6 @@
 Labels come from users, so each format escapes whatever it would otherwise interpret.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The compact table that ends a run."""
 
-from __future__ import annotations
-
 import pandas as pd
 
 from simstudy.analysis.digest import Digest

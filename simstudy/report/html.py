@@ -3,8 +3,6 @@
 A page's template extends ``base.html`` and imports ``parts.html`` for tables and figures.
 """
 
-from __future__ import annotations
-
 import base64
 import functools
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """``report.html``: the findings, the study in ADEMP order, its failures and its provenance."""
 
-from __future__ import annotations
-
 import json
 import shlex
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """A study's selection rates for reading: by candidate, which is a class or a method by itself."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import pandas as pd
@@ -32,7 +30,7 @@ def rates(study: Digest) -> pd.DataFrame:
 def cells(study: Digest) -> pd.DataFrame:
     """A row for each criterion and condition, and a column for each candidate."""
     rows, keys = rates(study), ["group", "condition"]
-    shown = rows.assign(text=list(map(with_error, rows["value"], rows["mcse"])))
+    shown = rows.assign(text=list(map(with_error, rows["value"], rows["mcse"], strict=True)))
     table = shown.pivot(index=keys, columns="candidate", values="text").fillna(BLANK)
     counted = rows.groupby(keys)["n"].max().reindex(table.index).reset_index()
     planned = counted["condition"].map(study.counts.groupby("condition")["planned"].max())

@@ -4,8 +4,6 @@ Figures are made without pyplot and the style applies only inside `styled`, so n
 changes a user's own plots.
 """
 
-from __future__ import annotations
-
 import io
 import math
 import textwrap

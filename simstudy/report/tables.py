@@ -1,7 +1,5 @@
 """A study's tables for reading: wide, rounded, and each with its counts of failed fits."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 

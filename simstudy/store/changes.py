@@ -4,8 +4,6 @@ Results are stored under the hash of all that they depend on, so old and new can
 module notices when an edit would therefore repeat work, so that the user is asked first.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field

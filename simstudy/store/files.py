@@ -1,7 +1,5 @@
 """Files that are either whole or absent, and that show when they have been damaged."""
 
-from __future__ import annotations
-
 import json
 import os
 import uuid

@@ -1,7 +1,5 @@
 """A driver's hold on a study's folder."""
 
-from __future__ import annotations
-
 import os
 import uuid
 from collections.abc import Collection, Iterator

@@ -1,7 +1,5 @@
 """Which fits a folder holds, and where."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress

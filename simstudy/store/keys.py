@@ -5,18 +5,13 @@ will find. So one ``planned`` key may have had several ``key``s in a folder, eac
 and its own record of inputs. After ``--keep``, several planned keys lead to one key instead.
 """
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from simstudy.design.identity import key_of
 from simstudy.design.layout import GENERATOR, STREAM, Condition, Keyed, Layout, PartKind
 from simstudy.store.changes import Changes
-
-K = TypeVar("K", bound=Keyed)
 
 
 def with_stored_keys(
@@ -94,7 +89,7 @@ def _with_generator_key(layout: Layout, key: str) -> Layout:
     return replace(layout, generator=replace(layout.generator, key=key), conditions=conditions)
 
 
-def _distinct(entries: list[K]) -> list[K]:
+def _distinct[K: Keyed](entries: list[K]) -> list[K]:
     """An edited function and a copy of its original must not share their fits."""
     by_key: dict[str, K] = {}
     for entry in entries:

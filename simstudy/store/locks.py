@@ -1,7 +1,5 @@
 """The locks in a study's folder, and the drivers that they show to be at work."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from filelock import FileLock, Timeout

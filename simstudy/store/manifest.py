@@ -1,7 +1,5 @@
 """The manifest: which design a folder now shows, and how its results were made."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from contextlib import suppress
@@ -45,7 +43,7 @@ def layout_path(folder: Path, name: str) -> Path:
 def read_layout(path: Path) -> Layout:
     try:
         return Layout.from_json(_read(path))
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         raise DamagedManifest(path) from None
 
 
@@ -72,5 +70,5 @@ def planned_replications(manifest: Mapping[str, Any], layout: Layout) -> np.ndar
 def _read(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
-    except (ValueError, FileNotFoundError):
+    except ValueError, FileNotFoundError:
         raise DamagedManifest(path) from None

@@ -1,7 +1,5 @@
 """The record of the tables, figures and report that were last written into a folder."""
 
-from __future__ import annotations
-
 import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field

@@ -1,7 +1,5 @@
 """What has been observed of the generator or of a method, kept under its key."""
 
-from __future__ import annotations
-
 import json
 import os
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Finished fits on their way from a worker to the store, in a form that is cheap to send."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Reading a study's folder as tables."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Appending finished fits to a study's folder."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Collection
 from pathlib import Path

@@ -136,7 +136,7 @@ def test_batches_are_ranked_and_a_discrete_truth_may_repeat(tmp_path):
         draws = {"z": np.zeros((1, 9)), "mu": rng.normal(size=(1, 9))}
         return simstudy.Estimation({}, draws=draws, diagnostics={"ess_bulk_min": 9})
 
-    sample.batch = lambda datasets, rngs: list(map(sample, datasets, rngs))
+    sample.batch = lambda datasets, rngs: list(map(sample, datasets, rngs, strict=True))
     study = simstudy.Study(generate, methods={"m": sample}, seed=1, replications=20)
     result = simstudy.calibrate(study, tmp_path, draws=9, workers=1, quiet=True)
     assert result.fits["low_ess"].all()

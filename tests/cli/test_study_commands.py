@@ -37,6 +37,12 @@ def edit(path, old, new):
     path.write_text(path.read_text().replace(old, new))
 
 
+def test_help_loads_no_numerical_library():
+    """A dataclass whose field names a `lazy import` would, before `replay` can set its threads."""
+    code = "import sys, simstudy.cli; sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_run_ends_with_a_table_and_the_files_and_a_second_run_rebuilds_nothing(finished):
     folder, first = finished
     assert first.returncode == 0, first.stderr

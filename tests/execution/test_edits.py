@@ -149,6 +149,30 @@ CODE_EDITS = [
         "pd.eval(f'{TERM}(1)', engine='python')",
         {},
     ),
+    ("lazy_module", "lazy import a6", "a6.f()", {"a6.py": "def f(): return «1|2»"}),
+    ("lazy_name", "lazy from a7 import K7", "K7", {"a7.py": "K7 = «1|2»"}),
+    (
+        "lazy_twice",
+        "lazy import a8",
+        "a8.f()",
+        {"a8.py": "lazy import a9\ndef f(): return a9.K", "a9.py": "K = «1|2»"},
+    ),
+    ("frozen", "FROZEN = frozendict(k=«1|2»)", "FROZEN['k']", {}),
+    ("template", "WIDTH = «1|2»", "t'{WIDTH}'.values[0]", {}),
+    ("unpacked", "ROWS = [[«1|2»], [3]]", "sum([*row for row in ROWS])", {}),
+    (
+        "unknown_types",
+        """
+        @dataclasses.dataclass
+        class Typed:
+            k: OnlyForMypy
+        class Named(NamedTuple):
+            k: list[OnlyForMypy]
+        def typed(x: OnlyForMypy) -> OnlyForMypy: return Named(Typed(x).k).k + «1|2»
+        """,
+        "typed(1)",
+        {},
+    ),
     ("cached", "@functools.cache\ndef slow(): return «1|2»", "slow()", {}),
 ]
 FILE_EDITS = [
@@ -214,7 +238,7 @@ def write_files(folder, files, is_edited):
 
 
 def write_table(project, is_edited, replications):
-    code = PREAMBLE + "def by_control(data, rng): return {'mu': data.mean()}\n"
+    code = PREAMBLE + "def by_control(data: OnlyForMypy, rng): return {'mu': data.mean()}\n"
     for name, needs, estimate, files in EDITS:
         method = f"def by_{name}(data, rng): return {{'mu': float({estimate})}}"
         code += f"{textwrap.dedent(version(needs, is_edited))}\n{version(method, is_edited)}\n"
@@ -268,6 +292,7 @@ SHRINK = «0.5|(
 «|NEW = np.arange(3)
 »
 def unrelated(): return «1|2»
+«|type Sample = list[float]»
 
 @dataclass
 class Shrunk:

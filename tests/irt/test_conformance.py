@@ -132,7 +132,7 @@ def test_the_population_is_standard_and_turns_with_its_traits(name):
 def pooled_items(model, rng):
     """Items and pools, drawn as the manual describes their priors."""
     pooling, shape = model.item_prior.pooling, model.free.shape
-    pools = Pools(*map(rng.normal, pooling.mean, pooling.sd))
+    pools = Pools(*map(rng.normal, pooling.mean, pooling.sd, strict=True))
     noise = np.exp(pools.log_spread)[..., None] * rng.standard_t(pooling.df[..., None], shape)
     items, row = np.zeros(shape), pooling.location
     if pooling.folds:

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from collections import OrderedDict
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -14,6 +16,10 @@ from simstudy.mcmc.compilation import Program
 
 def power(base, exponent, x):
     return (base + x) ** exponent
+
+
+def counted(x, steps):
+    return jax.lax.fori_loop(0, steps, lambda step, _: jnp.full(1, step + 1.0), x)
 
 
 def second_moments(x):
@@ -53,6 +59,14 @@ def test_a_program_that_left_memory_comes_from_disk_unless_it_is_damaged(
     assert len(compiled) == 4
 
 
+def test_a_new_program_takes_the_results_of_one_from_disk(compiled):
+    for _ in range(2):
+        compilation._loaded.clear()
+        square = Program(power, 1.0, 2)(np.ones(1))
+    assert len(compiled) == 1
+    assert Program(counted)(square, np.int32(3)) == 3
+
+
 def test_the_least_recently_used_programs_leave_the_disk_at_its_limit(
     compiled, tmp_path, monkeypatch
 ):
@@ -75,7 +89,7 @@ def test_what_cannot_be_recognised_again_is_refused(compiled):
         Program(lambda x: x)(np.ones(1))
 
 
-def test_a_sum_of_products_that_xla_fuses_wrongly_by_default_is_right(compiled):
+def test_a_sum_of_products_that_xla_has_fused_wrongly_is_right(compiled):
     x = np.random.default_rng(0).normal(size=(1, 3, 512)).astype(np.float32)
     np.testing.assert_allclose(Program(second_moments)(x), second_moments(x), atol=1e-5)
 

@@ -1,7 +1,5 @@
 """The fingerprint of a generator, an estimator or a function that is given as a setting."""
 
-from __future__ import annotations
-
 import ast
 import dis
 import sys
@@ -72,9 +70,12 @@ def of_loaded(value: Any, sources: Sources) -> Fingerprint:
             statements.need_imports(Statement(tree), package)
         else:
             _need_whole_imports(statements, function.__code__, package)
+    files = [function.__code__.co_filename for function in values.functions]
+    # A `lazy import` that nothing had used has now been served from the recorded text.
+    files += [sources.modules[name].path for name in values.modules & sources.loaded().keys()]
     found = Fingerprint(
         parts={f"`{name}`": digest for name, digest in values.parts.items()},
-        lines={function.__code__.co_filename: set() for function in values.functions},
+        lines={file: set() for file in files},
         texts=values.texts,
         installed=values.installed,
         loaded_modules=values.modules,

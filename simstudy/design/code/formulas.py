@@ -3,8 +3,6 @@
 So ``"y ~ spline(x)"`` refers to ``spline``, and ``"age > @CUTOFF"`` to ``CUTOFF``.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Iterable
 from types import FunctionType

@@ -1,15 +1,12 @@
 """A researcher's modules as statements, and what each name in them leads to. Nothing is run."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import TypeAlias
 
 from simstudy.design.code.statements import Chain, Import, Statement, statements_of
 from simstudy.design.sources import Source, Sources
 
-Need: TypeAlias = tuple[str, Chain]  # a module and a name in it, or no name for all of it
+type Need = tuple[str, Chain]  # a module and a name in it, or no name for all of it
 
 
 class Module:

@@ -5,8 +5,6 @@ running it cannot alter anything that is kept. So an unrelated function, or anot
 same file, may be edited freely.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from functools import cache

@@ -1,18 +1,16 @@
 """What each top-level statement of a module defines, refers to and may change."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from simstudy.design.code.formulas import names_in
 from simstudy.design.code.syntax import FUNCTIONS, is_docstring, parse, tree_digest
 
-Chain: TypeAlias = tuple[str, ...]  # a name and its attributes: ("np", "random", "seed")
+type Chain = tuple[str, ...]  # a name and its attributes: ("np", "random", "seed")
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
@@ -293,4 +291,4 @@ def _only_defines(node: ast.AST) -> bool:
             return all(map(_only_defines, inner))
         case ast.ClassDef(body=body):
             return all(map(_only_defines, body))
-    return isinstance(node, (*_DEFINITIONS, ast.Import)) or is_docstring(node)
+    return isinstance(node, (*_DEFINITIONS, ast.Import, ast.TypeAlias)) or is_docstring(node)

@@ -1,7 +1,5 @@
 """Digests of syntax trees, which comments, docstrings, layout and Python's version leave alone."""
 
-from __future__ import annotations
-
 import ast
 import dis
 import linecache
@@ -37,7 +35,7 @@ def tree_digest(tree: ast.AST) -> str:
             tokens.append(repr(node.value))
             continue
         for name, value in ast.iter_fields(node):
-            if value is not None and value != []:
+            if value is not None and value != [] and (name, value) != ("is_lazy", 0):
                 items = value if isinstance(value, list) else [value]
                 tokens += [name, *("." if isinstance(i, ast.AST) else repr(i) for i in items)]
     return key_of({"tree": tokens})
@@ -46,11 +44,6 @@ def tree_digest(tree: ast.AST) -> str:
 class _WithoutDocstrings(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         return None if is_docstring(node) else super().visit(node)
-
-    def visit_JoinedStr(self, node: ast.JoinedStr) -> Any:
-        """Some versions of Python put empty strings between the fields of an f-string."""
-        node.values = [part for part in node.values if getattr(part, "value", None) != ""]
-        return self.generic_visit(node)
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:

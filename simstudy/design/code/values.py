@@ -4,8 +4,6 @@ The functions of a notebook or a script travel to the workers as they are loaded
 of the globals that they name. So those values count, whichever cells once made them.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import dis
 import enum
@@ -25,7 +23,7 @@ import numpy as np
 from simstudy.contracts import InputError
 from simstudy.design.code.statements import Chain, Statement
 from simstudy.design.code.syntax import bytecode_digest, nested_code, tree_of
-from simstudy.design.contents import Contents, enclosed
+from simstudy.design.contents import Contents, enclosed, imported
 from simstudy.design.installed import is_local
 from simstudy.design.streams import global_name
 
@@ -59,7 +57,7 @@ class Values(Contents):
         self.texts: set[str] = set()
         self.random_generators: list[str] = []
         self._folder = f"{folder}/"
-        self._queue = [(name, root), *(also or {}).items()]
+        self._queue = [(name, root), *((k, imported(v)) for k, v in (also or {}).items())]
         self._queued: set[tuple[int, str]] = set()
         for reached, value in self._queue:  # which grows as globals are met
             self._name, self._hash, self._met = reached, hashlib.blake2b(digest_size=8), {}
@@ -174,7 +172,7 @@ class Values(Contents):
         for name in names:
             if name not in namespace or name in ("__name__", "__doc__"):
                 continue
-            value = namespace[name]
+            value = imported(namespace[name])
             if isinstance(value, ModuleType) and len(chain) > 1:
                 self._reach_module(value, chain[1:])
             elif (id(namespace), name) not in self._queued and value is not self._queue[0][1]:
@@ -219,6 +217,8 @@ def _is_own(cls: type) -> bool:
 
 def _is_written(name: str, member: Any) -> bool:
     """Whether the researcher wrote this member of a class, as opposed to Python."""
+    if name == "__annotate_func__":
+        return False
     function = getattr(member, "__func__", member)
     if isinstance(function, FunctionType):
         while isinstance(inner := getattr(function, "__wrapped__", None), FunctionType):

@@ -4,8 +4,6 @@ A proposal that was fitted to some draws overstates their density, by several lo
 of hundreds of parameters. So each chain is bridged to a proposal fitted to the other chains.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, ndtr
+lazy from scipy.optimize import brentq
 
 from simstudy.mcmc.diagnostics import effective_size
 
@@ -143,8 +142,6 @@ class Bridge:
         sets of ratios do not overlap, the constant may lie anywhere in the gap between them, and
         the error is half of that.
         """
-        from scipy.optimize import brentq  # slow to import
-
         # The log ratios of the density to the proposal's.
         drawn = at_draws - self._proposal_at_draws
         proposed = (at_points - self._proposal_at_points).ravel()

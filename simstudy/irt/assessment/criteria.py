@@ -6,13 +6,12 @@ parameters, as Wang and Wu and Sheng do. Estimators keep no draws of the traits,
 them afresh, given each draw of everything else.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax, logsumexp
+lazy from arviz_stats.base import array_stats
 
 from simstudy.irt.assessment.bridge import Bridged, effective
 from simstudy.irt.assessment.likelihood import PERSONS, log_likelihood, log_likelihood_by_draw
@@ -24,6 +23,7 @@ from simstudy.irt.quadrature.arrays import pieces
 from simstudy.irt.quadrature.choice import FOR_DRAWS, quadrature_for
 from simstudy.irt.quadrature.interface import Quadrature
 from simstudy.mcmc.diagnostics import effective_size
+lazy from simstudy.irt.assessment.evidence import Evidence
 
 DRAWS = 1000
 DRAWS_WHEN_SMALL = 4000
@@ -126,8 +126,6 @@ def assess(
     covariance = np.concatenate(fit.draws.covariance[:, kept])
     evidence = None
     if bridged:
-        from simstudy.irt.assessment.evidence import Evidence  # which loads JAX
-
         evidence = Evidence(fit.model, fit.draws, kept, per_chain // 2, rng.spawn(1)[0])
 
     sums = PredictiveSums(answers, len(items))
@@ -177,8 +175,9 @@ def _visit_draws(
     Returns their marginal log-likelihoods, (draws, persons), and their log CPO and mean noise.
     """
     by_item = answers.T.copy()
-    marginal, noise = np.empty((2, len(items), len(answers)))
-    inverse_sum = np.zeros(by_item.shape)  # of 1/P(answer)
+    marginal = np.empty((len(items), len(answers)))
+    noise = np.empty_like(marginal)
+    inverse_sum: NDArray = np.zeros(by_item.shape)  # of 1/P(answer)
     for draw, marginal_at_draw, noise_at_draw, logs in quadrature.integrate(items, covariance, rng):
         assert logs is not None
         marginal[draw] = marginal_at_draw
@@ -205,8 +204,6 @@ def _corrected_for_sampling(
 
 def _marginal_criteria(log_likelihoods: NDArray) -> dict[str, NDArray]:
     """PSIS-LOO and WAIC by person, from (persons, chains, draws)."""
-    from arviz_stats.base import array_stats  # slow to import
-
     logs = log_likelihoods.reshape(len(log_likelihoods), -1)
     sample = log_likelihoods[:EFFICIENCY_PERSONS]
     likelihoods = np.exp(sample - sample.max((1, 2), keepdims=True))

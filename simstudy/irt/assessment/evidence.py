@@ -1,7 +1,5 @@
 """The marginal likelihood of a model: its likelihood averaged over its whole prior."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """How well items with known parameters match the answers, alone and in twos and threes."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import combinations
 from math import comb

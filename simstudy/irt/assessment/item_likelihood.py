@@ -8,8 +8,6 @@ slope. The log odds of a GGUM item beyond everybody are linear in those, and a f
 ordinary point among them.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The log-likelihood of all persons, with their traits integrated out."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

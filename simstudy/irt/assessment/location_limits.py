@@ -6,8 +6,6 @@ inside, and those to a nearly flat item do not bound it at all. A posterior inte
 since the prior closes it. A profile likelihood interval stays open.
 """
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The modes of the persons' posteriors, with variances from the Hessian there."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.polynomial import polynomial
 from numpy.typing import NDArray
@@ -75,7 +73,7 @@ def _optimise(
     for _ in range(SEARCH_ROUNDS):
         theta = _best_nodes(grid, log_likelihoods, precision, theta)
     for _ in range(NEWTON_STEPS):
-        by_trait = list(map(_interpolate, grid.nodes, log_likelihoods, theta.T))
+        by_trait = list(map(_interpolate, grid.nodes, log_likelihoods, theta.T, strict=True))
         value, gradient, hessian_diagonal = np.transpose(by_trait, (1, 2, 0))
         log_posterior = (value - theta @ precision * theta / 2).sum(1)
         information = precision - hessian_diagonal[..., None] * identity

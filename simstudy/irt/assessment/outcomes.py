@@ -1,11 +1,9 @@
 """Statistics of a fit that a study can record beside its estimates."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Sequence
 from itertools import chain, combinations
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +16,8 @@ from simstudy.irt.estimators.options import Options, SamplerOptions
 from simstudy.irt.model import Model
 from simstudy.irt.truth.alignment import RECOVERY
 from simstudy.irt.truth.estimate_arrays import stem
-
-if TYPE_CHECKING:
-    from simstudy.irt.assessment.tables import Assessment
-    from simstudy.irt.estimators.results import Fitted
+lazy from simstudy.irt.assessment.tables import Assessment, item_fit_summary
+lazy from simstudy.irt.estimators.results import Fitted
 
 # The columns of `Assessment.criteria` that each of these outcomes records.
 CRITERIA = {
@@ -154,7 +150,6 @@ def compute_outcomes(
     """With "persons", the data set adds the recovery of the true traits when it aligns the fit."""
     if not wanted:
         return {}
-    from simstudy.irt.assessment.tables import Assessment
 
     _check_structure(wanted, data.structure)
     assessment = Assessment(
@@ -168,8 +163,6 @@ def compute_outcomes(
 
 
 def _values(outcome: str, assessment: Assessment) -> Iterator[tuple[str, float]]:
-    from simstudy.irt.assessment.tables import item_fit_summary
-
     if outcome in ("persons", "reliability"):
         for row in assessment.reliability.itertuples():
             yield f"reliability[{row.trait}]", row.reliability

@@ -1,7 +1,5 @@
 """Statistics of the answers given drawn traits, and of answers replicated from those traits."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

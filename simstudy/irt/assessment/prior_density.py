@@ -1,7 +1,5 @@
 """The prior density of item parameters with every constant in place, as Bayes factors need it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple

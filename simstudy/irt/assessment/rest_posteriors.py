@@ -1,7 +1,5 @@
 """Where each person lies on an item's trait, judged by all their answers but the one to it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Person scores from known or estimated items: posterior means (EAP) and modes (MAP)."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A fit's results as tables. Each is computed when it is first asked for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations

@@ -1,7 +1,5 @@
 """The answers in the form that makes the two large matrix products smallest."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

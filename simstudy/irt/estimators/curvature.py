@@ -1,7 +1,5 @@
 """A normal approximation to the posterior of items and what they share, given the persons."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Starting the chains apart, so that R-hat can show when they have not mixed."""
 
-from __future__ import annotations
-
 import jax
 import numpy as np
 from numpy.typing import NDArray

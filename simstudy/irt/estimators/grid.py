@@ -6,8 +6,6 @@ item, category and node. The traits themselves stay continuous, so the only appr
 the spline's, and `interpolation_error` measures it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cache

@@ -1,7 +1,5 @@
 """Rough scores from the answers alone, from which EM can start."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

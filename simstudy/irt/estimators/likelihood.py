@@ -1,7 +1,5 @@
 """A test's log probabilities in JAX, and their derivatives, for every estimator."""
 
-from __future__ import annotations
-
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
@@ -47,7 +45,7 @@ class ResponseFunction:
         neither stacking them nor a reduction over so short an axis.
         """
         categories = np.array(self.categories, np.int32)[..., None]
-        values = Roles(self.family.rows(categories.max())).constrain(items)
+        values = Roles(self.family.rows(int(categories.max()))).constrain(items)
         rows = [_at_every_point(row, theta.shape[-1]) for row in jnp.unstack(values)]
         weights = self.family.category_weights(theta, rows, categories, None, general)
         largest = lax.stop_gradient(reduce(jnp.maximum, weights))

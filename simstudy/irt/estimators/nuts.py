@@ -3,8 +3,6 @@
 It is the reference for the other samplers, and it also fits items that measure several traits.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial

@@ -5,8 +5,6 @@ always fits. Under marker identification, priors are stated on that scale stretc
 SD. Arrays may be NumPy's or JAX's.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -5,8 +5,6 @@ The listener is in a context variable, so no function passes it on. A study's wo
 that calls the pool.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar

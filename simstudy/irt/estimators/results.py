@@ -1,7 +1,5 @@
 """What estimators return: a fitted model, with posterior draws where there are any."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What every sampler does with its chains: record them, orient them, and summarise them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter

@@ -1,7 +1,5 @@
 """Starting values from the data alone: the best mode that EM finds for each trait by itself."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -122,7 +120,7 @@ class _EM:
 
         log_marginal, mean, sd = (np.asarray(values)[..., :persons] for values in by_person)
         information = np.asarray(self.derivatives(items, counts)[2])
-        log_prior = np.array(list(map(self._log_prior, items, information)))
+        log_prior = np.array(list(map(self._log_prior, items, information, strict=True)))
         log_posterior = log_marginal.sum(-1, float) + log_prior
         return Mode(items, _safe_factor(precision), mean, sd, log_posterior)
 

@@ -1,7 +1,5 @@
 """Simulating tests: items from the fixed stream, persons and their answers from the fresh one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -110,7 +108,7 @@ def _draw_items(settings: Settings, rngs: Sequence[np.random.Generator]) -> NDAr
             rule = read_rule(stated, family, parameter)
             items[places] = rule.values(structure, [rngs[place] for place in places])
             continue
-        for step, item in np.argwhere(present[places]):
+        for step, item in np.argwhere(present[places]).tolist():
             value = _source(stated, parameter, structure, item, step)
             if isinstance(value, Distribution):
                 value = value.draw(rngs[places[step]], 1)[0]

@@ -1,7 +1,5 @@
 """Refusing a factor of the built-in generator whose levels would all give the same kind of data."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

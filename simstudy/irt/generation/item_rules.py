@@ -1,7 +1,5 @@
 """Rules that set a kind of item parameter as a whole, where a distribution draws each by itself."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 

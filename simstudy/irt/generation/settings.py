@@ -1,7 +1,5 @@
 """The built-in generator's settings, checked without drawing anything."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Annotated, Any, Literal

@@ -1,7 +1,5 @@
 """The built-in generator, as a function for researchers' own generators to call."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -117,7 +115,7 @@ def _with_theta(settings: dict[str, Any], given: ArrayLike) -> tuple[Settings, N
 def _read_theta(given: ArrayLike) -> NDArray:
     try:
         theta = np.array(given, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         theta = np.empty(())
     if theta.ndim not in (1, 2) or not theta.size or not np.isfinite(theta).all():
         raise InputError("Give `theta` as finite numbers, persons × traits.", "theta")

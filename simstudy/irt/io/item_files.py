@@ -1,7 +1,5 @@
 """Item parameters from a file: a table, a GGUM2004 item file, or a saved fit."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import asdict
 from functools import lru_cache
@@ -16,6 +14,7 @@ from simstudy.contracts import InputError
 from simstudy.irt.data import Structure
 from simstudy.irt.items.family import Family
 from simstudy.irt.parameters import Parameters
+lazy from simstudy.irt.io.item_tables import read_item_table
 
 FIT_FILE = "fit.json"
 FIT_FORMAT = {"format": "simstudy-fit", "version": 1}
@@ -74,7 +73,7 @@ def read_fit_record(path: Path) -> dict[str, Any]:
     try:
         record: dict[str, Any] = json.loads(file.read_bytes())
         kind, version = record["format"], record["version"]
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         kind = version = None
     if kind is None and (inner := sorted(path.glob(f"*/{FIT_FILE}"))):
         raise InputError(f"{path} is not itself a fit. Name one in it, such as {inner[0].parent}.")
@@ -90,8 +89,6 @@ def _read(path: Path, family: Family, _state: tuple[int, ...]) -> ItemBank:
     if path.suffix.lower() == ".json":
         bank = _saved(path, family)
     else:
-        from simstudy.irt.io.item_tables import read_item_table  # pandas is slow to import
-
         bank = ItemBank.from_table(family, *read_item_table(path, family))
     bank.parameters.items.flags.writeable = False
     return bank

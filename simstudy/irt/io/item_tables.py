@@ -1,7 +1,5 @@
 """Item parameters from a table, with a row for each item, or from a GGUM2004 item file."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -91,7 +89,7 @@ class _ItemSheet:
         return None
 
     def refuse(self, column: int, item: int, complaint: str) -> InputError:
-        return InputError(f"{self.sheet.place(column, self.rows[item])}: {complaint}")
+        return InputError(f"{self.sheet.place(column, int(self.rows[item]))}: {complaint}")
 
     def texts(self, column: int) -> list[str]:
         texts = list(self.sheet.columns[column][self.rows])

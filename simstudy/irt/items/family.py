@@ -1,7 +1,5 @@
 """What defines a kind of item: a response function, its parameters and their priors."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, get_args

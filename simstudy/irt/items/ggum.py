@@ -1,7 +1,5 @@
 """The generalized graded unfolding model (Roberts, Donoghue and Laughlin, 2000)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from simstudy.irt.distributions import Distribution, Pooled

@@ -4,8 +4,6 @@ The samplers move a trait's origin, unit and direction, and carry the items alon
 without looking at the likelihood. With a wrong role they would draw from another posterior.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache

@@ -1,10 +1,9 @@
 """Two-parameter normal-ogive items: P(correct) = Φ(α·θ − γ), or Φ(α₀·θ₀ + α·θ − γ)."""
 
-from __future__ import annotations
-
 from functools import cache
 
 import numpy as np
+lazy from scipy.special import erfcx
 
 from simstudy.irt.distributions import Distribution
 from simstudy.irt.items.family import Array, Family, Parameter
@@ -20,8 +19,6 @@ def scaled_tail(x: Array) -> Array:
     In JAX and in float32 it is a polynomial in 1/(1 + 0.3·x), with a relative error under 1e-6.
     """
     if x.__array_namespace__() is np and x.dtype != np.float32:
-        from scipy.special import erfcx
-
         return erfcx(x / np.sqrt(2)) / 2
     t, total = 1 / (1 + BEND * x), 0.0
     for coefficient in _tail_polynomial():

@@ -1,7 +1,5 @@
 """The additive model: items measure a general ability beside their subtest's own."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self

@@ -4,8 +4,6 @@ Every population is a finite mixture of normal distributions, and most have one 
 that take ``values`` get one value of each parameter by name, as NumPy or as JAX arrays.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self

@@ -1,7 +1,5 @@
 """Hierarchical 2: correlated subtests, whose weighted sum is the general ability."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self

@@ -1,7 +1,5 @@
 """Normal traits whose correlations are free, or are left out of the fit."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from numpy.typing import NDArray

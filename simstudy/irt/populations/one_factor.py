@@ -1,7 +1,5 @@
 """What the populations share whose subtests are independent given a general ability."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -1,7 +1,5 @@
 """Hierarchical 1: a general ability behind the subtests' abilities."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any

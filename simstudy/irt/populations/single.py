@@ -1,7 +1,5 @@
 """One ability for all items, whatever their subtests."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The prior of a test's item parameters, as arrays that NumPy and compiled code both take."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple

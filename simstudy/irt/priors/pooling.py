@@ -12,8 +12,6 @@ its thresholds, so the prior does. It must then claim no more than is true of re
   too: the *lean*.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple

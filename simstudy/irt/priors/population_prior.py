@@ -1,7 +1,5 @@
 """The prior of a population's parameters, and their coordinates without bounds."""
 
-from __future__ import annotations
-
 from math import lgamma, log, pi
 from typing import NamedTuple
 

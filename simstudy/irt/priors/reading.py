@@ -1,7 +1,5 @@
 """From a method's `priors` option to a prior for each parameter."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple

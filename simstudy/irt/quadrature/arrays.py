@@ -1,7 +1,5 @@
 """Array helpers that the methods share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

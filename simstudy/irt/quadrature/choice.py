@@ -5,8 +5,6 @@ persons, and a mixture weights its components' results by their likelihoods. A m
 prior by exp(θ'Σ⁻¹μ − μ'Σ⁻¹μ/2), which only adds a linear term to each trait's log-likelihood.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The response function tabulated at many draws of the parameters."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 

@@ -3,12 +3,11 @@
 A person's points come in two independent halves, whose disagreement measures the error.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from scipy.stats import qmc
 
 from simstudy.irt.quadrature.arrays import draw_index, scaled_exp
 from simstudy.irt.quadrature.draws import DrawTables
@@ -19,8 +18,6 @@ TEMPERING = 0.85  # proposals use the likelihood to this power, so that their ta
 
 def sobol_uniforms(traits: int, persons: int, points: int, rng: np.random.Generator) -> NDArray:
     """Sobol points, shifted anew for each half and person: (traits, persons, points)."""
-    from scipy.stats import qmc  # slow to import
-
     base = qmc.Sobol(traits, rng=rng).random(points // 2).T[:, None, None]
     shifts = rng.random((traits, persons, 2, 1))
     return ((base + shifts) % 1).reshape(traits, persons, points)

@@ -1,7 +1,5 @@
 """What every method of integration answers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 

@@ -3,8 +3,6 @@
 Given the general ability the subtests are independent, so each is summed by itself.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -33,6 +31,7 @@ class NestedGrid:
 
     def moments(self) -> tuple[NDArray, NDArray]:
         grid = self.grid
+        assert grid.general is not None
         powers = np.array([[1], [2]])
         moments = np.empty((2, len(self.answers), len(grid.nodes) + 1))
         sums = _sum_subtests(grid, grid.tables, grid.indicators(self.answers))

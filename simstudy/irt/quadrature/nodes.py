@@ -5,8 +5,6 @@ A sum over such nodes integrates a smooth, bell-shaped function with an error ne
 give, and neither a test of five items nor one of 1,500 needs a setting.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -5,8 +5,6 @@ proposal of an importance sampler. They combine exactly with any draw's correlat
 follow even a nearly singular matrix.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

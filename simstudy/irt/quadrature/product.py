@@ -3,8 +3,6 @@
 The likelihood is a product over traits, so the grid is summed one trait at a time.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -5,8 +5,6 @@ Each trait's likelihood is replaced by a normal *factor*, exp(shift·θ − prec
 turn is set so that, times its cavity, it has the mean and variance that the true likelihood gives.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -5,8 +5,6 @@ distribution. That is the trait's distribution given the earlier traits' values 
 approximation of the later traits' likelihoods. A person keeps the same points for all draws.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Putting the truth in a fit's terms and on its scale, and turning the fit towards the truth."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Estimates that come as arrays, as a researcher's own estimator may return them."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import fields, replace
 from typing import Any
@@ -58,7 +56,7 @@ def by_element(
 
 def negated(estimate: Estimate) -> Estimate:
     value, lower, upper = (
-        None if x is None else np.negative(x)
+        None if x is None else -np.asarray(x)
         for x in (estimate.value, estimate.upper, estimate.lower)
     )
     return replace(estimate, value=value, lower=lower, upper=upper)  # type: ignore[arg-type]

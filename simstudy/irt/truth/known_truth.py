@@ -1,7 +1,5 @@
 """From a researcher's truth by name to the arrays that the built-in generator keeps."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The population behind a researcher's own traits: as stated, or else as the traits show it."""
 
-from __future__ import annotations
-
 import warnings
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """What a method may learn about the data before it runs, so that it can refuse them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from simstudy.contracts import InputError

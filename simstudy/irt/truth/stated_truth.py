@@ -4,8 +4,6 @@ The truth is read into the form that the built-in generator has, and aligned by 
 All of this happens after the fit, so the estimator sees none of it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any

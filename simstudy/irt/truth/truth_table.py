@@ -1,7 +1,5 @@
 """Reading the truth that a researcher's generator states by name into arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -162,7 +160,7 @@ def _numbers(value: Any, labels: Sequence[str]) -> NDArray:
         value = [[*row, *[np.nan] * (width - len(row))] for row in value]
     try:
         return np.array(value, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return np.empty(0)
 
 

@@ -1,7 +1,5 @@
 """Whether a fit has converged and, if it has not, why not and what would help."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

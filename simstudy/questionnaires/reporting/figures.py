@@ -1,7 +1,5 @@
 """A fitted questionnaire's figures. Each has a ``caption``."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """What a fit or a comparison shows, in sentences by topic."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

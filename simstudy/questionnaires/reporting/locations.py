@@ -1,7 +1,5 @@
 """Naming the unfolding items whose locations the answers leave to the prior."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

@@ -1,7 +1,5 @@
 """``report.html`` for a fitted questionnaire, and for a comparison of several models."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any

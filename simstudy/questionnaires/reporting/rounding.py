@@ -1,7 +1,5 @@
 """The tables of a fit or a comparison as rounded text, for pages and terminals."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 

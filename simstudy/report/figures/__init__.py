@@ -3,8 +3,6 @@
 Each also takes the keywords of `Results.summary`, such as ``where={"persons": 500}``.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Figures with one line for each condition and method: lollipops, convergence and run time."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product

@@ -1,11 +1,9 @@
 """What the figures of a study share: their calling convention, series and limits."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +20,6 @@ ERROR_BARS = "Error bars are 95% Monte Carlo intervals."
 
 PARTIAL = "Partial results"
 _CHOICES = ("unconverged", "where", "reference", "null", "test")
-T = TypeVar("T")
 
 
 def study_figure(draw: Callable[..., Plot]) -> Callable[..., Plot]:
@@ -73,7 +70,7 @@ def shown(count: int, total: int, things: str) -> str:
     return f"{count:,} of the {total:,} {things} are shown." if count < total else ""
 
 
-def evenly(items: Sequence[T], most: int) -> list[T]:
+def evenly[T](items: Sequence[T], most: int) -> list[T]:
     """At most so many items, spread from the first to the last."""
     return [
         items[i] for i in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)

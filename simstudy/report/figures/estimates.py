@@ -1,7 +1,5 @@
 """Figures of single estimates. In a large study they use the earliest replications."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 
 import numpy as np

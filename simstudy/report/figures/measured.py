@@ -1,7 +1,5 @@
 """A measure's rows as the figures need them, and the axes that suit it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain

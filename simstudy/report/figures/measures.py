@@ -4,8 +4,6 @@ A few factors get panels of points and error bars. More get a nested-loop plot, 
 large for that gets each factor's main effect.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

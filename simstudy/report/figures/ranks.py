@@ -1,7 +1,5 @@
 """The figure of simulation-based calibration."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from matplotlib.collections import LineCollection

@@ -1,7 +1,5 @@
 """The figure of a study's selection rates."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

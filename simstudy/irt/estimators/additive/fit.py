@@ -3,8 +3,6 @@
 Every chain has its own sweep count and tuning. All choices among moves are made here, in NumPy.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import jax

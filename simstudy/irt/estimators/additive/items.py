@@ -5,8 +5,6 @@ their angle hardly at all. So those are its coordinates: the probit of the angle
 range, γ/√(1 + length²), and the log of the length.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import jax.numpy as jnp

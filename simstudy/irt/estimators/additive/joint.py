@@ -7,8 +7,6 @@ it exact, this would equal summing the abilities out. The acceptance uses the ex
 the approximation biases nothing, and no grid is needed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -19,7 +17,7 @@ from simstudy.irt.estimators.additive import persons
 from simstudy.irt.estimators.additive.items import AdditiveItems, AdditiveTest
 from simstudy.irt.estimators.additive.ridge import Jump
 from simstudy.irt.unconstraining import Array
-from simstudy.mcmc.hmc import Point, hmc_between
+from simstudy.mcmc.hmc import hmc_between
 
 
 class AdditiveState(NamedTuple):
@@ -37,7 +35,7 @@ class Trajectory(NamedTuple):
     momentum: Array  # standard normal, for the coordinates and then any other variables
     uniform: Array  # to accept
 
-    def follow(
+    def follow[Point](
         self, log_density: Callable[[Array, Array, Array], tuple[Array, Point]], point: Point
     ) -> tuple[Point, Array]:
         """HMC (Neal, 2011), during which any jump is made at an even pace.

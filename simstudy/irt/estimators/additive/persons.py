@@ -4,8 +4,6 @@
 ``signs`` is (items, persons): 1 if right, −1 if wrong, 0 if missing.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import jax

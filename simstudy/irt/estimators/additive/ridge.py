@@ -10,8 +10,6 @@ The coordinates here straighten the ridge and give it an even width. They only s
 ``probits`` are those of the items' angles, (..., items), and ``members`` is (2, items).
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import jax.numpy as jnp

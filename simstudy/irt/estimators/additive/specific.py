@@ -8,8 +8,6 @@ invariant. What is left between them is a one-factor model of each subtest's res
 does not depend on the persons.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import jax

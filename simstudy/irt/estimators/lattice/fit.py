@@ -1,7 +1,5 @@
 """Fitting on the lattice: choose a grid, sample, and adapt again or refine the grid if need be."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace

@@ -3,8 +3,6 @@
 None of them depends on the number of persons.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ When traits are nearly collinear, none can move far while the others stand still
 traits pin their correlations down.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

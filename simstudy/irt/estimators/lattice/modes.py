@@ -4,8 +4,6 @@ Where a whole subscale can be read in two ways, no move crosses between them. Th
 warm-ups, whose draws are dropped, so it need not keep the posterior invariant.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

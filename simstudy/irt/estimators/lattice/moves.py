@@ -1,7 +1,5 @@
 """Which moves a model's sweep has. No other part of the sampler asks what a model can do."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The move of each person's traits one by one, and what later moves need to know of the persons."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 from typing import Any, NamedTuple
 

@@ -3,8 +3,6 @@
 Chains run along a first axis, `CHAINS` for each data set, and answers have one of data sets.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

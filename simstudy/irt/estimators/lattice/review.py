@@ -1,7 +1,5 @@
 """Noticing that a run has gone wrong, so that its sampler should adapt again."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

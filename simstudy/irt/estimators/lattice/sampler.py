@@ -6,8 +6,6 @@ their product. Every chain has its own sweep count and tuning, so a data set can
 give way to another, while the rest go on.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -6,8 +6,6 @@ the whole posterior. Coordinates are relative to the persons' sample moments, wh
 same from whichever scale it starts. Neither depends on the number of persons, except as a number.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import jax.numpy as jnp

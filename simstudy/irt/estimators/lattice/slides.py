@@ -4,8 +4,6 @@ Beyond most persons, moving an item further out while lowering its thresholds as
 changes the answers. Local moves wander along that ridge slowly.
 """
 
-from __future__ import annotations
-
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,7 +1,5 @@
 """What the lattice sampler's warm-up learns, outside compiled code. It is frozen afterwards."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -4,8 +4,6 @@ The vector has the coordinates of the items, the trait's log SD and the flat `Po
 reporting scale.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import lru_cache
 

@@ -1,7 +1,5 @@
 """The second stage: each correlation from its two traits' answers, with the items held fixed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import combinations, pairwise
 from typing import NamedTuple

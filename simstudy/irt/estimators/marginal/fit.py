@@ -1,7 +1,5 @@
 """Fitting by marginal MAP: start, optimise, refine the quadrature if need be, and report."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from statistics import NormalDist
@@ -56,7 +54,7 @@ def _fit(model: Model, data: Responses, options: MapOptions) -> Fitted:
         posteriors = [MarginalPosterior(s, indicators[s.trait], nodes, flat) for s in spaces]
         if nodes is not GRIDS[-1] and _quadrature_error(posteriors, starts) > QUADRATURE_TOLERANCE:
             continue
-        results = map(partial(_plausible_modes, critical), posteriors, starts)
+        results = map(partial(_plausible_modes, critical), posteriors, starts, strict=True)
         plausible, iterations = zip(*results, strict=True)
         modes = [of_trait[0] for of_trait in plausible]
         starts = [[mode.x for mode in of_trait] for of_trait in plausible]

@@ -1,7 +1,5 @@
 """Finding a trait's posterior mode by Newton's method in a trust region."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -31,7 +29,8 @@ class Expansion:
 
     @cached_property
     def _eigen(self) -> tuple[NDArray, NDArray]:
-        return np.linalg.eigh(self.information)
+        values, vectors = np.linalg.eigh(self.information)
+        return values, vectors
 
     @property
     def least_information(self) -> float:

@@ -4,8 +4,6 @@ JAX differentiates the prior and the small table of log probabilities. NumPy doe
 persons, so that no compiled program depends on their number.
 """
 
-from __future__ import annotations
-
 from functools import lru_cache, partial
 
 import jax

@@ -4,8 +4,6 @@ Moving such an item out, while lowering its thresholds as much, changes its prob
 less. So the likelihood's curvature at the mode overstates what it says further out.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
@@ -73,7 +71,7 @@ def _effect_of_sliding(
 
     def root_probabilities(values: NDArray) -> NDArray:
         """(items, categories × nodes)."""
-        categories, most = model.categories[0, slots, None], model.categories.max()
+        categories, most = model.categories[0, slots, None], int(model.categories.max())
         table = model.family.masked_log_weights(theta, values[..., None], categories, most)
         return np.hstack(np.sqrt(softmax(table, 0) * np.exp(-(NODES**2) / 2)))
 

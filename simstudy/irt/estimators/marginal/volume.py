@@ -6,8 +6,6 @@ that peak holds little probability. Adding the log volume of the items' posterio
 to their marginal posterior instead.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import NDArray
 

@@ -3,8 +3,6 @@
 Each function returns a sentence that names the cause and the remedy, or "" if it finds nothing.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -42,7 +40,7 @@ def copied_items(responses: Responses) -> str:
         unusual = min(len(pair) - np.bincount(answers, minlength=1).max() for answers in pair.T)
         if len(pair) < FEWEST_SHARED or unusual < FEWEST_UNUSUAL:
             continue
-        correlation = np.corrcoef(pair.T)[0, 1]
+        correlation = np.corrcoef(*pair.T)[0, 1]
         if abs(correlation) >= COPY_CORRELATION:
             verb = "repeats" if correlation > 0 else "mirrors"
             copies.append(f"{names[item]} {verb} {names[nearest]} (r = {correlation:.2f})")

@@ -4,8 +4,6 @@ Codes keep their distances, so a category that nobody chose shifts no other. A v
 belong to the scale is refused with its place: it never becomes a category.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The labels that a file brings with it: the levels of ordered factors, and value labels."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence

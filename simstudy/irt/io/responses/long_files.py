@@ -1,11 +1,9 @@
 """Long files, in which a row holds one answer: a person, an item and a response."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,7 +15,6 @@ from simstudy.irt.io.responses.selection import ColumnNames, Finder
 from simstudy.irt.io.sheets import Sheet, as_text, folded, is_blank, merged, plain
 from simstudy.text import listed
 
-T = TypeVar("T")
 NamedColumn = tuple[str, pd.Categorical]
 
 ITEM_NAME = re.compile(r"(item|question|variable|statement)s?(id|no|nr|number|name|code|label)?")
@@ -71,7 +68,7 @@ def pivot(sheet: Sheet, given: ColumnNames) -> Pivoted:
     person_cells, item_cells, answers = (sheet.columns[column] for column in roles)
     is_answered = ~_blanks(answers)
     is_named = ~_blanks(person_cells) & ~_blanks(item_cells)
-    for row in np.flatnonzero(is_answered & ~is_named)[:1]:
+    for row in np.flatnonzero(is_answered & ~is_named)[:1].tolist():
         empty = roles.person if is_blank(person_cells[row]) else roles.item
         raise InputError(
             f"{sheet.place(empty, row)}: the cell is missing, but the row has an answer. Every "
@@ -238,7 +235,7 @@ def _item_order(names: list[str], item: NDArray, person: NDArray) -> list[int]:
 def _gathered(source: pd.Categorical, origin: NDArray) -> list[pd.Categorical]:
     """Columns of the cells in the rows that ``origin``, (columns, persons), gives."""
     texts = np.append(source.categories, "")
-    codes = np.append(source.codes, len(texts) - 1)  # an origin of −1 picks the empty text
+    codes = np.append(source.codes, [len(texts) - 1])  # an origin of −1 picks the empty text
     columns = []
     for rows in origin:
         recoded, used = pd.factorize(codes[rows])
@@ -247,5 +244,5 @@ def _gathered(source: pd.Categorical, origin: NDArray) -> list[pd.Categorical]:
     return columns
 
 
-def _for_each_item(value: T | None, items: int) -> dict[int, T]:
+def _for_each_item[T](value: T | None, items: int) -> dict[int, T]:
     return {} if value is None else dict.fromkeys(range(items), value)

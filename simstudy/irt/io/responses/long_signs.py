@@ -1,7 +1,5 @@
 """Recognising a long file that was given as a wide one."""
 
-from __future__ import annotations
-
 import re
 
 from simstudy.contracts import InputError

@@ -1,11 +1,9 @@
 """What users say about how to read their answers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +14,7 @@ from simstudy.irt.io.responses.coding import RIGHT_OR_WRONG
 from simstudy.irt.io.sheets import MAX_LONG_ROWS, MAX_ROWS, Sheet, from_frame, read_sheet
 from simstudy.irt.items.family import Family
 
-AnswerSource: TypeAlias = str | PathLike[str] | pd.DataFrame | np.ndarray
+type AnswerSource = str | PathLike[str] | pd.DataFrame | np.ndarray
 
 
 class ReadingOptions(Checked):

@@ -1,7 +1,5 @@
 """Answers as they were read, with their persons and an account of the reading."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any

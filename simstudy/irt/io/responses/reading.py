@@ -1,7 +1,5 @@
 """The steps from a file or a DataFrame to a `Questionnaire`, for new items and for known ones."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

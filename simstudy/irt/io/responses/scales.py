@@ -1,7 +1,5 @@
 """Each item's lowest and highest code: as stated, or as the answers show them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Which columns of a sheet are the items, which trait each measures, and which names the person."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -131,7 +129,7 @@ def likely_items(sheet: Sheet, coding: Coding, person: int | None) -> list[int]:
             continue
         counts = np.bincount(cells.codes, minlength=len(cells.categories))
         values: Counter[float | None] = Counter()
-        for text, count in zip(cells.categories, counts, strict=True):
+        for text, count in zip(cells.categories, counts.tolist(), strict=True):
             if not coding.is_missing(text):
                 values[coding.value(text)] += count
         unread = values.pop(None, 0)

@@ -1,7 +1,5 @@
 """What the text of one cell means."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from string import ascii_lowercase

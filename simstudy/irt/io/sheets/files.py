@@ -1,7 +1,5 @@
 """Opening a file by its kind, and the rows of delimited text and of workbooks."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re
@@ -13,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from charset_normalizer import from_bytes
+lazy from python_calamine import CalamineError, CalamineWorkbook
 
 from simstudy.contracts import InputError
 from simstudy.irt.io.sheets.labelled import read_spss, read_stata
@@ -104,8 +103,6 @@ def _read_delimited(path: Path, header: bool | None, most_rows: int) -> Sheet:
 
 
 def _read_workbook(path: Path, sheet: str | None, header: bool | None, most_rows: int) -> Sheet:
-    from python_calamine import CalamineError, CalamineWorkbook
-
     try:
         with CalamineWorkbook.from_path(path) as book:
             sheets = {

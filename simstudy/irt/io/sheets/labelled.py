@@ -1,11 +1,11 @@
 """SPSS and Stata files, whose columns hold codes and may give each code a label."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+lazy from pyreadstat import PyreadstatError, ReadstatError, read_dta, read_sav
 
 from simstudy.contracts import InputError
 from simstudy.irt.io.sheets.cells import cell_text, number
@@ -13,21 +13,15 @@ from simstudy.irt.io.sheets.sheet import Sheet, check_size, from_frame
 
 
 def read_spss(path: Path, most_rows: int) -> Sheet:
-    from pyreadstat import read_sav
-
     return _read(path, read_sav, "SPSS", most_rows)
 
 
 def read_stata(path: Path, most_rows: int) -> Sheet:
-    from pyreadstat import read_dta
-
     return decode_numbers(_read(path, read_dta, "Stata", most_rows))
 
 
 def _read(path: Path, reader: Callable[..., Any], program: str, most_rows: int) -> Sheet:
     """The reader blanks SPSS's declared missing values, and Stata's ``.a`` to ``.z``."""
-    from pyreadstat import PyreadstatError, ReadstatError
-
     try:
         about = reader(path, metadataonly=True)[1]
         check_size(str(path), about.number_rows or 0, about.number_columns or 0, most_rows)

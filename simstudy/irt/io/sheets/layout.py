@@ -1,7 +1,5 @@
 """Where the header and the body lie among the rows of a text file or a workbook."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from itertools import dropwhile, pairwise

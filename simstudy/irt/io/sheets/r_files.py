@@ -1,7 +1,5 @@
 """The data frames and matrices in R's ``.rds`` and ``.RData`` files."""
 
-from __future__ import annotations
-
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -12,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+lazy import rdata
 
 from simstudy.contracts import InputError
 from simstudy.irt.io.sheets.cells import cell_text, number
@@ -57,8 +56,6 @@ def read_r(path: Path, name: str | None, most_rows: int) -> Sheet:
 
 
 def _objects(path: Path) -> Any:
-    import rdata
-
     constructors: dict[str | bytes, Any] = {
         "data.frame": _data_frame,
         "factor": _factor,

@@ -1,7 +1,5 @@
 """A `Sheet`: columns of text that remember their row numbers."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
