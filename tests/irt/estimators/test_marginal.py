@@ -251,6 +251,23 @@ def test_intervals_span_a_second_peak_of_nearly_the_same_log_posterior():
     assert np.median(np.maximum(fitted.upper, -fitted.lower)[locations]) > 2
 
 
+@pytest.mark.slow
+@confirmed
+def test_intervals_cover_one_sided_items_although_the_peak_is_often_central(trial):
+    """Intervals around the peaks alone cover about two thirds of these locations."""
+    bank = Path(__file__).parents[3] / "designs" / "banks" / "condom.csv"
+    settings, replications = Settings.read({"persons": 250, "items": str(bank)}), 30 * trial.length
+    truth, covered = pd.read_csv(bank)["delta"].to_numpy(), []
+    for rng in trial.rng().spawn(replications):
+        fitted = fit(generate(SimpleNamespace(fixed=trial.rng(), fresh=rng), settings).data)
+        locations = np.array(columns_of(fitted.model).groups) == "location"
+        lower, upper = fitted.lower[locations], fitted.upper[locations]
+        facing = truth * np.sign(fitted.estimate[locations].mean())
+        covered.append((lower < facing) & (facing < upper))
+    # As if a data set's six items were all covered or all missed.
+    assert np.mean(covered) > 0.95 - trial.bound() * np.sqrt(0.95 * 0.05 / replications)
+
+
 def test_pools_shrink_without_collapsing_and_have_exact_derivatives():
     streams = SimpleNamespace(fixed=np.random.default_rng(1), fresh=np.random.default_rng(2))
     dataset = generate(streams, Settings.read({"persons": 300, "items_per_trait": 12}))

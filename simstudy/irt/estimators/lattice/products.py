@@ -25,7 +25,9 @@ def curves_of_chains(grid: Grid, answers: Answers, table: Table) -> Array:
 
 
 def counts_of_chains(grid: Grid, slots: int, answers: Answers, theta: Array) -> Table:
-    of_data_set = jax.vmap(partial(answer_counts, grid, slots), in_axes=(None, 0))
+    def of_data_set(answers: Answers, theta: Array) -> Table:
+        return each_in_turn(partial(answer_counts, grid, slots, answers), theta)
+
     counts = jax.vmap(of_data_set)(answers, _by_data_set(theta))
     return [category.reshape(-1, *category.shape[2:]) for category in counts]
 

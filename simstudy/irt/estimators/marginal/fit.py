@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from simstudy.irt.data import Responses
 from simstudy.irt.distributions import Flat
-from simstudy.irt.estimators.marginal.coordinates import TraitCoordinates, coordinates_of
+from simstudy.irt.estimators.marginal.common_location import limits_over_slices
+from simstudy.irt.estimators.marginal.coordinates import coordinates_of
 from simstudy.irt.estimators.marginal.correlations import Correlations, correlate
 from simstudy.irt.estimators.marginal.optimisation import Expansion, maximise
 from simstudy.irt.estimators.marginal.posterior import NODES_PER_CALL, MarginalPosterior
@@ -75,7 +76,10 @@ def _fit(model: Model, data: Responses, options: MapOptions) -> Fitted:
     if model.population.correlated:
         details["correlation_repair"] = correlations.repair
     converged = accurate and correlations.converged and all(mode.converged for mode in modes)
-    parameters, summaries = _summarise(model, plausible, correlations, critical, options.anchors)
+    limits = list(map(partial(_limits, critical), posteriors, plausible, strict=True))
+    parameters, summaries = _summarise(
+        model, modes, limits, correlations, critical, options.anchors
+    )
     scores = posterior_moments(parameters, data.values, FOR_QUICK_SCORES)
     return Fitted(model, parameters, *summaries, *scores, converged, details)
 
@@ -114,15 +118,19 @@ def _plausible_modes(
     return modes, iterations
 
 
-def _limits(space: TraitCoordinates, mode: Expansion, critical: float) -> NDArray:
-    """The lower and upper limits of the coordinates around one mode: (2, size)."""
-    half_width = critical * np.sqrt(mode.covariance.diagonal())
-    offsets = np.outer([-1, 1], half_width)
-    if mode.converged and space.model.family.unfolding and not space.model.has_prior(Flat).any():
-        offsets *= outer_widening(space, mode, half_width)
-    limits = np.tile(mode.x, (2, 1))
-    limits[:, space.free] += offsets
-    return limits
+def _limits(critical: float, posterior: MarginalPosterior, modes: list[Expansion]) -> NDArray:
+    """The lower and upper limits of a trait's coordinates, (2, size), which span all its modes."""
+    space, model = posterior.space, posterior.space.model
+    has_ridge = modes[0].converged and model.family.unfolding and not model.has_prior(Flat).any()
+    limits = []
+    for mode in modes:
+        half_width = critical * np.sqrt(mode.covariance.diagonal())
+        widening = outer_widening(space, mode, half_width) if has_ridge else 1
+        limits.append(np.tile(mode.x, (2, 1)))
+        limits[-1][:, space.free] += np.outer([-1, 1], half_width) * widening
+    if has_ridge and model.pooled[model.roles.location_row].any():
+        limits.append(limits_over_slices(posterior, modes[0], critical))
+    return np.array([np.min(limits, (0, 1)), np.max(limits, (0, 1))])
 
 
 def _quadrature_error(posteriors: list[MarginalPosterior], starts: list[list[NDArray]]) -> float:
@@ -132,25 +140,22 @@ def _quadrature_error(posteriors: list[MarginalPosterior], starts: list[list[NDA
 
 def _summarise(
     model: Model,
-    plausible: Sequence[list[Expansion]],
+    modes: Sequence[Expansion],
+    limits_by_trait: Sequence[NDArray],
     correlations: Correlations,
     critical: float,
     anchors: Sequence[str],
 ) -> tuple[Parameters, tuple[NDArray, NDArray, NDArray, NDArray]]:
     """The parameters; and each column's estimate, standard error, and lower and upper limit.
 
-    Limits are normal in the coordinates and in Fisher's z, except along an unfolding item's ridge.
-    Items' limits span all ``plausible`` modes. Standard errors follow by the delta method.
+    Correlations' limits are normal in Fisher's z. Standard errors follow by the delta method.
     """
     sides = np.array([[-critical], [critical]])
     items = np.ones((4, *model.free.shape))
     sd, log_sd_error = np.zeros((2, model.traits))
-    for space, modes in zip(coordinates_of(model), plausible, strict=True):
-        mode = modes[0]
+    for space, mode, limits in zip(coordinates_of(model), modes, limits_by_trait, strict=True):
         errors = np.zeros_like(mode.x)
         errors[space.free] = np.sqrt(mode.covariance.diagonal())
-        limits = np.vstack([_limits(space, each, critical) for each in modes])
-        limits = np.array([limits.min(0), limits.max(0)])
         standard_errors = space.jacobian(mode.x) * errors[space.item_index]
         summaries = [space.values(mode.x), standard_errors, *map(space.values, limits)]
         items[:, space.rows, space.trait] = np.squeeze(summaries, 2)
