@@ -88,14 +88,14 @@ def contrast_cells(sorted_table: SortedTable, chosen: Chosen) -> pd.DataFrame:
         measures[name] = measure
 
     def differences(batch: Batch, names: list[str]) -> dict[str, CellValues]:
-        own, other = (
+        of_method, other = (
             Averages(batch, [measures[n] for n in names], jackknife=True) for _ in range(2)
         )
         for piece in batch.pieces():
             mine, theirs = piece.paired(~batch.is_reference)
-            own.add(mine)
+            of_method.add(mine)
             other.add(theirs)
-        return {name: own.minus(other, measures[name]) for name in names}
+        return {name: of_method.minus(other, measures[name]) for name in names}
 
     def summarise(batch: Batch) -> dict[str, Array]:
         names = list(measures)

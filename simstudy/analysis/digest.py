@@ -237,8 +237,8 @@ def _blanks(
         ~pd.MultiIndex.from_frame(counts[cell]).isin(pd.MultiIndex.from_frame(found[cell]))
     ]
     for method, cells in absent.groupby("method"):
-        own = found[found["method"] == method]
-        rows = (own if len(own) else found)[what].drop_duplicates()
+        of_method = found[found["method"] == method]
+        rows = (of_method if len(of_method) else found)[what].drop_duplicates()
         if rows.empty:
             rows = pd.DataFrame(dict.fromkeys(what, "(none)") | {"measure": measures})
         note = np.select(

@@ -152,10 +152,10 @@ def _relative_se_error_mcse(sample: Sample) -> Array:
 
 
 def _precision_gain_mcse(sample: Sample) -> Array:
-    own, reference = sample[PAIRED_ERROR], sample[REFERENCE_ERROR]
-    covariance = (own.variance + reference.variance - sample[ERROR_DIFFERENCE].variance) / 2
-    unexplained = np.maximum(own.variance * reference.variance - covariance**2, 0)
-    return 200 * np.sqrt(unexplained * reference.variance / own.variance**3 / (own.n - 1))
+    method, reference = sample[PAIRED_ERROR], sample[REFERENCE_ERROR]
+    covariance = (method.variance + reference.variance - sample[ERROR_DIFFERENCE].variance) / 2
+    unexplained = np.maximum(method.variance * reference.variance - covariance**2, 0)
+    return 200 * np.sqrt(unexplained * reference.variance / method.variance**3 / (method.n - 1))
 
 
 def _squared_bias_mcse(sample: Sample) -> Array:
@@ -204,7 +204,7 @@ MEASURES: dict[str, Measure] = {
         "Precision gain (%)",
         (Statistic(PAIRED_ERROR, _variance), Statistic(REFERENCE_ERROR, _variance)),
         _precision_gain_mcse,
-        lambda own, reference: 100 * (_ratio(reference, own) - 1),
+        lambda method, reference: 100 * (_ratio(reference, method) - 1),
         mcse_terms=(ERROR_DIFFERENCE,),
     ),
     "coverage": _proportion("Coverage", COVERED),

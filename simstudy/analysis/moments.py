@@ -110,11 +110,11 @@ class SortedRows:
 
     def paired(self, chosen: Array) -> tuple[SortedRows, SortedRows]:
         """The chosen series and their partners, each keeping only what the other also has."""
-        own, other, kept = {}, {}, self.spread(chosen)
+        of_method, other, kept = {}, {}, self.spread(chosen)
         for name in ("truth", "estimate", "sd", "lower", "upper", "rejected"):
             mine, theirs = getattr(self, name)[kept], self.of_partner(getattr(self, name))[kept]
             lacking = np.isnan(mine) | np.isnan(theirs)
             mine[lacking] = theirs[lacking] = np.nan
-            own[name], other[name] = mine, theirs
+            of_method[name], other[name] = mine, theirs
         shared = {"partner": np.broadcast_to(-1, len(mine)), "lengths": self.lengths[chosen]}
-        return SortedRows(**own, **shared), SortedRows(**other, **shared)
+        return SortedRows(**of_method, **shared), SortedRows(**other, **shared)

@@ -41,10 +41,10 @@ def selection_rates(
     groups = dict(iter(recorded.groupby(["condition", "parameter"])))
     for condition, fitted in estimates.groupby("condition")["method"].unique().items():
         for criterion, best in selection["criteria"].items():
-            own = groups.get((condition, criterion), recorded.head(0))
-            silent = set(fitted) - set(own["method"])
+            of_criterion = groups.get((condition, criterion), recorded.head(0))
+            silent = set(fitted) - set(of_criterion["method"])
             labels = {name: classes.get(name, name) for name in methods if name not in silent}
-            values = own.pivot(index="replication", columns="method", values="estimate")
+            values = of_criterion.pivot(index="replication", columns="method", values="estimate")
             values = values.reindex(columns=list(labels)).dropna()
             contested = len(set(labels.values())) > 1 and len(values) > 0
             shares = _wins(values if best == "highest" else -values, labels) if contested else {}

@@ -34,8 +34,8 @@ class SeriesPiece:
         """The series of the marked cells, and in their place the reference method's."""
         chosen = cells[self.cell]
         cell, fit = self.cell[chosen], self.fit[self.rows.spread(chosen)]
-        own, other = self.rows.paired(chosen)
-        return SeriesPiece(own, cell, fit), SeriesPiece(other, cell, fit)
+        of_method, other = self.rows.paired(chosen)
+        return SeriesPiece(of_method, cell, fit), SeriesPiece(other, cell, fit)
 
 
 class SortedTable:

@@ -155,21 +155,21 @@ class Examination:
                 self._compare(owner, one, excused=never, jittery=_names(in_last_bits, owner))
 
     def _compare(self, owner: int, repeats: Repeats, excused: set[str], jittery: set[str]) -> None:
-        own = {fit: result for fit, result in repeats.fresh.items() if fit.owner == owner}
-        beyond_rounding = self._within_rounding(self.stored, own)
+        of_owner = {fit: result for fit, result in repeats.fresh.items() if fit.owner == owner}
+        beyond_rounding = self._within_rounding(self.stored, of_owner)
         found = {
             fit: names - (jittery - beyond_rounding.get(fit, set()))
-            for fit, names in self._against_stored(own).items()
+            for fit, names in self._against_stored(of_owner).items()
         }
         found = _without(found, excused)
         if owner != GENERATOR and found and all(map(self._may_have_parted, found)):
-            found = self._beyond_monte_carlo_error(found, own, excused)
+            found = self._beyond_monte_carlo_error(found, of_owner, excused)
         if not found:
             return
         names = _names(found, owner)
         if not self.is_same_run:
             self.verdict.differing[owner] = findings.difference(
-                self.layout, found, self.stored, own
+                self.layout, found, self.stored, of_owner
             )
         elif owner == GENERATOR or repeats.altered or self._has_parameter(owner, names):
             raise NotReproducible(
@@ -201,8 +201,8 @@ class Examination:
         return {}
 
     def _moved_one_way(self, example: FitKey, repeats: ResultsByFit) -> set[str]:
-        own = [fit for fit in self.stored if fit.owner == example.owner]
-        more = [fit for fit in own if fit not in repeats][: max(0, QUICK_FITS - len(repeats))]
+        of_owner = [fit for fit in self.stored if fit.owner == example.owner]
+        more = [fit for fit in of_owner if fit not in repeats][: max(0, QUICK_FITS - len(repeats))]
         repeats = repeats | dict(zip(more, self._refit([(f, None) for f in more]), strict=True))
         old = [self.stored[fit] for fit in repeats]
         return agreement.systematically(old, list(repeats.values()), self._rounding(example))

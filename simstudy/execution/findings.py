@@ -9,7 +9,7 @@ from simstudy.design.layout import GENERATOR, Layout
 from simstudy.execution import RunError
 from simstudy.execution.agreement import DATA, WHOLE, Differences
 from simstudy.execution.repeats import FitKey, ResultsByFit
-from simstudy.store.records import listed
+from simstudy.store.records import quoted
 
 
 class NotReproducible(RunError):
@@ -43,7 +43,7 @@ def difference(
     elif name == DATA:
         what = "now makes other data or truths"
     elif name == WHOLE:
-        what = f"now gives {listed(new.names)} in place of {listed(old.names)}"
+        what = f"now gives {quoted(new.names)} in place of {quoted(old.names)}"
     else:
         before, after = (each.numbers[each.names.index(name)] for each in (old, new))
         column = int(np.argmax(~np.isclose(before, after, 1e-13, 0, equal_nan=True)))
@@ -56,7 +56,7 @@ def difference(
 
 def drawn_at_load(layout: Layout, owner: int, found: Differences, drawn: list[str]) -> str:
     fit = next(fit for fit in found if fit.owner == owner)
-    cause = f"{listed(drawn)} gets" if drawn else "Something that it uses gets"
+    cause = f"{quoted(drawn)} gets" if drawn else "Something that it uses gets"
     return (
         f"In another process, {_subject(layout, owner)} gives another result for "
         f"{_where(layout, fit)}. {cause} another value each time that your code is loaded, as a "
@@ -68,7 +68,7 @@ def drawn_at_load(layout: Layout, owner: int, found: Differences, drawn: list[st
 def leak(layout: Layout, owner: int, found: Differences, altered: set[str]) -> str:
     fit = next(fit for fit in found if fit.owner == owner)
     cause = (
-        f"Your code changes what {listed(sorted(altered))} holds (a global, default or cache)"
+        f"Your code changes what {quoted(sorted(altered))} holds (a global, default or cache)"
         if altered
         else "Your code probably changes a module-level variable, a file or a library's setting"
     )

@@ -86,13 +86,13 @@ class InputWatch:
 
     def mark_as_scratch(self, path: str) -> None:
         if path in self._watched or len(self._scratch) < MAX_INPUT_FILES:
-            for own in {path, os.path.dirname(path)} - self._scratch:
-                self._scratch.add(own)
-                self._watched.pop(own, None)
-                self._stale.discard(own)
+            for written in {path, os.path.dirname(path)} - self._scratch:
+                self._scratch.add(written)
+                self._watched.pop(written, None)
+                self._stale.discard(written)
                 self._unsaved.update(self._owners)
                 for inputs in self._inputs.values():
-                    inputs.pop(own, None)
+                    inputs.pop(written, None)
 
     def changed(self) -> dict[str, list[int]]:
         """The inputs that have changed, with their owners. A setting's file raises at once."""

@@ -58,9 +58,9 @@ class RunCheck:
             self._compile_seconds[fit["method"]] = fit["compile_seconds"]
         is_last = np.diff(fits["condition"], append=-1) != 0
         for last in fits[is_last][-MAX_CONDITIONS:]:
-            own = fits["condition"] == last["condition"]
-            own &= fits["replication"] == last["replication"]
-            if results := results_of(rows, np.flatnonzero(own)):
+            of_condition = fits["condition"] == last["condition"]
+            of_condition &= fits["replication"] == last["replication"]
+            if results := results_of(rows, np.flatnonzero(of_condition)):
                 before = self._latest.pop(last["condition"], [])
                 self._latest[last["condition"]] = [results, *before[:1]]
                 self._noted += 1

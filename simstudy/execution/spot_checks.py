@@ -52,9 +52,9 @@ def check_stored(
 
     def likeness(fit: FitKey) -> Likeness:
         """A file of format 1 does not name its run, which may then be any of that format's."""
-        own = [run for run in runs if run["id"] == run_ids.get(fit)]
+        of_fit = [run for run in runs if run["id"] == run_ids.get(fit)]
         unnamed = [run for run in runs if run.get("versions", {}).get("simstudy") == "0.1.0"]
-        return min((_likeness(run, pool) for run in own or unnamed), default=Likeness.OTHER)
+        return min((_likeness(run, pool) for run in of_fit or unnamed), default=Likeness.OTHER)
 
     budget = RESUME_SECONDS if plan.has_own_code else 0
     if is_keeping:
@@ -89,12 +89,14 @@ def _spread_over_study(fits: np.ndarray) -> np.ndarray:
     shares = np.r_[1, np.arange(MAX_STORED_FITS) * (5**0.5 - 1) / 2 % 1]  # ever finer
     chosen = []
     for method in np.unique(fits["method"]):
-        own = np.flatnonzero(fits["method"] == method)
-        if (is_quick := fits["seconds"][own] <= VERY_SLOW_SECONDS).sum() >= REQUIRED_FITS:
-            own = own[is_quick]
-        own = own[np.lexsort([fits["status"][own] == OK, fits["condition"][own]])]
-        lasts = own[np.diff(fits["condition"][own], append=-1) != 0]
-        for among, count in ((lasts, MAX_STORED_FITS), (own, 2 * QUICK_FITS)):
+        of_method = np.flatnonzero(fits["method"] == method)
+        if (is_quick := fits["seconds"][of_method] <= VERY_SLOW_SECONDS).sum() >= REQUIRED_FITS:
+            of_method = of_method[is_quick]
+        of_method = of_method[
+            np.lexsort([fits["status"][of_method] == OK, fits["condition"][of_method]])
+        ]
+        lasts = of_method[np.diff(fits["condition"][of_method], append=-1) != 0]
+        for among, count in ((lasts, MAX_STORED_FITS), (of_method, 2 * QUICK_FITS)):
             chosen += among[np.round(shares[:count] * (len(among) - 1)).astype(int)].tolist()
     return fits[list(dict.fromkeys(chosen))]
 

@@ -162,13 +162,13 @@ class Fitter:
 
     def _memory(self) -> int:
         """The bytes that the fitter holds, and every so often with those of its children."""
-        own, began = self._watched.memory_info().rss, time.monotonic()
+        alone, began = self._watched.memory_info().rss, time.monotonic()
         if began < self._measure_after:
-            return own
+            return alone
         family = children.family(self._family)
         together = children.memory_of(family) if len(family) > 1 else 0
         self._measure_after = began + (time.monotonic() - began) / MEASURING_SHARE
-        return max(own, together)
+        return max(alone, together)
 
 
 def _describe_exit(code: int) -> str:

@@ -133,14 +133,14 @@ def _coverage(study: Digest, rows: pd.DataFrame) -> Iterator[str]:
 
 def _methods(study: Digest, group: str, measure: str, name: str) -> Iterator[str]:
     rows = _of(study.contrasts[study.contrasts["group"] == group], measure).dropna(subset="mcse")
-    for method, own in list(rows[rows["n"] >= FEWEST].groupby("method"))[:MOST_METHODS]:
-        side = _side(own)
+    for method, of_method in list(rows[rows["n"] >= FEWEST].groupby("method"))[:MOST_METHODS]:
+        side = _side(of_method)
         verdicts = [
             f"{word} in {_count(side == sign, 'conditions')}"
             for sign, word in ((-1, "lower"), (1, "higher"))
             if (side == sign).any()
         ]
         verdict = f"clearly {' and '.join(verdicts)}" if verdicts else "nowhere clearly different"
-        scales = own["note"].astype("str").str.startswith("different scales").any()
+        scales = of_method["note"].astype("str").str.startswith("different scales").any()
         caveat = ", but the two use different scales" if scales else ""
         yield f"Against {study.reference}, the {name} of {method} is {verdict}{caveat}."

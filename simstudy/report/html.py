@@ -27,18 +27,18 @@ class Picture:
 
 
 @functools.cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
+def environment() -> jinja2.Environment:
+    pages = jinja2.Environment(
         loader=jinja2.PackageLoader("simstudy.report"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.tests["figures"] = is_figures
-    environment.filters["commas"] = "{:,}".format
-    return environment
+    pages.tests["figures"] = is_figures
+    pages.filters["commas"] = "{:,}".format
+    return pages
 
 
 def render(template: str, **context: Any) -> str:
-    return _environment().get_template(template).render(**context)
+    return environment().get_template(template).render(**context)

@@ -73,9 +73,9 @@ def findings(study: Digest) -> Iterator[tuple[str, str]]:
     """For each criterion, what it selects most often."""
     rows = rates(study)
     for criterion in rows["group"].cat.categories:
-        own = rows[(rows["group"] == criterion) & (rows["n"] > 0)]
+        of_criterion = rows[(rows["group"] == criterion) & (rows["n"] > 0)]
         parts = []
-        for condition, cell in own.groupby("condition"):
+        for condition, cell in of_criterion.groupby("condition"):
             top = cell[cell["value"] == cell["value"].max()]
             winners = " and ".join(top["candidate"])
             part = f"{winners} in {top['value'].iloc[0]:.0%} of {top['n'].iloc[0]:,} replications"

@@ -78,11 +78,11 @@ def wide(
     cells = long.groupby(keys)[["n", "failed", "unconverged"]].max().reset_index()
     columns = {}
     for measure in measures:
-        own = (long["measure"] == measure).to_numpy()
+        is_measure = (long["measure"] == measure).to_numpy()
         column = np.full(len(cells), "", object)
-        column[row[own]] = [
+        column[row[is_measure]] = [
             with_error(value, mcse, digits) + lacks(value, lacking)
-            for value, mcse, lacking in long[["value", "mcse", "lacking"]][own].values
+            for value, mcse, lacking in long[["value", "mcse", "lacking"]][is_measure].values
         ]
         columns[heading(measure)] = column
     counts = {"Fits": cells["n"], "Failed": cells["failed"], "Unconverged": cells["unconverged"]}

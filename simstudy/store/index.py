@@ -102,14 +102,17 @@ def doubtful_in_format_1(index: Index) -> np.ndarray:
     fits = index.fits[np.isnan(index.fits["compile_seconds"])]
     is_doubtful = np.zeros(len(fits), bool)
     for file in np.unique(fits["file"]):
-        table, own = read_table(index.files[file], ["estimate", "error"], []), fits["file"] == file
+        table, in_file = (
+            read_table(index.files[file], ["estimate", "error"], []),
+            fits["file"] == file,
+        )
         marked = pc.starts_with(table["error"], "InvalidEstimate: the estimate").fill_null(False)
         rows = marked.to_numpy().copy()
         estimates = table["estimate"].combine_chunks()
         rows[pc.list_parent_indices(estimates).to_numpy()[estimates.flatten().to_numpy() == 0]] = (
             True
         )
-        is_doubtful[own] = rows[fits["row"][own]]
+        is_doubtful[in_file] = rows[fits["row"][in_file]]
     return fits[is_doubtful]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from simstudy.design.files import input_digest
 from simstudy.store.files import write_json
+from simstudy.text import listed
 
 MAX_NAMES = 8  # in a remark
 
@@ -60,19 +61,18 @@ class Record:
         found = []
         if self.unmatched_truths:
             found.append(
-                f"{subject} has no estimate for the truth {listed(self.unmatched_truths)}, and no "
-                f"truth for its estimate {listed(self.unmatched_estimates)}, which is therefore "
+                f"{subject} has no estimate for the truth {quoted(self.unmatched_truths)}, and no "
+                f"truth for its estimate {quoted(self.unmatched_estimates)}, which is therefore "
                 "summarised as an outcome. If they are the same quantity, give them one name."
             )
         if self.unrepeatable:
             found.append(
-                f"{subject} never repeats itself in {listed(self.unrepeatable)}, as with a time, a "
+                f"{subject} never repeats itself in {quoted(self.unrepeatable)}, as with a time, a "
                 "draw without a seed, or a file that fits share. The seed cannot reproduce that, "
                 "and no spot check covers it."
             )
         return found
 
 
-def listed(names: list[str]) -> str:
-    more = f" and {len(names) - MAX_NAMES:,} more" if len(names) > MAX_NAMES else ""
-    return ", ".join(f"`{name}`" for name in names[:MAX_NAMES]) + more
+def quoted(names: list[str]) -> str:
+    return listed([f"`{name}`" for name in names], MAX_NAMES)

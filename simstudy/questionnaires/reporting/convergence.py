@@ -5,7 +5,12 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.irt.estimators.options import MOST_DRAWS, MOST_NODES, STRAY_SHARE
+from simstudy.irt.estimators.options import (
+    MOST_DRAWS,
+    MOST_NODES,
+    QUADRATURE_TOLERANCE,
+    STRAY_SHARE,
+)
 from simstudy.mcmc.diagnostics import MAX_RHAT
 from simstudy.mcmc.disagreement import APART, SHORT, places
 from simstudy.mcmc.stopping import AGREEING_RHAT
@@ -16,7 +21,6 @@ from simstudy.text import listed
 HOPELESS_RHAT = 1.5  # from this on, more draws are no remedy
 HOPELESS_DRAWS = 50_000  # nor are they between the two, if a chain would need more than this
 MARGIN = 1.5  # on the draws that seem to be needed, since short chains overstate their ESS
-GRID_TOLERANCE = 1e-3  # the `grid_error` that `map` accepts
 MOST_QUOTED = 3  # items whose places are given
 GEWEKE_BOUND = 1.96  # holds 95% of a converged chain's z values
 
@@ -78,7 +82,7 @@ def _of_optimiser(fit: FitTables, spell: Spelling) -> str:
                 "The correlations, estimated pair by pair, had to move by up to "
                 f"{repair:.2f} to form a valid matrix: estimate them jointly, with {gibbs}."
             )
-        if details["grid_error"] > GRID_TOLERANCE:
+        if details["grid_error"] > QUADRATURE_TOLERANCE:
             return (
                 f"Even a grid of {details['nodes']:.0f} nodes is too coarse for these items: use "
                 f"{spell('estimator', 'nuts')}."

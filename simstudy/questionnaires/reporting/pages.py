@@ -14,7 +14,7 @@ from simstudy.questionnaires.messages import keywords_to_flags
 from simstudy.questionnaires.reporting import figures, findings
 from simstudy.questionnaires.reporting.rounding import criteria_by_model, rounded
 from simstudy.report import style
-from simstudy.report.html import Picture, _environment
+from simstudy.report.html import Picture, environment
 from simstudy.report.style import Plot
 
 MOST_DRAWN = 120  # items
@@ -81,7 +81,7 @@ def write_comparison_page(
 
 
 def _write_page(template: str, content: dict[str, Any], folder: Path) -> None:
-    text = _environment().overlay(loader=TEMPLATES).get_template(template).render(content)
+    text = environment().overlay(loader=TEMPLATES).get_template(template).render(content)
     (folder / "report.html").write_text(text, encoding="utf-8")
 
 

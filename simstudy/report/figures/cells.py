@@ -86,11 +86,11 @@ def lollipop(
     for ax, (group, measure) in zip(panels, columns, strict=True):
         rows, start = data[measure].group(group), ideal(study, measure) or 0.0
         ax.axvline(start, color=GREY, linewidth=0.6)
-        for index, own in enumerate(series.split(rows[~np.isnan(lines.y(rows))])):
-            y, marks = lines.y(own), look(index)
-            ax.hlines(y, start, own["value"], color=marks["color"], linewidth=0.9)
-            ax.plot(own["value"], y, color=marks["color"], marker=marks["marker"], ls="", ms=3.4)
-            ends = (own["value"] + side * margins(own) for side in (-1, 1))
+        for index, points in enumerate(series.split(rows[~np.isnan(lines.y(rows))])):
+            y, marks = lines.y(points), look(index)
+            ax.hlines(y, start, points["value"], color=marks["color"], linewidth=0.9)
+            ax.plot(points["value"], y, color=marks["color"], marker=marks["marker"], ls="", ms=3.4)
+            ends = (points["value"] + side * margins(points) for side in (-1, 1))
             ax.plot(np.concatenate(list(ends)), np.tile(y, 2), "|", color=marks["color"], mew=0.7)
         if not rows["value"].notna().any():
             style.say(ax, str(rows["note"].iloc[0]) if len(rows) else "not in this study")
@@ -134,8 +134,8 @@ def convergence(study: Digest) -> Plot:
         style.say(status, "none")
 
     for ax, name in zip(others, columns, strict=True):
-        for index, own in enumerate(series.split(fits[np.isfinite(fits[name].astype(float))])):
-            at, marks = own[name].groupby(lines.y(own)), look(index)
+        for index, points in enumerate(series.split(fits[np.isfinite(fits[name].astype(float))])):
+            at, marks = points[name].groupby(lines.y(points)), look(index)
             median = at.median()
             ax.hlines(median.index, at.min(), at.max(), color=marks["color"], linewidth=0.9)
             ax.plot(median, median.index, color=marks["color"], marker=marks["marker"], ls="")

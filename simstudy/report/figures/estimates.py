@@ -48,12 +48,12 @@ def _cells(
 ) -> Iterator[tuple[Axes, int, pd.DataFrame]]:
     """Each panel that has rows, with its series."""
     for axes, rows in zip(panels.axes.T, columns, strict=True):
-        for index, (ax, own) in enumerate(zip(axes, series.split(rows), strict=True)):
+        for index, (ax, points) in enumerate(zip(axes, series.split(rows), strict=True)):
             if index:
                 ax.sharex(axes[0])
                 ax.sharey(axes[0])
-            if len(own):
-                yield ax, index, own
+            if len(points):
+                yield ax, index, points
             else:
                 style.say(ax, "nothing to show")
 
@@ -66,11 +66,11 @@ def estimate_vs_truth(study: Digest, groups: Sequence[str] | None = None) -> Plo
     panels = style.panels(
         series.labels, names, 1.4 if len(names) > 3 else 1.9, per_row=4, turn=True
     )
-    for ax, index, own in _cells(panels, series, [sample[sample["group"] == g] for g in names]):
-        own = own.sample(min(POINTS, len(own)), random_state=0)
+    for ax, index, points in _cells(panels, series, [sample[sample["group"] == g] for g in names]):
+        points = points.sample(min(POINTS, len(points)), random_state=0)
         colour = look(index)["color"]
-        ax.plot(own["truth"], own["estimate"], "o", color=colour, ms=1.8, alpha=0.4, mew=0)
-        ax.axline((own["truth"].iloc[0],) * 2, slope=1, color=GREY, linewidth=0.6)
+        ax.plot(points["truth"], points["estimate"], "o", color=colour, ms=1.8, alpha=0.4, mew=0)
+        ax.axline((points["truth"].iloc[0],) * 2, slope=1, color=GREY, linewidth=0.6)
     panels.label("True value", "Estimate")
     what = f"Up to {POINTS} estimates a panel, chosen at random, with the line of equality."
     return captioned(panels.figure, what, _source(study, series), remark)
@@ -92,8 +92,8 @@ def error_by_truth(study: Digest, groups: Sequence[str] | None = None) -> Plot:
             edges = np.quantile(rows["truth"], np.arange(BINS) / BINS)
         error = rows["estimate"] - rows["truth"]
         rows = rows.assign(error=error, square=error**2, bin=np.digitize(rows["truth"], edges))
-        for index, own in enumerate(series.split(rows)):
-            bins = own.groupby("bin")[["truth", "error", "square"]].mean()
+        for index, points in enumerate(series.split(rows)):
+            bins = points.groupby("bin")[["truth", "error", "square"]].mean()
             mean.plot(bins["truth"], bins["error"], **look(index), markersize=3)
             spread.plot(bins["truth"], np.sqrt(bins["square"]), **look(index), markersize=3)
         mean.axhline(0, color=GREY, linewidth=0.6, zorder=1)
@@ -128,8 +128,8 @@ def zipper(study: Digest, groups: Sequence[str] | None = None) -> Plot:
     panels = style.panels(
         series.labels, titles, 1.4 if len(series) > 1 else 2.2, per_row=4, turn=True
     )
-    for ax, _, own in _cells(panels, series, columns):
-        _zip(ax, own)
+    for ax, _, points in _cells(panels, series, columns):
+        _zip(ax, points)
     for ax in panels:
         ax.axhline(100 * study.options.level, color=COLOURS[0], linewidth=0.7, dashes=(3, 1.5))
         ax.set(ylim=(0, 101), yticks=[0, 50, 100 * study.options.level])

@@ -119,13 +119,13 @@ def _points(
         rows = rows.assign(x=positions[series.study.grid.level_of(across, rows["condition"])])
         spacing = np.diff(np.sort(positions[np.isfinite(positions)]))
         gap, many = spacing.min(), len(spacing) >= MOST_POINTS
-    for index, own in enumerate(series.split(rows.sort_values("x"))):
-        if not own["value"].notna().any():
+    for index, points in enumerate(series.split(rows.sort_values("x"))):
+        if not points["value"].notna().any():
             continue
         marks = look(index)
         colour = marks["color"]
-        x = own["x"].to_numpy() + gap * series.offset(index, min(0.1 * len(series), 0.5))
-        y, margin = own["value"].to_numpy(), margins(own).to_numpy()
+        x = points["x"].to_numpy() + gap * series.offset(index, min(0.1 * len(series), 0.5))
+        y, margin = points["value"].to_numpy(), margins(points).to_numpy()
         if many:
             ax.fill_between(x, y - margin, y + margin, color=colour, alpha=0.2, lw=0)
             ax.plot(x, y, **marks, markevery=len(x) // 10 + 1)
@@ -135,9 +135,9 @@ def _points(
             sns.lineplot(x=x, y=y, units=stretch, estimator=None, ax=ax)
             for line in ax.lines[drawn:]:
                 line.set(**marks, markeredgewidth=0)
-        if "floor" in own:
+        if "floor" in points:
             marker = "" if many else marks["marker"]
-            ax.plot(x, own["floor"], color=colour, marker=marker, **FLOOR)
+            ax.plot(x, points["floor"], color=colour, marker=marker, **FLOOR)
 
 
 @study_figure
@@ -157,16 +157,16 @@ def nested_loop(
     x, every = np.repeat(np.arange(count + 1), 2)[1:-1], 1 + count // 24
     for ax, group in zip(axes, data.groups, strict=True):
         rows = data.group(group)
-        for index, own in enumerate(series.split(rows)):
-            own, marks = own.set_index("condition").reindex(range(count)), look(index)
-            y, margin = np.repeat(own["value"], 2), np.repeat(margins(own), 2)
-            colour, marked = marks["color"], own["value"].iloc[index % every :: every]
+        for index, points in enumerate(series.split(rows)):
+            points, marks = points.set_index("condition").reindex(range(count)), look(index)
+            y, margin = np.repeat(points["value"], 2), np.repeat(margins(points), 2)
+            colour, marked = marks["color"], points["value"].iloc[index % every :: every]
             if banded:
                 ax.fill_between(x, y - margin, y + margin, color=colour, alpha=0.15, lw=0)
             ax.plot(x, y, color=colour, linewidth=0.8)
             ax.plot(marked.index + 0.5, marked, marks["marker"], color=colour, markersize=3)
-            if "floor" in own:
-                ax.plot(x, np.repeat(own["floor"], 2), color=colour, **FLOOR)
+            if "floor" in points:
+                ax.plot(x, np.repeat(points["floor"], 2), color=colour, **FLOOR)
         typical = margins(rows).dropna().median()
         if not banded and typical > 0:
             ax.set_title(f"typical Monte Carlo interval ±{typical:.2g}", loc="right", size=7)

@@ -30,25 +30,25 @@ def rank_ecdf(
         panels = style.panels(titles, groups, 1.8, per_row=4)
         for (row, column), ax in np.ndenumerate(panels.axes):
             key = (*chosen[row], groups[column])
-            own = tests[
+            of_panel = tests[
                 (tests[["condition", "method", "group"]].to_numpy() == np.array(key, object)).all(
                     axis=1
                 )
             ]
-            if own.empty:
+            if of_panel.empty:
                 style.say(ax, "not estimated")
                 continue
             lines: dict[bool, list[np.ndarray]] = {False: [], True: []}
-            for parameter, n, rejected in own[["parameter", "n", "rejected"]].to_numpy():
+            for parameter, n, rejected in of_panel[["parameter", "n", "rejected"]].to_numpy():
                 shares, counts = ecdf(by_test.get_group((*key, parameter)).to_numpy(), draws)
                 x = np.r_[0, shares, 1]
                 lines[rejected].append(np.column_stack([x, np.pad(counts / n - shares, 1)]))
-            for n in own["n"].value_counts().index[:3]:
+            for n in of_panel["n"].value_counts().index[:3]:
                 limits = (
                     np.pad(limit / n - shares, 1) for limit in band(n, draws, alpha / len(tests))
                 )
                 ax.fill_between(x, *limits, color=_BAND, lw=0)
-            faint = max(0.35, 1 / len(own) ** 0.3)
+            faint = max(0.35, 1 / len(of_panel) ** 0.3)
             ax.add_collection(LineCollection(lines[False], colors=COLOURS[0], lw=0.6, alpha=faint))
             ax.add_collection(LineCollection(lines[True], colors=COLOURS[4], lw=1.3))
             ax.autoscale_view()

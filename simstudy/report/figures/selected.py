@@ -32,12 +32,12 @@ def selection_rates(study: Digest) -> Plot:
         for i in range(len(candidates))
     ]
     for ax, criterion in zip(panels, criteria, strict=False):
-        own = rates[rates["group"] == criterion]
-        shares = own.pivot(index="condition", columns="candidate", values="value")
+        of_criterion = rates[rates["group"] == criterion]
+        shares = of_criterion.pivot(index="condition", columns="candidate", values="value")
         shares = 100 * shares.reindex(index=conditions, columns=candidates).fillna(0).to_numpy()
         for share, end, look in zip(shares.T, shares.cumsum(1).T, looks, strict=True):
             ax.barh(np.arange(len(conditions)), share, 0.7, end - share, zorder=2, **look)
-        if own["value"].isna().all():
+        if of_criterion["value"].isna().all():
             style.say(ax, "no rates")
         ax.set(xlim=(0, 100), xticks=[0, 50, 100])
     panels.label("Replications selected (%)")

@@ -56,6 +56,7 @@ def reference(model, answers, rng, proposals):
     return values, weights / weights.sum(), nodes @ by_general[0] / by_general[0].sum(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "model", "group"),
     [

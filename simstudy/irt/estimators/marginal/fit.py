@@ -15,7 +15,7 @@ from simstudy.irt.estimators.marginal.correlations import Correlations, correlat
 from simstudy.irt.estimators.marginal.optimisation import Expansion, maximise
 from simstudy.irt.estimators.marginal.posterior import NODES_PER_CALL, MarginalPosterior
 from simstudy.irt.estimators.marginal.ridge import outer_widening
-from simstudy.irt.estimators.options import MapOptions
+from simstudy.irt.estimators.options import QUADRATURE_TOLERANCE, MapOptions
 from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.start import Mode, find_modes
@@ -26,7 +26,6 @@ from simstudy.irt.parameters import Parameters
 from simstudy.irt.quadrature.choice import FOR_QUICK_SCORES, posterior_moments
 
 GRIDS = [np.linspace(-6, 6, NODES_PER_CALL * multiple) for multiple in (1, 2, 4, 8)]
-QUADRATURE_TOLERANCE = 1e-3
 MAX_SPACING = 1.25  # of the nodes, in SDs of one trait given another
 ROUGH_DECREMENT = 1e-3  # from here, two exact Newton steps reach the mode
 RIVAL_GAP = 20.0  # a start whose log posterior is this close to the best one's may overtake it
