@@ -218,5 +218,5 @@ class Driver(ExitStack):
         if not pool.threads:
             return f"{failed}waiting for workers"
         if probing or not self.costs.is_warm:
-            return f"{failed}warming up"
+            return f"{failed}timing the first fits"
         return f"{failed}about {duration(self._left @ self.costs.seconds / pool.threads)} left"

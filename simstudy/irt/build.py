@@ -13,6 +13,7 @@ from simstudy.irt.items.family import Family
 from simstudy.irt.items.invariance import check_roles
 from simstudy.irt.model import Model
 from simstudy.irt.populations.base import Population
+from simstudy.irt.priors.population_checks import check_population
 from simstudy.irt.priors.reading import read_priors
 from simstudy.irt.structure import Structure
 
@@ -48,6 +49,7 @@ def build_model(
         takers = [name for name, entry in MODELS.items() if key in entry.population.options]
         raise InputError(f"Only `{'`, `'.join(takers)}` takes `{key}`. Remove the option.", key)
     population = population_type.for_test(structure, given)
+    check_population(population, family.unfolding)
     sets_unit = fixed_slopes is not None or identification == "marker"
     if sets_unit and not population.has_free_covariance:
         key = "identification" if fixed_slopes is None else "fixed_slopes"

@@ -42,8 +42,8 @@ def policy(study: Digest) -> str:
     verb = "included" if study.options.unconverged == "include" else "left out"
     done = totals["planned"] - totals["pending"]
     text = (
-        f"Of {done:,} fits, {totals['failed']:,} failed and {totals['unconverged']:,} did not "
-        f"converge; unconverged fits are {verb}."
+        f"Of {done:,} fit{'' if done == 1 else 's'}, {totals['failed']:,} failed and "
+        f"{totals['unconverged']:,} did not converge; unconverged fits are {verb}."
     )
     if warned := study.health.warned:
         text += f" Warnings came from {warned:,}."

@@ -20,6 +20,7 @@ from simstudy.irt.estimators.additive.fit import AdditiveSampler
 from simstudy.irt.estimators.additive.items import AdditiveItems
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.grid import STEEPEST, Grid
+from simstudy.irt.estimators.lattice import joint, moves
 from simstudy.irt.estimators.lattice.sampler import LatticeSampler
 from simstudy.irt.estimators.likelihood import response_function
 from simstudy.irt.estimators.position import ItemState, Position, StandardPrior
@@ -29,7 +30,7 @@ from simstudy.irt.items.ogive import OGIVE
 from simstudy.irt.naming import item_labels
 from simstudy.irt.populations.base import CHOLESKY
 from simstudy.irt.priors.pooling import Pools
-from simstudy.mcmc.noise import draw_keys
+from simstudy.mcmc.noise import Noise, draw_keys
 from simstudy.mcmc.trees import select, stack
 
 GRADED = runpy.run_path(str(Path(__file__).parents[2] / "designs" / "graded.py"))["graded"]
@@ -241,6 +242,22 @@ def test_without_answers_sweeps_leave_the_prior_as_it_is(name, trial):
     before, after = (np.tanh((x - before.mean(0)) / before.std(0)) for x in (before, after))
     changes = np.hstack([after - before, after**2 - before**2])
     trial.assert_standard_normal(changes.mean(0) / stats.sem(changes))
+
+
+def test_a_mixture_leaves_the_false_mode_where_its_classes_have_exchanged_labels(monkeypatch):
+    monkeypatch.setitem(catalogue.MODELS, "mixture", OUTSIDE["two-class-ggum"])
+    dataset, truth = generate("mixture", persons=1000, gaps=4)
+    model = build_model(dataset.data.structure, "mixture")
+    assert moves.sweep_for(model).joint[-1] is moves.EXCHANGE
+    given, true = SimpleNamespace(prior=model.population_prior), truth.parameters.population
+
+    def gap_after_a_move(values):
+        now = joint.Persons(jax.device_put(values), jax.numpy.array(truth.theta.T))
+        noise = Noise(np.zeros(2, np.uint32), normals=0, uniforms=1)
+        return joint.exchange_classes(given, now, None, noise)[0].values["gap"].tolist()
+
+    assert gap_after_a_move(true | {"share": np.array(0.48), "gap": -true["gap"]}) == [4, 4]
+    assert gap_after_a_move(true) == [4, 4]
 
 
 def narrow_priors(model, truth):

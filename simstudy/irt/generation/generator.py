@@ -17,6 +17,7 @@ from simstudy.irt.items.family import Family, Parameter, resolve
 from simstudy.irt.naming import by_name
 from simstudy.irt.parameters import Parameters
 from simstudy.irt.populations.base import Truth
+from simstudy.irt.priors.population_checks import check_population
 from simstudy.irt.priors.reading import read_distribution
 from simstudy.irt.truth.alignment import GeneratedTruth
 
@@ -91,6 +92,7 @@ def draw_test(settings: Settings, seed: np.random.SeedSequence) -> Parameters:
         if key not in settings.related_keys and getattr(settings, key) is not None:
             raise InputError(f"The {family.name} model has no {key}. Remove this key.", key)
     population = settings.latent_structure
+    check_population(population, unfolding=False)
     values = population.true_values(structure, settings.given, sigma)
     items = settings.bank.parameters.items if settings.bank else _draw_items(settings, rngs)
     return Parameters(family, structure, items, population.true_covariance(values, sigma), values)

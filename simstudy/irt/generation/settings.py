@@ -90,6 +90,11 @@ class Settings(_ModelSettings):
         structure = self.bank.parameters.structure if self.bank else self._described_structure()
         check_binary(self.family, structure)
         self.entry.population.check_test(structure, str(self.model))
+        if self.population != "normal" and not self.entry.is_normal:
+            raise InputError(
+                f"`{self.model}` states its traits' distribution itself. Remove `population`.",
+                "population",
+            )
         found, items = len(structure.traits), len(structure.items)
         if self.traits not in (None, found):
             raise InputError(f"The items measure {found} traits. Set that, or omit it.", "traits")

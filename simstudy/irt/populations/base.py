@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
 from simstudy.irt.distributions import Distribution, is_number
+from simstudy.irt.linear_algebra import diagonal, invert_lower
 from simstudy.irt.parameters import Parameters
 from simstudy.irt.structure import GENERAL, Structure
 from simstudy.irt.unconstraining import Array
@@ -90,6 +91,12 @@ class Components(NamedTuple):
         apart = self.means - weights @ self.means
         spread = self.cholesky @ self.cholesky.mT + apart[:, :, None] * apart[:, None]
         return (weights[:, None, None] * spread).sum(0)
+
+    def log_terms(self, theta: Array) -> Array:
+        """Each one's log weight and log density, up to a constant: (components, persons)."""
+        whitened = invert_lower(self.cholesky) @ (theta - self.means[..., None])
+        log_determinant = theta.__array_namespace__().log(diagonal(self.cholesky)).sum(1)
+        return (self.log_weights - log_determinant)[:, None] - (whitened**2).sum(1) / 2
 
 
 @dataclass(frozen=True)

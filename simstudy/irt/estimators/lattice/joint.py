@@ -5,6 +5,7 @@ traits pin their correlations down.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -76,7 +77,7 @@ class _Given(NamedTuple):
     curves: Array
     inputs: JointInputs
     membership: Membership
-    # Of the population before its own move, which comes last.
+    # Of the population before its own moves, which come last.
     components: Components
     whitening: Array  # the inverse of their Cholesky factors
     inverse_factor: Array
@@ -101,7 +102,7 @@ def move_jointly(
 ) -> tuple[Persons, list[Array | None]]:
     """One chain's turn of the ``moves``. Also returns their acceptance rates."""
     traits, persons = start.theta.shape
-    noise = Noise(key, normals=traits * persons + prior.size, uniforms=7 * persons + 2)
+    noise = Noise(key, normals=traits * persons + prior.size, uniforms=7 * persons + 3)
     components = prior.population.components(start.values)
     given = _Given(
         prior,
@@ -222,6 +223,29 @@ def move_population(
 
     momentum, uniform = noise.normal(prior.size), noise.uniform(2)
     return hmc_between(log_density, now, momentum, uniform, step_size, inputs.leapfrog_steps)
+
+
+def exchange_classes(given: _Given, now: Persons, _: Array, noise: Noise) -> tuple[Persons, None]:
+    """Propose the opposite of all signed parameters, with the persons' classes summed out.
+
+    Bounds that keep two classes from exchanging labels leave a false mode where they nearly have,
+    and a chain could not leave it through the values between. The proposal is its own inverse, so
+    Metropolis's rule keeps the population's posterior given the traits. It outdates the
+    memberships, and so comes last.
+    """
+    prior, population = given.prior, given.prior.population
+    opposite = population.reflected(now.values, -np.ones(population.traits, np.float32))
+
+    def log_density(values: Values) -> Array:
+        return jax.nn.logsumexp(population.components(values).log_terms(now.theta), 0)
+
+    log_ratio = (log_density(opposite) - log_density(now.values)).sum()
+    for parameter in population.free_parameters:
+        density, name = prior.stated[parameter.name], parameter.name
+        log_ratio += (density.log(opposite[name]) - density.log(now.values[name])).sum()
+    accepted = noise.uniform() < acceptance(log_ratio)
+    values = jax.tree.map(partial(jnp.where, accepted), opposite, now.values)
+    return now._replace(values=values), None
 
 
 def _value_and_slope(grid: Grid, curves: Array, theta: Array) -> tuple[Array, Array]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from simstudy.irt.estimators.curvature import shared_in_use
 from simstudy.irt.estimators.lattice import items, joint, scale, slides
 from simstudy.irt.model import Model
+from simstudy.irt.populations.base import NormalPopulation
 from simstudy.mcmc.adaptation import StepSizeRule
 
 
@@ -20,6 +21,7 @@ class Move(NamedTuple):
 MIRROR = Move(joint.mirror)
 ALL_TRAITS = Move(joint.move_all_traits, StepSizeRule(initial=1.0, target_rate=0.65, largest=1.4))
 POPULATION = Move(joint.move_population, StepSizeRule(initial=0.5, target_rate=0.75, largest=1.0))
+EXCHANGE = Move(joint.exchange_classes)
 SLIDE = Move(slides.slide)
 EACH_ITEM = Move(items.move_each_item, StepSizeRule(0.4, target_rate=0.75, largest=0.72), 2)
 SHARED = Move(items.move_shared, StepSizeRule(1.3, target_rate=0.75, largest=2.4), 1)
@@ -40,6 +42,10 @@ def sweep_for(model: Model) -> Sweep:
     joint_moves, item_moves = [], [EACH_ITEM]
     if model.population_prior.size:
         joint_moves = [MIRROR, ALL_TRAITS, POPULATION] if unfolding else [ALL_TRAITS, POPULATION]
+    if not isinstance(population, NormalPopulation) and any(
+        p.signed for p in population.parameters
+    ):
+        joint_moves.append(EXCHANGE)
     if unfolding:
         item_moves.insert(0, SLIDE)
     if shared_in_use(model).any():

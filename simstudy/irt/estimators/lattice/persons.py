@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from simstudy.irt.estimators.grid import Grid, pick
-from simstudy.irt.linear_algebra import diagonal, invert_lower
+from simstudy.irt.linear_algebra import invert_lower
 from simstudy.irt.populations.base import Components, Population, Values
 from simstudy.irt.unconstraining import Array
 from simstudy.mcmc.compilation import apart
@@ -33,14 +33,12 @@ class Membership(NamedTuple):
     @classmethod
     def draw(cls, components: Components, theta: Array, noise: Noise) -> Membership:
         """A Gibbs draw given the traits, as for any finite mixture (Diebolt and Robert, 1994)."""
-        log_weights, means, cholesky = components
-        if len(means) == 1:
+        count = len(components.means)
+        if count == 1:
             return cls(jnp.ones((1, 1)))
-        whitened = invert_lower(cholesky) @ (theta - means[..., None])
-        log_factor = log_weights - jnp.log(diagonal(cholesky)).sum(1)
-        shares = jax.nn.softmax(log_factor[:, None] - (whitened**2).sum(1) / 2, 0)
+        shares = jax.nn.softmax(components.log_terms(theta), 0)
         chosen = (shares.cumsum(0)[:-1] < noise.uniform(theta.shape[1])).sum(0)
-        return cls((chosen == np.arange(len(means))[:, None]).astype(theta.dtype))
+        return cls((chosen == np.arange(count)[:, None]).astype(theta.dtype))
 
     @property
     def shares(self) -> Array:
