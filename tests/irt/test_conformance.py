@@ -246,7 +246,7 @@ def test_without_answers_sweeps_leave_the_prior_as_it_is(name, trial):
 
 def test_a_mixture_leaves_the_false_mode_where_its_classes_have_exchanged_labels(monkeypatch):
     monkeypatch.setitem(catalogue.MODELS, "mixture", OUTSIDE["two-class-ggum"])
-    dataset, truth = generate("mixture", persons=1000, gaps=4)
+    dataset, truth = generate("mixture", persons=1000)
     model = build_model(dataset.data.structure, "mixture")
     assert moves.sweep_for(model).joint[-1] is moves.EXCHANGE
     given, true = SimpleNamespace(prior=model.population_prior), truth.parameters.population
@@ -256,8 +256,8 @@ def test_a_mixture_leaves_the_false_mode_where_its_classes_have_exchanged_labels
         noise = Noise(np.zeros(2, np.uint32), normals=0, uniforms=1)
         return joint.exchange_classes(given, now, None, noise)[0].values["gap"].tolist()
 
-    assert gap_after_a_move(true | {"share": np.array(0.48), "gap": -true["gap"]}) == [4, 4]
-    assert gap_after_a_move(true) == [4, 4]
+    assert gap_after_a_move(true | {"share": np.array(0.48), "gap": -true["gap"]}) == [2, 2]
+    assert gap_after_a_move(true) == [2, 2]
 
 
 def narrow_priors(model, truth):

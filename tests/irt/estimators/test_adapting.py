@@ -122,7 +122,7 @@ def test_a_data_set_can_start_again_in_a_batch_without_touching_the_others(simul
 
     undisturbed, restarted = after(None, 70), after(50, 70)
     assert (restarted[:4] == undisturbed[:4]).all()
-    np.testing.assert_allclose(restarted[4:], after(0, 20)[4:], atol=0.02)
+    assert (restarted[4:] == after(0, 20)[4:]).all()
     assert np.abs(restarted[4:] - undisturbed[4:]).max() > 0.2
 
 

@@ -199,7 +199,7 @@ class AdditiveSampler:
 
         shares = self.test.members * items.alpha**2 / (1 + items.alpha**2)
         weakest = self.test.persons * (shares.sum(1) - shares.max(1)).min()
-        effort = np.clip(WEAK_INFORMATION / weakest, LEAST_EFFORT, MOST_EFFORT)
+        effort = np.clip(WEAK_INFORMATION / max(weakest, 1e-9), LEAST_EFFORT, MOST_EFFORT)
         self.effort[chain] += weight * (effort - self.effort[chain])
 
 

@@ -52,7 +52,7 @@ def learn_likelihoods(
     )
     information = jnp.maximum(-curvature.mean(1), LEAST_INFORMATION)
     new = NormalLikelihoods(slope + information[:, None] * theta, information)
-    return jax.tree.map(lambda before, now: before + weight * (now - before), old, new)
+    return jax.tree.map(lambda before, now: (1 - weight) * before + weight * now, old, new)
 
 
 class JointInputs(NamedTuple):
