@@ -14,6 +14,7 @@ PRIOR_PRECISION = 3.0  # roughly, of each of a population's coordinates
 # little more about the population than their answers do, and 1 where they say far more. It is most
 # where the data cannot tell the correlation matrix from a singular one, and the tails are long.
 LEAST_EFFORT, MOST_EFFORT = 0.125, 6.0
+SOLE_MOVE_EFFORT = 0.5  # the least, where no other move changes the population's parameters
 STRONGLY_CORRELATED = 0.35  # an effort
 # A long run of correlated traits gets more effort, since it may have met such a tail after all.
 LONG_RUN, LONG_RUN_FACTOR = 1000, 5
@@ -66,7 +67,9 @@ def needed_effort(
     """It grows as the answers say less about the least distinct trait, given the others."""
     cholesky = prior.population.components(values).cholesky
     signal = (cholesky.diagonal(0, 1, 2) ** 2 * information).min()
-    # No other move changes a mixture's parameters, and this one holds its memberships still.
-    for_mixing = np.clip(0.7 / signal, LEAST_EFFORT, 1) if len(cholesky) == 1 else 1
+    least = LEAST_EFFORT if prior.population.has_free_covariance else SOLE_MOVE_EFFORT
+    if len(cholesky) > 1:  # the move holds a mixture's memberships still
+        least = 1
+    for_mixing = np.clip(0.7 / signal, least, 1)
     for_singularity = MOST_EFFORT / (signal * np.sqrt(persons))
     return float(np.clip(for_singularity, for_mixing, MOST_EFFORT))
