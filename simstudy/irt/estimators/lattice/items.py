@@ -101,8 +101,8 @@ def move_items(
 ) -> tuple[ItemState, list[Array | None]]:
     """One chain's turn of the ``moves``. Also returns their acceptance rates."""
     rows, traits, slots = state.items.shape
-    normals = traits * ((rows + 1) * slots + inputs.metric.shared.shape[1])
-    noise, rates = Noise(key, normals=normals, uniforms=traits * (5 * slots + 2)), []
+    normals = traits * ((rows + 1) * slots + 1 + inputs.metric.shared.shape[1])
+    noise, rates = Noise(key, normals=normals, uniforms=traits * (5 * slots + 4)), []
     for move, step_size in zip(moves, step_sizes, strict=True):
         state, rate = move(target, inputs, state, step_size, noise)
         rates.append(rate)

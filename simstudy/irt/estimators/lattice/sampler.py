@@ -31,7 +31,8 @@ from simstudy.mcmc.trees import assign, select, stack
 
 WARMUP, LONG_WARMUP = 50, 250  # sweeps
 DEMANDING = 0.65  # above this many joint turns in a sweep, warm-up is the long one
-RETUNE_EVERY, SLIDE_TOGETHER_EVERY = 10, 4  # sweeps
+RETUNE_EVERY = 10  # sweeps
+SLIDE_TOGETHER_EVERY, IF_HARD_EVERY = 4, 2  # sweeps; a hard posterior is one with a long warm-up
 # In a hard posterior, an item may reach a narrow place that only a short step can leave.
 SHORT_STEP, SHORT_STEP_EVERY = 0.3, 8
 EACH_TRAIT_STREAM, ITEM_STREAM, SCALE_STREAM, FIRST_JOINT_STREAM = range(4)
@@ -152,7 +153,8 @@ class LatticeSampler:
         adapting = self.warming_up()
         if (weight := self._retuning_weight()).any():
             self._retune_items(counts, weight)
-        together = self.sweeps % SLIDE_TOGETHER_EVERY == SLIDE_TOGETHER_EVERY - 1
+        period = np.where(self.warmup > WARMUP, IF_HARD_EVERY, SLIDE_TOGETHER_EVERY)
+        together = self.sweeps % period == period - 1
         inputs = items.ItemInputs(counts, values, self.item_metric, self.usual_locations, together)
         sizes = dict(self.step_sizes)
         short = (self.warmup > WARMUP) & ~adapting & (self.sweeps % SHORT_STEP_EVERY == 0)

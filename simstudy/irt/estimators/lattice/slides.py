@@ -4,6 +4,8 @@ Beyond most persons, moving an item further out while lowering its thresholds as
 changes the answers. Local moves wander along that ridge slowly.
 """
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +20,7 @@ from simstudy.mcmc.noise import Noise
 # The shares of single items' proposals that come from a Cauchy distribution, and that cross zero.
 CAUCHY_SHARE, CROSSING_SHARE = 0.7, 0.1
 CAUCHY_SCALE = 0.4
+STRETCH_SHARE, STRETCH_SD = 0.6, 0.5  # of joint slides; and of the logarithm of their stretch
 
 
 def slide(
@@ -28,6 +31,9 @@ def slide(
     A slide is a shear, which keeps volume. So with its Metropolis–Hastings step it keeps the
     posterior of the items and pools given the persons. Most single items are offered a place from
     a Cauchy distribution around their usual one, which brings one back from far out in one move.
+
+    A joint slide may also stretch the side about its mean, together with the locations' spread and
+    against the trend. Those would otherwise hold each other in place. That has a Jacobian.
     """
     prior, together, usual = target.prior, inputs.slide_together, inputs.usual_locations
     roles, free, pooling = prior.items.roles, prior.items.free, prior.items.pooling
@@ -37,13 +43,19 @@ def slide(
         jnp.where(together, numbers[..., :1], numbers)
         for numbers in (noise.normal(*old.shape), noise.uniform(3, *old.shape))
     )
+    stretches, of_trend = noise.uniform(2, len(old))
+    log_stretch = STRETCH_SD * noise.normal(len(old)) * together * (stretches < STRETCH_SHARE)
     length = normal * (0.05 + 0.25 * 4**size)
     picked = (kind * is_item.sum(1, keepdims=True)).astype(int) == np.arange(old.shape[1])
     outward = jnp.sign(old) * (old * (picked * old).sum(1, keepdims=True) > 0)
     alone = jnp.where(kind < CROSSING_SHARE, -1, 1) * (old + length)
     cauchy = ~together & (kind > 1 - CAUCHY_SHARE)
     alone = jnp.where(cauchy, usual + CAUCHY_SCALE * jnp.tan(np.pi * (size - 0.5)), alone)
-    new = jnp.where(together, old + outward * length / 2, alone)
+    on_side = is_item & (outward != 0)
+    count = jnp.maximum(on_side.sum(1), 1)
+    deviation = on_side * (old - ((on_side * old).sum(1) / count)[:, None])
+    jointly_moved = old + outward * length / 2 + jnp.expm1(log_stretch)[:, None] * deviation
+    new = jnp.where(together, jointly_moved, alone)
     hastings = cauchy * jnp.log(
         (CAUCHY_SCALE**2 + (new - usual) ** 2) / (CAUCHY_SCALE**2 + (old - usual) ** 2)
     )
@@ -52,9 +64,14 @@ def slide(
 
     pools = now.pools
     if pooling.in_use:
+        of_locations = pooling.used.log_spread & roles.location[:, None]
+        pools = pools._replace(
+            log_spread=pools.log_spread + of_locations * log_stretch,
+            trend=pools.trend - pooling.used.trend * of_trend * log_stretch,
+        )
         # How far the centres follow must not depend on them, or the move could not be undone.
-        uncentred = pools._replace(centre=jnp.zeros_like(pools.centre))
-        gain = pooling.residuals(items, uncentred) - pooling.residuals(now.items, uncentred)
+        before, after = (each._replace(centre=0 * each.centre) for each in (now.pools, pools))
+        gain = pooling.residuals(items, after) - pooling.residuals(now.items, before)
         sides = jnp.round(pooling.sides(now.items)) * pooling.members
         follow = (gain * sides).sum(-1) / jnp.maximum(sides.sum(-1), 1)
         pools = pools._replace(centre=pools.centre + together * follow)
@@ -68,11 +85,10 @@ def slide(
     both = jax.tree.map(lambda *values: jnp.stack(values), now, proposal)
     by_item, by_trait = (after - before for before, after in lax.map(log_density, both))
     crossed = is_item & (new * old <= 0)  # such a joint slide could not be undone
-    jointly = jnp.where(crossed, -jnp.inf, by_item).sum(1) + by_trait
+    jointly = jnp.where(crossed, -jnp.inf, by_item).sum(1) + by_trait + (count - 1) * log_stretch
     accepted = accept < acceptance(jnp.where(together, jointly[:, None], by_item + hastings))
-    centre = jnp.where(accepted[:, 0], pools.centre, now.pools.centre)
-    items = jnp.where(accepted, items, now.items)
-    return ItemState(items, pools._replace(centre=centre), now.log_sd), None
+    pools = jax.tree.map(partial(jnp.where, accepted[:, 0]), pools, now.pools)
+    return ItemState(jnp.where(accepted, items, now.items), pools, now.log_sd), None
 
 
 def item_centre(prior: ItemPrior, items: Array) -> Array:
