@@ -20,7 +20,8 @@ from simstudy.irt.estimators.additive.fit import AdditiveSampler
 from simstudy.irt.estimators.additive.items import AdditiveItems
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.grid import STEEPEST, Grid
-from simstudy.irt.estimators.lattice import joint, moves
+from simstudy.irt.estimators.lattice import joint, moves, slides
+from simstudy.irt.estimators.lattice.items import ItemInputs, ItemTarget
 from simstudy.irt.estimators.lattice.sampler import LatticeSampler
 from simstudy.irt.estimators.likelihood import response_function
 from simstudy.irt.estimators.position import ItemState, Position, StandardPrior
@@ -242,6 +243,32 @@ def test_without_answers_sweeps_leave_the_prior_as_it_is(name, trial):
     before, after = (np.tanh((x - before.mean(0)) / before.std(0)) for x in (before, after))
     changes = np.hstack([after - before, after**2 - before**2])
     trial.assert_standard_normal(changes.mean(0) / stats.sem(changes))
+
+
+@confirmed
+def test_without_answers_many_joint_slides_leave_the_prior_as_it_is(trial):
+    """A few sweeps have too few of them to show a Jacobian whose power is wrong by one."""
+    model, rng = build_model(generate("ggum")[0].data.structure, "ggum"), trial.rng()
+    target = ItemTarget.of(model, GRID.nodes, StandardPrior.of(model))
+    _, traits, slots = model.free.shape
+    counts = [np.zeros((traits, slots, GRID.size), np.float32)] * 3
+    inputs = ItemInputs(counts, {}, None, np.zeros((traits, slots)), np.True_)
+
+    def slide(state, key):
+        return slides.slide(target, inputs, state, None, Noise(key, normals=20, uniforms=40))
+
+    run = jax.jit(jax.vmap(lambda state, keys: jax.lax.scan(slide, state, keys)[0]))
+    changes = []
+    for _ in range(2 * trial.length):
+        start = prior_positions(model, rng)
+        end = run(start.state, draw_keys(rng, CHAINS * 100).reshape(CHAINS, -1, 2))
+        before, after = (
+            np.tanh(free_values(model, start._replace(state=state))) for state in (start.state, end)
+        )
+        changes.append(np.hstack([after - before, after**2 - before**2]))
+    changes = np.vstack(changes)
+    moved = changes[:, np.abs(changes).max(0) > 1e-3]
+    trial.assert_standard_normal(moved.mean(0) / stats.sem(moved))
 
 
 def test_a_mixture_leaves_the_false_mode_where_its_classes_have_exchanged_labels(monkeypatch):
