@@ -74,6 +74,8 @@ LISTED = {"slopes": 1, "locations": "even", "thresholds": [-2, -1, 0]}
     ("data", "factors", "words"),
     [
         ({}, {"correlation": [0.2, 0.8]}, "One trait has no correlation"),
+        ({"correlation": 0.5}, {"missing": [0, 0.1]}, "One trait has no correlation"),
+        ({"thresholds": [1.9, 1.3, 0.7]}, {"missing": [0, 0.1]}, "mirt's signs"),
         ({"traits": 1}, {"correlation": [0.2, 0.8], "missing": [0, 0.1]}, "One trait"),
         ({"model": "ogive-unidimensional", "traits": 2}, {"correlation": [0, 0.5]}, "not use"),
         ({"model": "ogive-additive", "traits": 2}, {"loadings": [1, 2]}, "does not use"),

@@ -46,7 +46,7 @@ def fit_of(draws, limits=None, priors="default", **details):
     )  # fmt: skip
     if limits is not None:
         rows = estimates["group"] == "location"
-        given = [limits.get(item, (0, 1)) for item in ITEMS]
+        given = [limits.get(item, (-9, 9)) for item in ITEMS]
         estimates.loc[rows, ["profile_lower", "profile_upper"]] = np.array(given, float)
     table = pd.DataFrame(flat.T, columns=COLUMNS.names)
     tables = {"estimates": estimates, "draws": table.assign(chain=table.index // draws.shape[-1])}
@@ -66,6 +66,11 @@ def test_extreme_and_flat_items_are_named_with_their_limits():
     assert "location of item G." in findings["Unlocated items"]
     assert "prior" not in str(of_locations(fit_of(chains(50), limits, priors="flat")))
     assert of_locations(fit_of(chains(50), {})) == {}
+
+
+def test_an_estimate_outside_its_own_limits_is_named():
+    findings = of_locations(fit_of(chains(50), {"B": (7, 8), "C": (-8, -7)}))
+    assert "location of items B, C lies outside" in findings["Items against the prior"]
 
 
 def test_a_one_sided_scale_is_named_once():

@@ -115,6 +115,8 @@ def _draw_items(settings: Settings, rngs: Sequence[np.random.Generator]) -> NDAr
             if isinstance(value, Distribution):
                 value = value.draw(rngs[places[step]], 1)[0]
             items[places[step], item] = value
+        if family is DEFAULT_FAMILY and parameter.role == "distance":
+            _check_threshold_signs(stated)
     items[~present] = 1
 
     first = _first_slope(settings)
@@ -123,6 +125,18 @@ def _draw_items(settings: Settings, rngs: Sequence[np.random.Generator]) -> NDAr
     if settings.threshold_trend is not None:
         items = with_threshold_trend(items, family, structure, settings.threshold_trend)
     return items
+
+
+def _check_threshold_signs(stated: Any) -> None:
+    """Item files have a check of their own, since they can say which signs they use."""
+    listed = stated if isinstance(stated, list | tuple | np.ndarray) else [stated]
+    numbers = [value for entry in listed for value in np.ravel(np.array(entry, object))]
+    if all(is_number(value) and value > 0 for value in numbers):
+        raise InputError(
+            "All are positive, as with mirt's signs: even a person at an item's location would "
+            "tend to disagree. Negate them, or give the items as a file with a `signs` column.",
+            "thresholds",
+        )
 
 
 def _first_slope(settings: Settings) -> float | None:

@@ -12,12 +12,15 @@ from simstudy.irt.generation.settings import Settings
 def check_factors(conditions: Sequence[Settings], factors: Sequence[str]) -> None:
     """Refuse a factor that no condition uses: its levels would differ by chance alone.
 
-    One that some conditions use is fine, as `correlation` is when `traits` is a factor too.
+    One that some conditions use is fine, as `correlation` is when `traits` is a factor too. A
+    constant `correlation` that none uses is refused as well, since `traits` may be forgotten.
     """
     for key in factors:
         if all(why_idle(settings, key) for settings in conditions):
             reason = why_idle(conditions[0], key)
             raise InputError(f"This factor would change nothing. {reason}", key)
+    if all("correlation" in each.given and len(each.structure.traits) == 1 for each in conditions):
+        raise InputError(str(why_idle(conditions[0], "correlation")), "correlation")
 
 
 def why_idle(settings: Settings, key: str) -> str | None:

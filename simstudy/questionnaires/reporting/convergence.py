@@ -23,6 +23,7 @@ HOPELESS_DRAWS = 50_000  # nor are they between the two, if a chain would need m
 MARGIN = 1.5  # on the draws that seem to be needed, since short chains overstate their ESS
 MOST_QUOTED = 3  # items whose places are given
 GEWEKE_BOUND = 1.96  # holds 95% of a converged chain's z values
+FEW_WITHIN = 0.8  # a share that needs a word of explanation
 
 
 def convergence(fit: FitTables) -> str:
@@ -35,12 +36,12 @@ def convergence(fit: FitTables) -> str:
             f"and ESS at least {_lowest_ess(details):,.0f}; {within:.0%} of Geweke's z lie within "
             f"±{GEWEKE_BOUND}."
         )
+        if fit.converged and within < FEW_WITHIN:
+            sentences.append("Parameters that move together pass or fail that last check together.")
     if details.get("adaptations", 1) > 1:
-        sweeps = int(details["sweeps_per_draw"])
-        sentences.append(
-            "The sampler adapted again and dropped its earlier draws"
-            + (f"; these are {sweeps} sweeps apart." if sweeps > 1 else ".")
-        )
+        sentences.append("The sampler adapted again and dropped its earlier draws.")
+    if (sweeps := int(details.get("sweeps_per_draw", 1))) > 1:
+        sentences.append(f"The chains moved slowly, so these draws are {sweeps} sweeps apart.")
     if not fit.converged:
         sentences.append(diagnosis(fit))
     return " ".join(sentences)

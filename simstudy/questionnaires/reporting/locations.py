@@ -48,6 +48,12 @@ def of_locations(fit: FitTables) -> dict[str, str]:
             "item is nearly flat, or has too few answers to show where it peaks. The estimates and "
             f"intervals of its location and thresholds {source}."
         )
+    pulled = table.query("estimate < profile_lower or estimate > profile_upper")
+    if len(pulled) and not flat_priors:
+        findings["Items against the prior"] = (
+            f"The estimated location of {_items(list(pulled.index))} lies outside the limits that "
+            "the answers alone give. The prior has pulled it there, so check it with other priors."
+        )
     return findings
 
 

@@ -47,8 +47,8 @@ def copied_items(responses: Responses) -> str:
     if not copies:
         return ""
     return (
-        f"{listed(copies)}. A copy of a column inflates slopes and reliability. Remove it, or "
-        "leave it out of `traits=`."
+        f"{listed(copies)}. A copy of a column distorts slopes, scores and reliability. Remove "
+        "it, or leave it out of `traits=`."
     )
 
 
