@@ -100,11 +100,12 @@ def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 
 
 def _installed_name(function: np.ufunc) -> str | None:
+    attribute = function.__name__
     for name in sorted(sys.modules, key=len):
         members = getattr(sys.modules[name], "__dict__", {})
         file = members.get("__file__")
-        if members.get(function.__name__) is function and file and not is_local(file):
-            return f"{name}:{function.__name__}"
+        if members.get(attribute) is function and file and not is_local(file):
+            return f"{name}:{attribute}"
     return None
 
 

@@ -78,7 +78,7 @@ def stream(description: str) -> Generator:
 
 
 def _bits(digest: bytes) -> PCG64:
-    return PCG64(_Hashed(digest))  # type: ignore[arg-type]
+    return PCG64(_Hashed(digest))
 
 
 @cache

@@ -198,7 +198,7 @@ Prior = Distribution | Pooled | Flat
 
 def is_number(value: object) -> bool:
     real = isinstance(value, int | float | np.integer | np.floating)
-    return real and not isinstance(value, bool) and bool(np.isfinite(value))  # type: ignore[call-overload]
+    return real and not isinstance(value, bool) and bool(np.isfinite(value))
 
 
 def at_step(table: Mapping[str, Any], step: int, steps: int, key: str) -> dict[str, Any]:

@@ -89,7 +89,7 @@ class Pooling(NamedTuple):
     def of(cls, family: Family, rows: Sequence[Row], priors: NDArray[np.object_]) -> Pooling:
         """``priors`` is (rows, traits, slots)."""
         pooled = np.vectorize(lambda prior: isinstance(prior, Pooled))(priors)
-        table = np.where(pooled, priors, Pooled(0.0, 1.0, 1.0))  # type: ignore[call-overload]
+        table = np.where(pooled, priors, Pooled(0.0, 1.0, 1.0))
         positive = np.array([row.parameter.positive for row in rows])[:, None, None]
         mean, *other_numbers = np.vectorize(Pooled.numbers)(table, positive)
         location = np.array([family.unfolding and row.parameter.role == "location" for row in rows])

@@ -59,7 +59,7 @@ def negated(estimate: Estimate) -> Estimate:
         None if x is None else -np.asarray(x)
         for x in (estimate.value, estimate.upper, estimate.lower)
     )
-    return replace(estimate, value=value, lower=lower, upper=upper)  # type: ignore[arg-type]
+    return replace(estimate, value=value, lower=lower, upper=upper)
 
 
 def turned_draws(name: str, draws: NDArray, factors: Mapping[str, NDArray]) -> NDArray:

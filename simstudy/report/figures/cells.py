@@ -38,7 +38,7 @@ class Lines:
         if self.conditions is not None:
             place = pd.Index(self.conditions).get_indexer(rows["condition"])
         method = self.series.of(rows)
-        y = place + self.series.offset(method, 0.75)  # type: ignore[arg-type]
+        y = place + self.series.offset(method, 0.75)
         return np.where((place >= 0) & (method < len(self.series)), y, np.nan)
 
     def panels(self, titles: Sequence[str]) -> Panels:
