@@ -4,6 +4,8 @@ A study needs two callables: a generator that makes a `Dataset`, and an estimato
 its ``data`` into estimates. Built-in ones and researchers' own follow the same contracts.
 """
 
+from __future__ import annotations  # so that signatures can be shown without loading NumPy
+
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
