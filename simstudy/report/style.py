@@ -164,11 +164,13 @@ def panels(
 def label_levels(
     ax: Axes, positions: Sequence[float], labels: Sequence[Any], inches: float
 ) -> None:
-    """Name categories along the x axis, thinning and slanting them as the width demands."""
-    step = math.ceil(len(labels) / max(3, int(inches * 5)))
+    """Name categories along the x axis, slanted, upright or thinned as the width demands."""
+    step = math.ceil(len(labels) / max(3, int(inches * 9)))
     shown = [literal(label, 18) for label in labels[::step]]
     crowded = 0.062 * (max(map(len, shown)) + 0.3) * len(shown) > inches - 0.1
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    if len(shown) > max(3, inches * 5):
+        slant = {"rotation": 90}
     ax.set_xticks(positions[::step], shown, **slant if crowded else {})
     ax.tick_params(labelbottom=not (crowded and has_panel_below(ax)))
 
