@@ -9,6 +9,8 @@ import os
 import sys
 
 os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+# In JAX 0.12.2, XLA's default fusions leak memory in the reference's loop, until it is killed.
+os.environ["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from simstudy.irt import plugins
 from simstudy.irt.estimators.nuts import sample_from
 from simstudy.irt.estimators.options import NutsOptions
 from simstudy.irt.naming import columns_of
+from simstudy.irt.orientation import signs_towards
 
 GRIDS = {"chosen": {}, "finer": {"nodes": 80}, "wider": {"nodes": 48, "reach": 6}}
 HARD_CASES = {
@@ -63,7 +66,10 @@ def hard():
             rng = np.random.default_rng(0)
             nuts = sample_from(model, datasets[0].data, start, reference, rng, nuts_options)
             ours = [fits[0].estimates[column] for column in columns_of(model).names]
-            apart = max(abs(a.value - b) / a.sd for a, b in zip(ours, nuts.estimate, strict=True))
+            locations = nuts.parameters.items[model.roles.location_row]
+            to_truth = signs_towards(model.structure, locations, reference)
+            theirs = columns_of(model).gather(model.reflected(nuts.parameters, to_truth))
+            apart = max(abs(a.value - b) / a.sd for a, b in zip(ours, theirs, strict=True))
             converged = sum(fit.converged for fit in fits)
             finite = all(np.isfinite(draws).all() for fit in fits for draws in fit.draws.values())
             print(
