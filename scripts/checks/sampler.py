@@ -68,7 +68,7 @@ def hard():
             ours = [fits[0].estimates[column] for column in columns_of(model).names]
             locations = nuts.parameters.items[model.roles.location_row]
             to_truth = signs_towards(model.structure, locations, reference)
-            theirs = columns_of(model).gather(model.reflected(nuts.parameters, to_truth))
+            theirs = columns_of(model).gather(model.reflected(nuts.draws, to_truth)).mean((1, 2))
             apart = max(abs(a.value - b) / a.sd for a, b in zip(ours, theirs, strict=True))
             converged = sum(fit.converged for fit in fits)
             finite = all(np.isfinite(draws).all() for fit in fits for draws in fit.draws.values())
