@@ -44,6 +44,7 @@ def _as_in_toml(value: Any) -> Any:
 Whole = Annotated[int, BeforeValidator(_as_int_if_whole), Field(strict=True)]
 Share = Annotated[float, Field(ge=0, lt=1, strict=True)]
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+Names = Annotated[list[Annotated[str, BeforeValidator(str)]], OneOrMore]
 
 
 class Checked(BaseModel):

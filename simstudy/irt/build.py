@@ -1,21 +1,34 @@
 """From a method's options to a checked `Model`."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simstudy.checking import unknown
 from simstudy.contracts import InputError
 from simstudy.irt.catalogue import DEFAULT_MODEL, MODELS, Entry, find_model
 from simstudy.irt.distributions import Distribution, is_number
+from simstudy.irt.identification import (
+    check_correlations_identified,
+    check_counts,
+    check_design_vectors,
+    check_forms,
+    is_bifactor,
+)
+from simstudy.irt.items.dif import ANCHORED, SPARSE, with_dif
 from simstudy.irt.items.family import Family
 from simstudy.irt.items.invariance import check_roles
 from simstudy.irt.model import Model
 from simstudy.irt.populations.base import Population
+from simstudy.irt.populations.correlated import Uncorrelated
+from simstudy.irt.populations.regression import LatentRegression
 from simstudy.irt.priors.population_checks import check_population
 from simstudy.irt.priors.reading import read_priors
 from simstudy.irt.structure import Structure
+from simstudy.text import listed
 
 IDENTIFICATIONS = ("unit-variance", "marker")
 # The options that only some populations take.
@@ -30,6 +43,8 @@ def build_model(
     priors: str | Mapping[str, Any] = "default",
     identification: str | None = None,
     fixed_slopes: float | Sequence[float] | Mapping[str, float] | None = None,
+    dif: str | Sequence[str] = (),
+    correlations: bool | None = None,
     **population_options: Any,
 ) -> Model:
     """The model that these options describe, or an `InputError` that says what is wrong.
@@ -50,6 +65,14 @@ def build_model(
         raise InputError(f"Only `{'`, `'.join(takers)}` takes `{key}`. Remove the option.", key)
     population = population_type.for_test(structure, given)
     check_population(population, family.unfolding)
+    population = _fitted_population(population, structure, str(model), correlations)
+    check_shared(family, structure)
+    if family.fixed_slope:
+        if fixed_slopes is not None:
+            raise InputError(
+                f"`{model}` fixes its slopes itself. Remove the option.", "fixed_slopes"
+            )
+        fixed_slopes = family.fixed_slope
     sets_unit = fixed_slopes is not None or identification == "marker"
     if sets_unit and not population.has_free_covariance:
         key = "identification" if fixed_slopes is None else "fixed_slopes"
@@ -57,6 +80,14 @@ def build_model(
 
     fixed = _fixed_slopes(structure, fixed_slopes)
     members = [np.flatnonzero(structure.home == trait) for trait in range(len(structure.traits))]
+    if not all(map(len, members)):  # as in a bifactor pattern
+        if identification == "marker" or fixed_slopes is not None:
+            raise InputError(
+                "Fixed slopes can only set the unit of a trait that is the first which some item "
+                "measures. Let the variances be 1, with free slopes.",
+                "identification",
+            )
+        members = [items for items in members if len(items)]
     first_of_unscaled = [items[0] for items in members if not any(fixed[item] for item in items)]
     if identification is None:
         identification = "unit-variance" if first_of_unscaled else "marker"
@@ -67,7 +98,10 @@ def build_model(
         for item in first_of_unscaled:
             fixed[item] = 1.0
 
-    stated = read_priors(priors, family, structure, population, fixed)
+    dif_priors = _dif_priors(structure, dif, all(fixed), priors) if dif else None
+    if dif and structure.groups:
+        family = with_dif(family, structure.groups)
+    stated = read_priors(priors, family, structure, population, fixed, dif_priors)
     built = Model(
         family,
         structure,
@@ -81,6 +115,75 @@ def build_model(
     if built.reflectable.any():
         _check_either_direction(population, stated.population)
     return built
+
+
+def _fitted_population(
+    population: Population, structure: Structure, model: str, correlations: bool | None
+) -> Population:
+    """Without correlations that the design vectors cannot show, and given any groups or covariates."""
+    if not structure.is_between:
+        check_design_vectors(structure)
+        if correlations is None and is_bifactor(structure):
+            correlations = False
+    if correlations is False and population.free_correlations:
+        if not population.has_free_covariance:
+            raise InputError(
+                f"`{model}` needs its correlations. Remove the option.", "correlations"
+            )
+        population = Uncorrelated(population.traits)
+    if population.free_correlations and not structure.is_between:
+        check_correlations_identified(structure)
+
+    check_counts(structure)
+    if structure.groups:
+        check_forms(structure)
+    if structure.has_background and not population.has_free_covariance:
+        key = "groups" if structure.groups else "covariates"
+        raise InputError(
+            f"`{model}` cannot use the data's {key}. Choose a model of freely correlated traits, "
+            f"or give the method `{key} = false`.",
+            key,
+        )
+    return LatentRegression.around(population, structure)
+
+
+def _dif_priors(
+    structure: Structure, dif: str | Sequence[str], slopes_are_fixed: bool, priors: Any
+) -> NDArray[np.object_]:
+    """Of the log slope ratios and then the shifts: (2 × other groups, items). None marks no DIF."""
+    if not structure.groups:
+        raise InputError(
+            "DIF is a difference between groups, and this method sees none. Remove `dif`, or give "
+            "the data groups.",
+            "dif",
+        )
+    studied = np.full(len(structure.items), dif == "all")
+    if dif != "all":
+        studied[structure.positions(dif, "dif")] = True
+    common = structure.given[1:] & structure.given[0]
+    if dif != "all" and (alone := list(compress(structure.items, studied & ~common.any(0)))):
+        raise InputError(
+            f"No other group shares these items with {structure.groups[0]}: {listed(alone)}. Take "
+            "them out of `dif`.",
+            "dif",
+        )
+    measures = np.array(structure.vectors) != 0
+    has_anchor = (common & ~studied) @ measures  # (other groups, traits)
+    is_anchored = ~(~has_anchor @ measures.T)
+    base = priors.get("base") if isinstance(priors, Mapping) else priors
+    if base == "flat" and (common & ~is_anchored).any():
+        raise InputError(
+            "With flat priors, DIF can be told from a difference between the groups only by "
+            "anchors. List the items to study, and leave out a common one on every trait.",
+            "dif",
+        )
+    table = np.full((2, *common.shape), None, object)
+    for row, anchored, sparse in zip(table, ANCHORED, SPARSE, strict=True):
+        row[common & studied] = sparse
+        row[common & studied & is_anchored] = anchored
+    if slopes_are_fixed:
+        table[0] = None
+    return np.concatenate(table)
 
 
 def _check_either_direction(population: Population, priors: Sequence[Distribution]) -> None:
@@ -131,6 +234,19 @@ def check_binary(family: Family, structure: Structure) -> None:
                 f"{count} categories. Score it as right or wrong, or choose another model.",
                 "model",
             )
+
+
+def check_shared(family: Family, structure: Structure) -> None:
+    """Items can share thresholds only if they have as many, along the same trait."""
+    if not any(parameter.shared for parameter in family.parameters):
+        return
+    scales = set(zip(structure.home, structure.categories, strict=True))
+    if not structure.is_between or len(scales) > len(structure.traits):
+        raise InputError(
+            f"In the {family.name} model a trait's items share their thresholds, so they must "
+            "measure that trait alone, and have the same number of categories. Choose another model.",
+            "model",
+        )
 
 
 def _fixed_slopes(structure: Structure, given: Any) -> list[float | None]:

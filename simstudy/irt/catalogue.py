@@ -6,7 +6,14 @@ from typing import NamedTuple
 from simstudy.checking import unknown
 from simstudy.irt.items.family import Family
 from simstudy.irt.items.ggum import GGUM
+from simstudy.irt.items.graded import GRADED
+from simstudy.irt.items.hyperbolic_cosine import HYPERBOLIC_COSINE
 from simstudy.irt.items.ogive import ADDITIVE, OGIVE
+from simstudy.irt.items.partial_credit import GPCM
+from simstudy.irt.items.rasch import RASCH
+from simstudy.irt.items.rating_scale_ggum import RATING_SCALE_GGUM
+from simstudy.irt.items.three_pl import THREE_PL
+from simstudy.irt.items.two_pl import TWO_PL
 from simstudy.irt.populations.additive import Additive
 from simstudy.irt.populations.base import NormalPopulation, Population
 from simstudy.irt.populations.composite import Composite
@@ -34,6 +41,13 @@ MODELS = {
     "ogive-additive": Entry(ADDITIVE, Additive),
     "ogive-hierarchical-1": Entry(OGIVE, SecondOrder),
     "ogive-hierarchical-2": Entry(OGIVE, Composite),
+    "rating-scale-ggum": Entry(RATING_SCALE_GGUM, Correlated),
+    "hyperbolic-cosine": Entry(HYPERBOLIC_COSINE, Correlated),
+    "2pl": Entry(TWO_PL, Correlated),
+    "rasch": Entry(RASCH, Correlated),
+    "3pl": Entry(THREE_PL, Correlated),
+    "graded": Entry(GRADED, Correlated),
+    "gpcm": Entry(GPCM, Correlated),
 }
 DEFAULT_FAMILY = MODELS[DEFAULT_MODEL].family
 FAMILIES = tuple(dict.fromkeys(entry.family for entry in MODELS.values()))

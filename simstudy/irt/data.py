@@ -1,14 +1,17 @@
 """Response data, and the limits on their size."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+lazy import pandas as pd
 
 from simstudy.contracts import Dataset, Estimation, InputError
+from simstudy.irt.background import Background
+from simstudy.irt.identification import check_counts, check_covariates, check_group_sizes
 from simstudy.irt.structure import Structure, numbered
 from simstudy.irt.truth.alignment import Aligned
 from simstudy.irt.truth.outline import Outline
@@ -28,10 +31,17 @@ class Responses:
     """Answers as (persons, items) codes from 0, with `MISSING` for no answer.
 
     `Responses.from_array` builds them from a plain array or a DataFrame.
+
+    Attributes
+    ----------
+    group : (persons,), each one's position among the structure's ``groups``, if it has any.
+    covariates : (persons, covariates), in the order in which the structure names them.
     """
 
     values: NDArray[np.int8]
     structure: Structure
+    group: NDArray[np.intp] | None = None
+    covariates: NDArray[np.float64] | None = None
 
     @classmethod
     def from_array(
@@ -42,6 +52,8 @@ class Responses:
         traits: ArrayLike | None = None,
         items: Sequence[str] | None = None,
         lowest: int = 0,
+        groups: ArrayLike | None = None,
+        covariates: Mapping[str, ArrayLike] | None = None,
     ) -> Responses:
         """Responses from a table of answers.
 
@@ -56,6 +68,10 @@ class Responses:
             first appear; numbered ones are sorted, and count from 1. By default there is one.
         items : the items' names. By default a DataFrame's, or else their positions from 1.
         lowest : the code of the lowest category, such as 1 for answers from 1 to 5.
+        groups : (persons,), optional
+            Each person's group. The first in sorted order, or among a Categorical's categories,
+            sets the scale.
+        covariates : each one's values (persons,) by name, as in a DataFrame. 0 must lie among them.
 
         Examples
         --------
@@ -77,14 +93,39 @@ class Responses:
         if len(items) != count:
             raise InputError(f"{len(items)} names are listed for {count} items.", "items")
         names, vectors = _read_traits(traits, count)
-        structure = Structure(tuple(items), names, tuple(counts), tuple(map(tuple, vectors)))
+        group_names, group = _read_groups(groups)
+        covariate_names = None if covariates is None else tuple(covariates)
+        test = tuple(items), names, tuple(counts), tuple(map(tuple, vectors))
+        structure = Structure(*test, group_names, covariate_names)
 
         unanswered = np.isnan(table)
         if lowest > MISSING:  # else that code is an answer
             unanswered |= table == MISSING
         _check_range(table, ~unanswered, structure, lowest)
         codes: NDArray = np.where(unanswered, MISSING, table - lowest)
-        return cls(codes, structure).checked()
+        if covariates is None or not structure.covariates:
+            return cls(codes, structure, group).checked()
+        columns = [_as_table([covariates[name]], "covariates")[0] for name in covariates]
+        if {len(column) for column in columns} != {len(codes)}:
+            raise InputError(f"Give each covariate {len(codes):,} values.", "covariates")
+        return cls(codes, structure, group, np.column_stack(columns)).checked()
+
+    @property
+    def background(self) -> Background | None:
+        """None if the persons have neither groups nor covariates."""
+        if not self.structure.has_background:
+            return None
+        group = np.zeros(len(self.values)) if self.group is None else self.group
+        indicators = np.arange(self.structure.group_count)[:, None] == group
+        covariates = np.zeros((len(group), 0)) if self.covariates is None else self.covariates
+        return Background(indicators.astype(float), covariates.T)
+
+    def of(self, persons: Any) -> Responses:
+        """Of the persons that an index selects."""
+        group, covariates = (
+            None if x is None else x[persons] for x in (self.group, self.covariates)
+        )
+        return Responses(self.values[persons], self.structure, group, covariates)
 
     def checked(self) -> Responses:
         """The same answers as the estimators hold them, or an `InputError`."""
@@ -96,7 +137,35 @@ class Responses:
         for kind, names in (("item", self.structure.items), ("trait", self.structure.traits)):
             if repeated := [name for name, times in Counter(names).items() if times > 1]:
                 raise InputError(f"Two {kind}s are called `{repeated[0]}`. Give each its own name.")
-        return Responses(values.astype(np.int8, copy=False), self.structure)
+        return replace(self, values=values.astype(np.int8, copy=False))._with_forms()
+
+    def _with_forms(self) -> Responses:
+        """With the items that each group has answered, once groups and covariates are in order."""
+        structure, persons = self.structure, len(self.values)
+        shapes = {
+            "group": (persons,) if structure.groups else (),
+            "covariates": (persons, len(structure.covariates)) if structure.covariates else (),
+        }
+        for name, shape in shapes.items():
+            if np.shape(getattr(self, name)) != shape:
+                raise InputError(
+                    f"`{name}` has the shape {np.shape(getattr(self, name))}, but these answers "
+                    f"and their structure need {shape or None}. To drop persons, use `Responses.of`."
+                )
+        if (background := self.background) is None or not structure.groups:
+            return self
+        if not background.groups.any(0).all():
+            raise InputError(f"Number the groups from 0 to {len(structure.groups) - 1}.", "groups")
+        forms = background.groups.astype(bool) @ (self.values != MISSING)
+        return replace(self, structure=replace(structure, forms=forms))
+
+    def check_background(self) -> None:
+        """Refuse groups or covariates whose parameters these persons could not show."""
+        check_counts(self.structure)
+        if (background := self.background) is not None:
+            answering = background.of((self.values != MISSING).any(1))
+            check_group_sizes(self.structure, answering.groups.sum(1))
+            check_covariates(self.structure, background)
 
     def check_codes(self) -> None:
         """Refuse an answer that is none of its item's categories: it would count as missing."""
@@ -114,8 +183,8 @@ class Responses:
 
     def outline_dataset(self, dataset: Dataset) -> Outline:
         """For a study: what estimators may check about ``dataset`` before any fit."""
-        self.checked()
-        return outline_dataset(dataset)
+        checked = self.checked()
+        return replace(outline_dataset(dataset), forms=checked.structure.forms, example=checked)
 
     def indicators(self) -> NDArray[np.float32]:
         """One-hot answers: (traits, categories, slots, persons). No answer is all zeros."""
@@ -124,19 +193,34 @@ class Responses:
         return (codes[:, None] == categories[:, None, None]).astype(np.float32, order="C")
 
 
-def _as_table(values: Any) -> NDArray[np.float64]:
+def _as_table(values: Any, key: str = "values") -> NDArray[np.float64]:
     """(persons, items), with NaN for a cell that is masked or empty."""
     try:
         if hasattr(values, "to_numpy"):
             values = values.astype(float).to_numpy()
         table: NDArray = np.ma.filled(np.ma.asarray(values, float), np.nan)
     except TypeError, ValueError:
-        raise InputError("Give the answers as numbers, with NaN for no answer.", "values") from None
+        what = (
+            "answers as numbers, with NaN for no answer" if key == "values" else f"{key} as numbers"
+        )
+        raise InputError(f"Give the {what}.", key) from None
     if table.ndim != 2 or not table.size:
         raise InputError(
             f"The answers have the shape {table.shape}. Give them as persons × items.", "values"
         )
     return table
+
+
+def _read_groups(groups: Any) -> tuple[tuple[str, ...] | None, NDArray | None]:
+    """Their names, and each person's position among them."""
+    if groups is None:
+        return None, None
+    coded = pd.Categorical(groups).remove_unused_categories()
+    if absent := np.count_nonzero(coded.codes < 0):
+        raise InputError(
+            f"{absent:,} persons have no group. Give them one, or drop them.", "groups"
+        )
+    return tuple(map(str, coded.categories)), coded.codes.astype(np.intp)
 
 
 def _read_traits(traits: ArrayLike | None, items: int) -> tuple[tuple[str, ...], NDArray]:

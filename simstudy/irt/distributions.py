@@ -192,6 +192,8 @@ class Pooled:
 class Flat:
     """No prior: with it, marginal MAP is maximum likelihood."""
 
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
 
 Prior = Distribution | Pooled | Flat
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from simstudy.irt.distributions import Density, Distribution, Pooled, Prior
 from simstudy.irt.items.family import Family, Roles, Row
+from simstudy.irt.orientation import linked_traits
 from simstudy.irt.parameters import Parameters
 from simstudy.irt.populations.base import Population
 from simstudy.irt.populations.correlated import Separate
@@ -25,6 +26,8 @@ Identification = Literal["unit-variance", "marker"]
 @dataclass(frozen=True)
 class Model:
     """The array properties are (rows, traits, slots), unless they say otherwise.
+
+    In a within-item test, the "traits" of such arrays are those of the `layout`.
 
     Attributes
     ----------
@@ -64,15 +67,30 @@ class Model:
         """Equal for models whose items and traits have the same posterior."""
         return replace(self, population=self.population.sampled_as)
 
+    @property
+    def parameter_count(self) -> int:
+        """Of those that are free, without any that only the items' priors have."""
+        return int(self.free.sum()) + self.population_prior.size + self.traits * self.marker
+
+    @property
+    def layout(self) -> Structure:
+        """How estimators hold the items: those with one design vector are curves of one value."""
+        return self.structure.by_direction
+
+    def by_direction(self, by_trait: NDArray) -> NDArray:
+        """(..., directions): for each, the value of the first trait that it involves."""
+        return by_trait[..., (self.structure.directions != 0).argmax(1)]
+
     @cached_property
     def trait_by_trait(self) -> Model:
-        """The same items, each measuring only its own trait, which is fitted by itself."""
+        """The same items in one group, each measuring only its own trait, fitted by itself."""
         family = self.family.specific
         rows = len(family.rows(max(self.structure.categories)))
         return replace(
             self,
             family=family,
-            population=Separate(self.traits),
+            structure=self.layout.without_background(),
+            population=Separate(len(self.layout.traits)),
             priors=self.priors[:rows],
             population_priors=(),
         )
@@ -89,15 +107,15 @@ class Model:
     def categories(self) -> NDArray[np.int32]:
         """(traits, slots). Empty slots pose as the richest item, and have no answers."""
         counts = np.array(self.structure.categories, np.int32)
-        return self.structure.to_slots(counts, counts.max())
+        return self.layout.to_slots(counts, counts.max())
 
     @cached_property
     def prior_table(self) -> NDArray[np.object_]:
-        return self.structure.to_slots(np.array(self.priors, object), None)
+        return self.layout.to_slots(np.array(self.priors, object), None)
 
     @cached_property
     def item_prior(self) -> ItemPrior:
-        slopes = self.structure.to_slots(np.array([slope or 0.0 for slope in self.fixed_slopes]))
+        slopes = self.layout.to_slots(np.array([slope or 0.0 for slope in self.fixed_slopes]))
         return ItemPrior.of(self.family, self.rows, self.prior_table, slopes)
 
     @cached_property
@@ -131,19 +149,24 @@ class Model:
         """The log SDs (traits,) that bring standard slopes (traits, slots) near the fixed ones."""
         if not self.marker:
             return np.zeros(self.traits)
-        return (log_slopes - self.item_prior.fixed_values[0]).mean(1, where=self.fixed[0])
+        excess = self.layout.from_slots(log_slopes - self.item_prior.fixed_values[0])
+        counted = self.structure.home == np.arange(self.traits)[:, None]
+        counted &= self.layout.from_slots(self.fixed[0])
+        return np.broadcast_to(excess, counted.shape).mean(1, where=counted)
 
     @cached_property
     def reflectable(self) -> NDArray[np.bool_]:
         """Whether the posterior is unchanged by reversing each trait: (traits,)."""
         if not self.family.unfolding:
             return np.zeros(self.traits, bool)
-        return np.vectorize(is_symmetric)(self.prior_table[self.roles.location]).all((0, 2))
+        of_items = np.vectorize(is_symmetric)(np.array(self.priors, object)[self.roles.signed])
+        lopsided = ~of_items.all(0) @ linked_traits(self.structure)[self.structure.home]
+        return lopsided == 0
 
     def reflected(self, parameters: Parameters, signs: NDArray) -> Parameters:
         """The same answers' parameters after the traits change by ``signs`` (..., traits)."""
         items = parameters.items.copy()
-        items[..., self.roles.location, :] *= signs[..., None, self.structure.home]
+        items[..., self.roles.signed, :] *= signs[..., None, self.structure.home]
         general = np.ones_like(signs[..., : len(self.abilities) - self.traits])
         of_abilities = np.concatenate([signs, general], -1)
         return replace(

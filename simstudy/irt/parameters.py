@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.irt.background import EFFECT, GROUP_MEAN, GROUP_RHO, GROUP_SD, Background, rescaled
+from simstudy.irt.items.dif import by_group
 from simstudy.irt.items.family import Family, Roles
 from simstudy.irt.items.ogive import independent_slopes
 from simstudy.irt.structure import GENERAL, Structure
@@ -21,6 +23,7 @@ class Parameters:
 
     The curves need a single set of values. Their methods take ``theta``, values of an item's own
     trait that broadcast against (items, points), and ``items``, an index that selects some items.
+    Where items differ between groups, the curves are the first group's.
 
     Attributes
     ----------
@@ -52,6 +55,48 @@ class Parameters:
             self,
             items=self.items * factor[self.structure.home] ** power,
             covariance=self.covariance * np.outer(of_abilities, of_abilities),
+            population=rescaled(self.population, 0 * factor, factor),
+        )
+
+    def shifted(self, origin: NDArray) -> Parameters:
+        """The same test after θ → θ − ``origin``, which is (..., traits)."""
+        along_items = origin @ np.transpose(self.structure.vectors)
+        items = self.items.copy()
+        items[..., self.roles.location, :] -= along_items[..., None, :]
+        of_intercepts = np.where(along_items == 0, 0, items[..., 0, :] * along_items)
+        items[..., self.roles.intercept, :] -= of_intercepts[..., None, :]
+        return replace(
+            self,
+            items=items,
+            population=rescaled(self.population, origin, np.ones_like(origin)),
+        )
+
+    def group_mean(self, group: int) -> NDArray:
+        """(..., traits), where the covariates are 0."""
+        if group:
+            return self.population[GROUP_MEAN][..., group - 1, :]
+        return np.zeros((*self.items.shape[:-2], len(self.structure.traits)))
+
+    def of_group(self, group: int) -> Parameters:
+        """One group's items and covariance, as a test of its own whose mean is `group_mean`."""
+        items, covariance, values = self.items, self.covariance, self.population
+        if self.family.without_dif:
+            unconstrained = self.roles.unconstrain(np.moveaxis(items, -2, 0))
+            own = self.roles.without_dif.constrain(by_group(self.roles, unconstrained)[:, group])
+            items = np.moveaxis(own, 0, -2)
+        if group:
+            sd = values[GROUP_SD][..., group - 1, :]
+            covariance = sd[..., None] * np.eye(sd.shape[-1]) * sd[..., None, :]
+            if GROUP_RHO in values:
+                covariance = (
+                    sd[..., None] * values[GROUP_RHO][..., group - 1, :, :] * sd[..., None, :]
+                )
+        return Parameters(
+            self.family.without_dif or self.family,
+            replace(self.structure, groups=None, forms=None),
+            items,
+            covariance,
+            {name: values[name] for name in values.keys() & {EFFECT}},
         )
 
     @cached_property
@@ -119,6 +164,18 @@ class Parameters:
                 np.eye(1),
             ),
         ]
+
+    def chances(self, theta: NDArray, background: Background | None = None) -> NDArray:
+        """Of each answer by persons with abilities ``theta``: (categories, persons, items)."""
+        vectors, categories = np.array(self.structure.vectors), np.array(self.structure.categories)
+        items = self.items
+        if self.family.without_dif and background:
+            of_groups = [self.of_group(group).items for group in range(len(background.groups))]
+            items = np.stack(of_groups, 1)[:, background.groups.argmax(0)]
+        measured, family = theta[:, : vectors.shape[1]] @ vectors.T, self.family
+        return (family.without_dif or family).probabilities(
+            measured, items, categories, theta[:, -1:]
+        )
 
     def probabilities(self, theta: NDArray, items: Any = slice(None)) -> NDArray:
         """(categories, items, points), with zeros for the categories that an item lacks."""

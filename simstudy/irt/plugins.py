@@ -10,7 +10,12 @@ from typing import Any
 import numpy as np
 
 from simstudy.contracts import Dataset, Estimate, Estimation, InputError, Streams
-from simstudy.irt.assessment.outcomes import check_criterion, check_outcomes, compute_outcomes
+from simstudy.irt.assessment.outcomes import (
+    NEED_TRAITS,
+    check_criterion,
+    check_outcomes,
+    compute_outcomes,
+)
 from simstudy.irt.catalogue import DEFAULT_MODEL, MODELS
 from simstudy.irt.data import Responses, Structure
 from simstudy.irt.estimators.options import GibbsOptions, MapOptions, NutsOptions, Options
@@ -81,9 +86,13 @@ class ModelEstimator:
         checked = self._read(options)
         wanted = check_outcomes(options.get("outcomes", ()), checked, outline)
         if isinstance(outline, Outline):
-            outline.check_method(model_named="model" in options, recovery="persons" in wanted)
+            outline.check_method(
+                model_named="model" in options, recovery=bool(NEED_TRAITS & set(wanted))
+            )
         if isinstance(outline, Structure):
             checked.build(outline)
+        if isinstance(outline, Outline) and outline.example:
+            checked.seen(outline.example).check_background()
 
     def check_criterion(
         self,
@@ -129,7 +138,7 @@ class ModelEstimator:
         if len({(data.structure, len(data.values)) for data in datasets}) > 1:
             raise InputError("These data sets differ in their test or size. Fit them one by one.")
         estimations = []
-        for fit, data, rng in zip(checked.fit(datasets, rngs), datasets, rngs, strict=True):
+        for fit, rng in zip(checked.fit(datasets, rngs), rngs, strict=True):
             detail = Detail(
                 fit.model,
                 fit.scores,
@@ -137,8 +146,12 @@ class ModelEstimator:
                 recovery="persons" in wanted,
                 model_named="model" in options,
                 anchored=bool(checked.anchors),
+                score_sd=fit.score_sd,
+                level=checked.level,
+                curves=fit.parameters if "curves" in wanted else None,
+                reversed=fit.reversed,
             )
-            estimations.append(_estimation(fit, compute_outcomes(wanted, fit, data, rng), detail))
+            estimations.append(_estimation(fit, compute_outcomes(wanted, fit, rng), detail))
         return estimations
 
 
@@ -146,8 +159,7 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], detail: Detail) -
     model, columns = fit.model, columns_of(fit.model)
     rows = zip(columns.names, fit.estimate, fit.sd, fit.lower, fit.upper, strict=True)
     estimates = {name: Estimate(*values, group=columns.group_of[name]) for name, *values in rows}  # type: ignore[misc]
-    population = model.population
-    if not (population.correlated or population.has_general):  # the consecutive approach
+    if model.population.correlates_scores:
         correlation = np.corrcoef(fit.scores.T)
         for a, b in zip(*np.triu_indices(model.traits, 1), strict=True):
             name = pair_label("rho", model.structure.traits, a, b)
@@ -155,7 +167,7 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], detail: Detail) -
     return Estimation(
         estimates | dict(outcomes),
         fit.converged,
-        fit.details,
+        {**fit.details, "reversed_items": len(fit.reversed)} if fit.reversed else fit.details,
         model.identification,
         dict(zip(columns.names, columns.gather(fit.draws), strict=True)) if fit.draws else None,
         detail,
@@ -164,9 +176,9 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], detail: Detail) -
 
 cmggum = ResponseGenerator(DEFAULT_MODEL, version="2")
 ogive = ResponseGenerator(version="2")
-gibbs = ModelEstimator(GibbsOptions, version="5")
-nuts = ModelEstimator(NutsOptions, version="5")
-marginal_map = ModelEstimator(MapOptions, version="5")
+gibbs = ModelEstimator(GibbsOptions, version="6")
+nuts = ModelEstimator(NutsOptions, version="6")
+marginal_map = ModelEstimator(MapOptions, version="6")
 
 GENERATORS = {name: ResponseGenerator(name, only=True) for name in MODELS}
 GENERATORS |= {DEFAULT_MODEL: cmggum, "ogive": ogive}

@@ -1,6 +1,6 @@
-"""The structure of a test: its items, traits and categories."""
+"""The structure of a test: its items, traits and categories, and who answers it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -27,14 +27,19 @@ class Structure:
     ``vectors`` has one design vector per item: the weight of each trait in what the item
     measures. In a between-item test each vector is a single 1 among zeros.
 
-    Estimators hold items as a (traits, slots) block, each item under the first trait that it
-    measures. Shorter subscales leave slots empty.
+    ``groups`` and ``covariates`` name those that the persons have, if any. ``forms`` has a row for
+    each group, which marks the items that it is given. Without it, all groups get all items.
+
+    Estimators hold items as a (traits, slots) block. Shorter subscales leave slots empty.
     """
 
     items: tuple[str, ...]
     traits: tuple[str, ...]
     categories: tuple[int, ...]
     vectors: tuple[tuple[float, ...], ...]
+    groups: tuple[str, ...] | None = None
+    covariates: tuple[str, ...] | None = None
+    forms: tuple[tuple[bool, ...], ...] | None = None
 
     def __post_init__(self) -> None:
         """Lists and arrays serve as tuples, and numbers as names."""
@@ -47,7 +52,18 @@ class Structure:
                 f"A test of {len(items)} items and {len(traits)} traits needs {len(items)} counts "
                 f"of categories, and {len(items)} design vectors of {len(traits)} weights each."
             )
-        parts = {"items": items, "traits": traits, "categories": categories, "vectors": vectors}
+        partial_forms = self.forms is not None and not np.all(self.forms)
+        parts = {
+            "items": items,
+            "traits": traits,
+            "categories": categories,
+            "vectors": vectors,
+            "groups": tuple(map(str, self.groups or ())) or None,
+            "covariates": tuple(map(str, self.covariates or ())) or None,
+            "forms": tuple(map(tuple, np.array(self.forms, bool).tolist()))
+            if partial_forms
+            else None,
+        }
         for name, value in parts.items():
             object.__setattr__(self, name, value)
 
@@ -78,6 +94,44 @@ class Structure:
         """Each item's position within its trait: (items,)."""
         earlier = np.cumsum(np.eye(len(self.traits), dtype=np.intp)[self.home], 0) - 1
         return earlier[np.arange(len(self.items)), self.home]
+
+    @cached_property
+    def directions(self) -> NDArray[np.float64]:
+        """The distinct design vectors, (directions, traits). Between items, those are the traits."""
+        if self.is_between:
+            return np.eye(len(self.traits))
+        return np.array(list(dict.fromkeys(self.vectors)))
+
+    @cached_property
+    def by_direction(self) -> Structure:
+        """The same items as a between-item test, whose traits are the `directions`."""
+        if self.is_between:
+            return self
+        same = (np.array(self.vectors)[:, None] == self.directions).all(-1)
+        return replace(self, traits=numbered(len(self.directions)), vectors=same)
+
+    @property
+    def has_background(self) -> bool:
+        return bool(self.groups or self.covariates)
+
+    @property
+    def group_count(self) -> int:
+        return len(self.groups) if self.groups else 1
+
+    @cached_property
+    def given(self) -> NDArray[np.bool_]:
+        """Which items each group is given: (groups, items)."""
+        return np.array(self.forms or np.ones((self.group_count, len(self.items))), bool)
+
+    def without_background(self) -> Structure:
+        return replace(self, groups=None, covariates=None, forms=None)
+
+    def positions(self, items: Sequence[Any], key: str) -> list[int]:
+        """Of the items that a setting names."""
+        for item in items:
+            if str(item) not in self.items:
+                raise unknown("item", item, self.items, key)
+        return [self.items.index(str(item)) for item in items]
 
     def as_one_trait(self) -> Structure:
         """The same items, all measuring the general ability."""

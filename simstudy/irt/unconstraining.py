@@ -50,10 +50,10 @@ def correlation_cholesky(x: Array, traits: int) -> tuple[Array, Array]:
     """A correlation matrix's Cholesky factor, and the log Jacobian from ``x`` to that matrix.
 
     ``x`` has a coordinate for each pair of traits, row by row below the diagonal (Lewandowski,
-    Kurowicka and Joe, 2009).
+    Kurowicka and Joe, 2009). Leading axes give several matrices, whose Jacobians are summed.
     """
     xp = x.__array_namespace__()
-    matrix = (_below_diagonal(traits) * x).sum(-1)
+    matrix = (_below_diagonal(traits) * x[..., None, None, :]).sum(-1)
     log_unexplained = 2 * (np.log(2) - xp.logaddexp(matrix, -matrix))  # log(1 − tanh²)
     left = xp.exp(log_unexplained @ np.tri(traits, k=-1).T / 2)
     log_jacobian = (log_unexplained * (traits - np.arange(traits)) / 2).sum()
@@ -62,10 +62,10 @@ def correlation_cholesky(x: Array, traits: int) -> tuple[Array, Array]:
 
 def correlation_coordinates(cholesky: Array) -> Array:
     """The inverse of `correlation_cholesky`."""
-    xp, traits = cholesky.__array_namespace__(), len(cholesky)
+    xp, traits = cholesky.__array_namespace__(), cholesky.shape[-1]
     below = np.tri(traits, k=-1)
     rest_of_row = xp.sqrt(cholesky**2 @ below + (1 - below))
-    return (xp.arcsinh(cholesky / rest_of_row)[..., None] * _below_diagonal(traits)).sum((0, 1))
+    return (xp.arcsinh(cholesky / rest_of_row)[..., None] * _below_diagonal(traits)).sum((-3, -2))
 
 
 def _below_diagonal(traits: int) -> NDArray:

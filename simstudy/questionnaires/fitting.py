@@ -275,7 +275,7 @@ class _Job:
             began = time.perf_counter()
             (fitted,) = method.fit([self.responses], [np.random.default_rng(self.seed)])
             seconds = time.perf_counter() - began
-            first = Assessment(fitted, self.responses.values, self.seed)
+            first = Assessment(fitted, self.seed)
             if len(self.methods) > 1:
                 announce("assessing")
                 _ = first.criteria

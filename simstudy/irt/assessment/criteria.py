@@ -6,7 +6,8 @@ parameters, as Wang and Wu and Sheng do. Estimators keep no draws of the traits,
 them afresh, given each draw of everything else.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +17,13 @@ lazy from arviz_stats.base import array_stats
 from simstudy.irt.assessment.bridge import Bridged, effective
 from simstudy.irt.assessment.likelihood import PERSONS, log_likelihood, log_likelihood_by_draw
 from simstudy.irt.assessment.predictive import TAIL, PredictiveSums
+from simstudy.irt.background import Background
 from simstudy.irt.data import MISSING
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.parameters import Parameters
 from simstudy.irt.quadrature.arrays import pieces
 from simstudy.irt.quadrature.choice import FOR_DRAWS, quadrature_for
+from simstudy.irt.quadrature.cohorts import cohorts
 from simstudy.irt.quadrature.interface import Quadrature
 from simstudy.mcmc.diagnostics import effective_size
 lazy from simstudy.irt.assessment.evidence import Evidence
@@ -104,7 +107,11 @@ def standard_error(by_person: NDArray) -> float:
 
 
 def assess(
-    fit: Fitted, answers: NDArray, rng: np.random.Generator, bridged: bool = False
+    fit: Fitted,
+    answers: NDArray,
+    rng: np.random.Generator,
+    bridged: bool = False,
+    background: Background | None = None,
 ) -> Criteria:
     """All criteria and predictive checks of a sampler's fit.
 
@@ -114,42 +121,51 @@ def assess(
     answers : (persons, items), in the order of the fit's scores.
     rng : draws the traits, the replicated answers and any importance points.
     bridged : adds the marginal likelihood, which takes about as long as all the rest.
+    background : the persons' groups and covariates, if the fit has any.
     """
     assert fit.draws is not None
     parameters = fit.parameters
     answered = (answers != MISSING).any(1)
-    answers = answers[answered]
+    answers, background = answers[answered], background and background.of(answered)
     chains, length = fit.draws.items.shape[:2]
     per_chain = _draws_wanted(*answers.shape) // chains
     kept = np.linspace(0, length - 1, min(length, per_chain)).astype(int)
-    items = np.concatenate(fit.draws.items[:, kept])
-    covariance = np.concatenate(fit.draws.covariance[:, kept])
+    draws = fit.draws.map(lambda values: np.concatenate(values[:, kept]))
     evidence = None
     if bridged:
         evidence = Evidence(fit.model, fit.draws, kept, per_chain // 2, rng.spawn(1)[0])
 
-    sums = PredictiveSums(answers, len(items))
-    parts, at_draws, at_proposed = [], [], []
-    for some in pieces(len(answers), PERSONS):
-        quadrature = quadrature_for(parameters, answers[some], FOR_DRAWS, rng)
-        marginal, terms = _visit_draws(quadrature, answers[some], items, covariance, sums, rng)
+    sums = PredictiveSums(answers, len(draws.items))
+    parts, at_draws, at_proposed, order = [], [], [], []
+    deviance_at_mean = 0.0
+    for cohort in cohorts(len(answers), background, PERSONS):
+        own, theirs = cohort.centred(parameters), answers[cohort.persons]
+        quadrature = quadrature_for(own, theirs, FOR_DRAWS, rng, cohort.covariates)
+        marginal, terms = _visit_draws(quadrature, theirs, cohort.centred(draws), sums, rng)
         parts.append(_marginal_criteria(marginal.T.reshape(-1, chains, len(kept))) | terms)
         at_draws.append(marginal.sum(1))
         if evidence:
-            at_proposed.append(log_likelihood_by_draw(quadrature, *evidence.proposed))
-    by_person = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+            at_proposed.append(
+                log_likelihood_by_draw(quadrature, cohort.centred(evidence.proposed))
+            )
+        scores = fit.scores[answered][cohort.persons] - cohort.origin(parameters)
+        deviance_at_mean += _deviance(own, theirs, scores)
+        order.append(cohort.persons)
+    back = np.concatenate(order).argsort()
+    by_person = {name: np.concatenate([part[name] for part in parts])[back] for name in parts[0]}
 
     totals = np.sum(at_draws, 0)
     estimate = evidence.estimate(totals, np.sum(at_proposed, 0)) if evidence else None
     if estimate and by_person["noise"].any():
-        checked = np.linspace(0, len(items) - 1, RECHECKED_DRAWS).astype(int)
-        draws = [replace(parameters, items=items[d], covariance=covariance[d]) for d in checked]
-        fresh = [log_likelihood(draw, answers, rng) for draw in draws]
+        checked = np.linspace(0, len(totals) - 1, RECHECKED_DRAWS).astype(int)
+        fresh = [
+            log_likelihood(draws.map(itemgetter(d)), answers, rng, background) for d in checked
+        ]
         estimate = _corrected_for_sampling(estimate, totals[checked], fresh)
     return Criteria(
         by_person=by_person,
         deviance=sums.deviance.reshape(chains, -1),
-        deviance_at_mean=_deviance(parameters, answers, fit.scores[answered]),
+        deviance_at_mean=deviance_at_mean,
         chi_square=sums.chi_square,
         by_pair=sums.odds_ratios(answers),
         evidence=estimate,
@@ -165,8 +181,7 @@ def _draws_wanted(persons: int, items: int) -> int:
 def _visit_draws(
     quadrature: Quadrature,
     answers: NDArray,
-    items: NDArray,
-    covariance: NDArray,
+    draws: Parameters,
     sums: PredictiveSums,
     rng: np.random.Generator,
 ) -> tuple[NDArray, dict[str, NDArray]]:
@@ -175,15 +190,18 @@ def _visit_draws(
     Returns their marginal log-likelihoods, (draws, persons), and their log CPO and mean noise.
     """
     by_item = answers.T.copy()
-    marginal = np.empty((len(items), len(answers)))
+    marginal = np.empty((len(draws.items), len(answers)))
     noise = np.empty_like(marginal)
     inverse_sum: NDArray = np.zeros(by_item.shape)  # of 1/P(answer)
-    for draw, marginal_at_draw, noise_at_draw, logs in quadrature.integrate(items, covariance, rng):
+    for draw, marginal_at_draw, noise_at_draw, logs in quadrature.integrate(draws, rng):
         assert logs is not None
         marginal[draw] = marginal_at_draw
         noise[draw] = noise_at_draw
         inverse_sum += np.exp(-sums.add(draw, by_item, logs, rng))
-    return marginal, {"log_cpo": np.log(len(items) / inverse_sum).sum(0), "noise": noise.mean(0)}
+    return marginal, {
+        "log_cpo": np.log(len(draws.items) / inverse_sum).sum(0),
+        "noise": noise.mean(0),
+    }
 
 
 def _corrected_for_sampling(
@@ -233,7 +251,9 @@ def _deviance(parameters: Parameters, answers: NDArray, theta: NDArray) -> float
     total = 0.0
     for some in pieces(len(answers), ANSWERS_AT_A_TIME // answers.shape[1]):
         abilities = theta[some].T
-        by_item = abilities[parameters.structure.home]
+        by_item = (
+            np.array(parameters.structure.vectors) @ abilities[: len(parameters.structure.traits)]
+        )
         logs = parameters.log_probabilities(by_item, general=abilities[-1])
         total += logs[np.arange(len(logs))[:, None, None] == answers[some].T].sum()
     return -2 * total

@@ -11,6 +11,7 @@ from scipy.special import logsumexp
 
 from simstudy.irt.assessment.bridge import Bridge, Bridged, effective
 from simstudy.irt.assessment.prior_density import by_draw, item_log_density
+from simstudy.irt.background import rescaled
 from simstudy.irt.estimators.position import StandardPrior
 from simstudy.irt.model import Model
 from simstudy.irt.orientation import signs_towards
@@ -40,8 +41,11 @@ class ParameterPoints:
         model = self.model
         items = np.moveaxis(model.structure.to_slots(draws.items, 1), 1, 0)
         items = np.moveaxis(model.roles.unconstrain(items), 0, 1)
-        x, population = self._by_draw(_coordinates, items, dict(draws.population))
         variances = draws.covariance.diagonal(0, 1, 2)[:, : model.traits * model.marker]
+        values = dict(draws.population)
+        if model.marker:
+            values = rescaled(values, 0 * variances, variances**-0.5)
+        x, population = self._by_draw(_coordinates, items, values)
         points = np.hstack([x[:, model.free], population, np.log(variances) / 2])
         return points.clip(-FURTHEST, FURTHEST)
 
@@ -79,6 +83,7 @@ def _values(prior: StandardPrior, x: Array, of_population: Array, log_sd: Array)
     covariance = jnp.asarray(population.covariance(values))
     if prior.population.marker:
         covariance *= jnp.exp(log_sd[:, None] + log_sd)
+        values = rescaled(values, 0 * log_sd, jnp.exp(log_sd))
     return stated, items, covariance, values, log_jacobian.sum() + log_density
 
 
@@ -106,8 +111,7 @@ class Evidence:
         kept = np.searchsorted(used, kept)
         self.bridge = Bridge(drawn, kept, points.blocks, count, rng)
         _, *self._drawn = points.at(np.concatenate(drawn[:, kept]))
-        proposed, *self._proposed = points.at(np.concatenate(self.bridge.points))
-        self.proposed = proposed.items, proposed.covariance
+        self.proposed, *self._proposed = points.at(np.concatenate(self.bridge.points))
 
     def _signs(self, items: NDArray) -> NDArray:
         locations = items[:, self.model.roles.location_row]
@@ -120,7 +124,7 @@ class Evidence:
         at_draws = at_draws + rest + by_trait.sum(1)
         at_proposed = at_proposed + proposed_rest + item_log_density(prior, proposed_items).sum(1)
         if self.halved.any():
-            at_proposed[(self._signs(self.proposed[0]) < 0)[:, self.halved].any(1)] = -np.inf
+            at_proposed[(self._signs(self.proposed.items) < 0)[:, self.halved].any(1)] = -np.inf
         value, mcse = self.bridge.estimate(
             at_draws.reshape(chains, -1), at_proposed.reshape(chains, -1)
         )

@@ -5,10 +5,11 @@ from numpy.polynomial import polynomial
 from numpy.typing import NDArray
 from scipy.special import log_ndtr
 
+from simstudy.irt.background import Background
 from simstudy.irt.data import MISSING
 from simstudy.irt.parameters import Parameters
-from simstudy.irt.quadrature.arrays import pieces
 from simstudy.irt.quadrature.choice import FOR_SCORES
+from simstudy.irt.quadrature.cohorts import cohorts
 from simstudy.irt.quadrature.interface import ability_moments
 from simstudy.irt.quadrature.nodes import TraitGrid
 
@@ -24,22 +25,29 @@ MAX_PROBIT_STEPS = 50
 PROBIT_TOLERANCE = 1e-7
 
 
-def find_modes(parameters: Parameters, answers: NDArray) -> NDArray:
+def find_modes(parameters: Parameters, answers: NDArray, background: Background | None) -> NDArray:
     """The abilities' joint mode and its variances: (2, persons, abilities)."""
-    groups = [answers[some] for some in pieces(len(answers), PERSONS)]
-    if parameters.family.has_general_slope:
-        return np.concatenate([_probit_modes(parameters, group) for group in groups], 1)
-    grid = TraitGrid.covering(parameters, FOR_SCORES.limit, SPACING)
-    return np.concatenate([_highest_modes(grid, group) for group in groups], 1)
+    found = np.zeros((2, len(answers), len(parameters.abilities)))
+    for cohort in cohorts(len(answers), background, PERSONS):
+        own, theirs = cohort.centred(parameters), answers[cohort.persons]
+        if own.family.has_general_slope:
+            found[:, cohort.persons] = _probit_modes(own, theirs)
+            continue
+        grid = TraitGrid.covering(own, FOR_SCORES.limit, SPACING, cohort.covariates)
+        mode, variance = _highest_modes(grid, theirs, cohort.covariates)
+        found[:, cohort.persons] = mode + cohort.origin(parameters), variance
+    return found
 
 
-def _highest_modes(grid: TraitGrid, answers: NDArray) -> tuple[NDArray, NDArray]:
+def _highest_modes(
+    grid: TraitGrid, answers: NDArray, covariates: NDArray | None
+) -> tuple[NDArray, NDArray]:
     """An unfolding posterior can have a mode at each end of a trait, so there are three starts.
 
     They are the traits' separate modes, their mirror image, and zero.
     """
     traits = len(grid.nodes)
-    log_likelihoods = [logs.T.copy() for logs in grid.log_likelihoods(answers)]
+    log_likelihoods = [logs.T.copy() for logs in grid.tilted_log_likelihoods(answers, covariates)]
     zero = np.zeros((len(answers), traits))
     separate = _best_nodes(grid, log_likelihoods, np.eye(traits), zero)
     starts = [separate, -separate, zero] if traits > 1 else [separate]

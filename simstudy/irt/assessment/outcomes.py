@@ -11,11 +11,11 @@ from simstudy.checking import unknown
 from simstudy.contracts import Estimate, InputError
 from simstudy.irt.assessment.predictive import MOST_PAIRED
 from simstudy.irt.catalogue import find_model
-from simstudy.irt.data import Responses, Structure
+from simstudy.irt.data import Structure
 from simstudy.irt.estimators.options import Options, SamplerOptions
 from simstudy.irt.model import Model
-from simstudy.irt.truth.alignment import RECOVERY
 from simstudy.irt.truth.estimate_arrays import stem
+from simstudy.irt.truth.recovery import CURVES, RECOVERY
 lazy from simstudy.irt.assessment.tables import Assessment, item_fit_summary
 lazy from simstudy.irt.estimators.results import Fitted
 
@@ -30,6 +30,8 @@ CRITERIA = {
     "cpo": ("log_cpo",),
     "chi_square": ("chi_square_p",),
     "log_likelihood": ("log_likelihood",),
+    "aic": ("aic", "parameters"),
+    "bic": ("bic", "parameters"),
 }
 ITEM_SETS = ("singles", "pairs", "triples")
 # All that each outcome records. `PER_TRAIT` and `PER_PAIR` say which of these take an index.
@@ -37,21 +39,29 @@ RECORDS = CRITERIA | {
     "chi_square": (*CRITERIA["chi_square"], "chi_square_rejects"),
     "reliability": ("reliability",),
     "persons": ("reliability", *RECOVERY),
+    "curves": CURVES,
     "score_correlations": ("score_correlation",),
     "item_fit": tuple(f"{of}_{s}" for of in ("adjusted_ratio", "misfit_share") for s in ITEM_SETS),
     "geweke": ("geweke_share",),
 }
 PER_TRAIT, PER_PAIR = RECORDS["persons"], RECORDS["score_correlations"]
-LOWEST_IS_BEST = ("dic", "extreme_odds_ratios", "person_rmse", *RECORDS["item_fit"])
+LOWEST_IS_BEST = (
+    *("dic", "aic", "bic", "extreme_odds_ratios", "person_rmse"),
+    *CURVES,
+    *RECORDS["item_fit"],
+)
 HIGHEST_IS_BEST = (
     *("elpd_loo", "elpd_waic", "log_marginal_likelihood", "log_mean_likelihood", "log_cpo"),
     *("log_likelihood", "person_correlation", "true_reliability"),
 )
 BEST = dict.fromkeys(LOWEST_IS_BEST, "lowest") | dict.fromkeys(HIGHEST_IS_BEST, "highest")
 FROM_SCORES = ("persons", "reliability", "score_correlations")
-OUTCOMES = (*FROM_SCORES, *CRITERIA, "item_fit", "geweke")
-WITHOUT_INTEGRALS = {*FROM_SCORES, "geweke"}
-NEED_DRAWS = {*CRITERIA, "geweke"} - {"log_likelihood"}
+OUTCOMES = (*FROM_SCORES, "curves", *CRITERIA, "item_fit", "geweke")
+WITHOUT_INTEGRALS = {*FROM_SCORES, "curves", "geweke"}
+NEED_TRAITS = {"persons", "curves"}  # the true ones
+NEED_A_MODE = {"aic", "bic"}
+NEED_DRAWS = {*CRITERIA, "geweke"} - {"log_likelihood", *NEED_A_MODE}
+BETWEEN_ITEMS_ONLY = {"item_fit", "marginal_likelihood"}
 
 
 def check_outcomes(
@@ -68,13 +78,19 @@ def check_outcomes(
                 'outcome, or use estimator = "gibbs".',
                 "outcomes",
             )
+        if name in NEED_A_MODE and isinstance(options, SamplerOptions):
+            raise InputError(
+                f'`{name}` is of a likelihood at its maximum. Use estimator = "map", or "loo".',
+                "outcomes",
+            )
         if name not in WITHOUT_INTEGRALS and not find_model(options.model).is_normal:
             raise InputError(
                 f"`{name}` needs a normal population, and `{options.model}` has another. Remove "
                 "the outcome.",
                 "outcomes",
             )
-    _check_structure(wanted, outline)
+    if isinstance(outline, Structure):
+        _check_structure(wanted, options.structure_for(outline))
     return wanted
 
 
@@ -126,9 +142,7 @@ def _check_index(method: str, criterion: str, models: Sequence[Model]) -> None:
         raise InputError(f"Method `{method}` does not record it. Use one of: {listed}.")
 
 
-def _check_structure(wanted: Sequence[str], outline: Structure | None) -> None:
-    if not isinstance(outline, Structure):
-        return
+def _check_structure(wanted: Sequence[str], outline: Structure) -> None:
     if "odds_ratios" in wanted and len(outline.items) > MOST_PAIRED:
         raise InputError(
             f"`odds_ratios` serves up to {MOST_PAIRED} items, not {len(outline.items):,}. Remove "
@@ -136,7 +150,7 @@ def _check_structure(wanted: Sequence[str], outline: Structure | None) -> None:
             "outcomes",
         )
     if not outline.is_between:
-        for name in sorted(set(wanted) - WITHOUT_INTEGRALS):
+        for name in sorted(set(wanted) & BETWEEN_ITEMS_ONLY):
             raise InputError(
                 f"`{name}` needs every item to measure one trait with weight 1, and these design "
                 "vectors do not. Remove the outcome.",
@@ -145,16 +159,14 @@ def _check_structure(wanted: Sequence[str], outline: Structure | None) -> None:
 
 
 def compute_outcomes(
-    wanted: Sequence[str], fit: Fitted, data: Responses, rng: np.random.Generator
+    wanted: Sequence[str], fit: Fitted, rng: np.random.Generator
 ) -> dict[str, Estimate]:
-    """With "persons", the data set adds the recovery of the true traits when it aligns the fit."""
+    """The data set adds those that compare the fit with the truth, when it aligns the two."""
     if not wanted:
         return {}
 
-    _check_structure(wanted, data.structure)
-    assessment = Assessment(
-        fit, data.values, int(rng.integers(2**63)), "marginal_likelihood" in wanted
-    )
+    _check_structure(wanted, fit.model.structure)
+    assessment = Assessment(fit, int(rng.integers(2**63)), "marginal_likelihood" in wanted)
     return {
         name: Estimate(float(value))
         for outcome in wanted
@@ -175,7 +187,7 @@ def _values(outcome: str, assessment: Assessment) -> Iterator[tuple[str, float]]
             yield f"misfit_share_{row.kind}s", row.misfits / row.sets
     elif outcome == "geweke":
         yield "geweke_share", (assessment.estimates["geweke_z"].abs() < 1.96).mean()
-    else:
+    elif outcome in CRITERIA:
         criteria = assessment.criteria.iloc[0]
         yield from ((name, criteria[name]) for name in CRITERIA[outcome])
         if outcome == "chi_square":

@@ -1,13 +1,16 @@
 """Person scores from known or estimated items: posterior means (EAP) and modes (MAP)."""
 
 from dataclasses import replace
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.irt.assessment.modes import find_modes
-from simstudy.irt.generation.generator import draw_answers, draw_persons
+from simstudy.irt.background import Background
+from simstudy.irt.generation.answers import draw_answers
+from simstudy.irt.generation.shapes import draw_persons
 from simstudy.irt.parameters import Parameters
 from simstudy.irt.quadrature.choice import FOR_SCORES, posterior_moments
 
@@ -27,31 +30,41 @@ class Scores(NamedTuple):
     se: NDArray
 
 
-def posterior_means(parameters: Parameters, answers: NDArray) -> Scores:
+def posterior_means(
+    parameters: Parameters, answers: NDArray, background: Background | None = None
+) -> Scores:
     """EAP scores with posterior SDs. A score depends on the person's own answers alone.
 
     Parameters
     ----------
     parameters : taken as known.
     answers : (persons, items)
+    background : the persons' groups and covariates, if the parameters have any.
     """
-    return Scores(*posterior_moments(parameters, answers, FOR_SCORES))
+    return Scores(*posterior_moments(parameters, answers, FOR_SCORES, background))
 
 
-def posterior_modes(parameters: Parameters, answers: NDArray) -> Scores:
+def posterior_modes(
+    parameters: Parameters, answers: NDArray, background: Background | None = None
+) -> Scores:
     """MAP scores, with SEs from the Hessian of the log posterior.
 
     Parameters
     ----------
     parameters : taken as known.
     answers : (persons, items)
+    background : the persons' groups and covariates, if the parameters have any.
     """
-    mode, variance = find_modes(parameters, answers)
+    mode, variance = find_modes(parameters, answers, background)
     return Scores(mode, np.sqrt(variance))
 
 
 def averaged_means(
-    parameters: Parameters, draws: Parameters, answers: NDArray, known: Scores
+    parameters: Parameters,
+    draws: Parameters,
+    answers: NDArray,
+    known: Scores,
+    background: Background | None = None,
 ) -> Scores:
     """EAP scores and posterior SDs that allow for the error in the items and correlations.
 
@@ -67,16 +80,13 @@ def averaged_means(
     parameters : the posterior mean of the items and the covariance.
     draws : of the same posterior.
     answers : (persons, items)
+    background : the persons' groups and covariates, if the parameters have any.
     known : `posterior_means` of these answers at ``parameters``.
     """
-    chosen = _evenly_spaced(parameters, draws, _draws_needed(parameters, draws))
-    mean, within, between = _over_draws(chosen, answers)
-    centre = replace(
-        parameters,
-        items=np.mean([draw.items for draw in chosen], 0),
-        covariance=np.mean([draw.covariance for draw in chosen], 0),
-    )
-    at_centre = posterior_means(centre, answers)
+    chosen = _evenly_spaced(draws, _draws_needed(parameters, draws))
+    mean, within, between = _over_draws(chosen, answers, background)
+    centre = chosen.map(lambda values: values.mean(0))
+    at_centre = posterior_means(centre, answers, background)
     return Scores(
         value=known.value + mean - at_centre.value,
         se=known.se * np.sqrt(within + between) / at_centre.se,
@@ -98,36 +108,39 @@ def with_item_error(modes: Scores, known: Scores, averaged: Scores) -> Scores:
 
 
 def _draws_needed(parameters: Parameters, draws: Parameters) -> int:
+    """The pilot's persons are of the first group, with covariates of 0."""
     rng = np.random.default_rng(0)
-    pilot = _evenly_spaced(parameters, draws, MIN_DRAWS)
-    theta = draw_persons(rng, PILOT_PERSONS, pilot[0].covariance, "normal")
-    answers = draw_answers(rng, parameters.family, parameters.structure, parameters.items, theta)
-    _, within, between = _over_draws(pilot, answers)
+    pilot = _evenly_spaced(draws, MIN_DRAWS).of_group(0)
+    theta = draw_persons(rng, PILOT_PERSONS, pilot.covariance[0])
+    _, within, between = _over_draws(pilot, draw_answers(rng, parameters, theta), None)
     share = (between.mean(0) / (within + between).mean(0)).max()
     return int(np.clip(DRAWS_PER_SHARE * share, MIN_DRAWS, MAX_DRAWS))
 
 
-def _evenly_spaced(parameters: Parameters, draws: Parameters, count: int) -> list[Parameters]:
-    """Up to ``count`` of the draws, from all chains."""
-    items = np.concatenate(draws.items, dtype=float)
-    covariance = np.concatenate(draws.covariance, dtype=float)
-    chosen = []
-    for draw in np.unique(np.linspace(0, len(items) - 1, count).astype(int)):
-        uncorrelated = np.diag(covariance[draw].diagonal())
-        shrunk = (1 - SHRINKAGE) * covariance[draw] + SHRINKAGE * uncorrelated
-        chosen.append(replace(parameters, items=items[draw], covariance=shrunk))
-    return chosen
+def _evenly_spaced(draws: Parameters, count: int) -> Parameters:
+    """Up to ``count`` of the draws, from all chains, along one axis."""
+    draws = draws.map(lambda values: np.concatenate(values, dtype=float))
+    chosen = draws.map(
+        itemgetter(np.unique(np.linspace(0, len(draws.items) - 1, count).astype(int)))
+    )
+    uncorrelated = chosen.covariance * np.eye(len(chosen.abilities))
+    return replace(
+        chosen, covariance=(1 - SHRINKAGE) * chosen.covariance + SHRINKAGE * uncorrelated
+    )
 
 
-def _over_draws(draws: list[Parameters], answers: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+def _over_draws(
+    draws: Parameters, answers: NDArray, background: Background | None
+) -> tuple[NDArray, NDArray, NDArray]:
     """The mean of the draws' scores, the mean of their variances, and the variance between them."""
-    mean, square, within = np.zeros((3, len(answers), len(draws[0].abilities)))
-    for draw in draws:
-        value, se = posterior_means(draw, answers)
-        mean += value / len(draws)
-        square += value**2 / len(draws)
-        within += se**2 / len(draws)
-    return mean, within, (square - mean**2) * len(draws) / (len(draws) - 1)
+    count = len(draws.items)
+    mean, square, within = np.zeros((3, len(answers), len(draws.abilities)))
+    for draw in range(count):
+        value, se = posterior_means(draws.map(itemgetter(draw)), answers, background)
+        mean += value / count
+        square += value**2 / count
+        within += se**2 / count
+    return mean, within, (square - mean**2) * count / (count - 1)
 
 
 def reliability(scores: Scores) -> Scores:

@@ -22,10 +22,14 @@ from simstudy.irt.assessment.scoring import (
 )
 from simstudy.irt.data import MISSING
 from simstudy.irt.estimators.results import Fitted
+from simstudy.irt.items.dif import split
 from simstudy.irt.model import Model
 from simstudy.irt.naming import columns_of, pair_label
 from simstudy.irt.parameters import Parameters
+from simstudy.irt.quadrature.cohorts import as_one_normal
 from simstudy.mcmc.diagnostics import effective_size
+
+SLIGHT_SHIFT = 0.15  # in SDs of the trait
 
 
 def geweke(draws: NDArray) -> NDArray:
@@ -48,17 +52,18 @@ def free_slopes(model: Model) -> NDArray[np.bool_]:
 
 @dataclass
 class Assessment:
-    """``answers`` is what was fitted. ``seed`` makes every table the same whenever it is made.
+    """``seed`` makes every table the same whenever it is made.
 
     With ``bridged``, the criteria include the marginal likelihood.
     """
 
     fit: Fitted
-    answers: NDArray
     seed: int
     bridged: bool = True
 
     def __post_init__(self) -> None:
+        assert self.fit.data is not None
+        self.answers, self.background = self.fit.data.values, self.fit.data.background
         self.parameters = self.fit.parameters
         self.structure = self.fit.model.structure
         self.answered = (self.answers != MISSING).any(1)
@@ -84,8 +89,9 @@ class Assessment:
 
     @cached_property
     def means(self) -> Scores:
-        """The estimator's scores, averaged over persons who gave the same answers."""
-        rows = np.ascontiguousarray(self.answers).view(f"V{self.answers[0].nbytes}")[:, 0]
+        """The estimator's scores, averaged over persons with the same answers and background."""
+        data = np.hstack([self.answers, *(part.T for part in self.background or ())])
+        rows = np.ascontiguousarray(data).view(f"V{data[0].nbytes}")[:, 0]
         pattern = np.unique(rows, return_inverse=True)[1]
         pooled = (pd.DataFrame(x).groupby(pattern) for x in (self.fit.scores, self.fit.score_sd))
         return Scores(*(groups.transform("mean").to_numpy(float) for groups in pooled))
@@ -93,13 +99,17 @@ class Assessment:
     @cached_property
     def posterior_pass(self) -> Criteria | None:
         rng = np.random.default_rng(self.seed)
-        return assess(self.fit, self.answers, rng, self.bridged) if self.fit.draws else None
+        return (
+            assess(self.fit, self.answers, rng, self.bridged, self.background)
+            if self.fit.draws
+            else None
+        )
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        modes = posterior_modes(self.parameters, self.answers)
+        modes = posterior_modes(self.parameters, self.answers, self.background)
         if self.fit.draws:
-            known = posterior_means(self.parameters, self.answers)
+            known = posterior_means(self.parameters, self.answers, self.background)
             modes = with_item_error(modes, known, self.means)
         return pd.DataFrame(score_columns(self.parameters.abilities, self.means, modes))
 
@@ -117,9 +127,19 @@ class Assessment:
     def estimates_with_limits(self, level: float) -> pd.DataFrame:
         """`estimates`, with the profile likelihood intervals of any unfolding items' locations."""
         model, table = self.fit.model, self.estimates.copy()
-        if not model.family.unfolding:
+        if not model.family.unfolding or model.item_prior.tied is not None:
             return table
-        limits = location_limits(self.parameters, self.answers, level, free_slopes(model))
+        answers = self.answers
+        if self.background and model.roles.groups > 1:  # a shifted item is another item
+            shifts = (
+                split(model.roles, self.parameters.items)[2]
+                / self.parameters.sd[self.structure.home]
+            )
+            is_shifted = self.background.groups[1:].T @ (np.abs(shifts) > SLIGHT_SHIFT)
+            answers = np.where(is_shifted, MISSING, answers)
+        pooled, mean = as_one_normal(self.parameters, self.background)
+        limits = location_limits(pooled, answers, level, free_slopes(model))
+        limits += mean[self.structure.home, None]
         location, step = model.rows[model.roles.location.argmax()]
         names = [location.label(item, step) for item in self.structure.items]
         by_parameter = pd.DataFrame(limits, names).reindex(table["parameter"]).to_numpy()
@@ -140,8 +160,8 @@ class Assessment:
     @cached_property
     def reliability(self) -> pd.DataFrame:
         value, se = reliability(Scores(*(part[self.answered] for part in self.means)))
-        traits, home = self.parameters.abilities, self.structure.home
-        lengths = [*np.bincount(home), len(home)][: len(traits)]
+        traits, vectors = self.parameters.abilities, self.structure.vectors
+        lengths = [*np.count_nonzero(vectors, 0), len(vectors)][: len(traits)]
         return pd.DataFrame({"trait": traits, "items": lengths, "reliability": value, "se": se})
 
     @cached_property
@@ -152,9 +172,10 @@ class Assessment:
         """
         traits, rows = self.structure.traits, []
         known = self.estimates.set_index("parameter")
+        measures = np.transpose(self.structure.vectors) != 0
         pairs = combinations(range(len(traits)), 2)
         for a, b in () if self.parameters.family.has_general_slope else pairs:
-            answered = (self.answers[:, self.parameters.members[t]] != MISSING for t in (a, b))
+            answered = (self.answers[:, measures[t]] != MISSING for t in (a, b))
             both = np.all([given.any(1) for given in answered], 0)
             scores = self.means.value[both]
             attenuated = np.corrcoef(scores[:, a], scores[:, b])[0, 1] if both.sum() > 2 else np.nan
@@ -165,9 +186,17 @@ class Assessment:
     @cached_property
     def criteria(self) -> pd.DataFrame:
         rng = np.random.default_rng([self.seed, 1])
-        at_estimates = log_likelihood(self.parameters, self.answers[self.answered], rng)[0]
-        summary = self.posterior_pass.summary() if self.posterior_pass else {}
-        return pd.DataFrame([summary | {"log_likelihood": at_estimates}])
+        background = self.background and self.background.of(self.answered)
+        at_estimates = log_likelihood(
+            self.parameters, self.answers[self.answered], rng, background
+        )[0]
+        if self.posterior_pass:
+            return pd.DataFrame([self.posterior_pass.summary() | {"log_likelihood": at_estimates}])
+        count, deviance = self.fit.model.parameter_count, -2 * at_estimates
+        aic, bic = deviance + 2 * count, deviance + count * np.log(self.answered.sum())
+        return pd.DataFrame(
+            [{"log_likelihood": at_estimates, "parameters": count, "aic": aic, "bic": bic}]
+        )
 
     @cached_property
     def pointwise(self) -> pd.DataFrame:
@@ -194,25 +223,49 @@ class Assessment:
         names = np.array(self.structure.items)
         return pd.DataFrame(pairs | {key: names[pairs[key]] for key in ("item_1", "item_2")})
 
+    def _of_group(self, group: int) -> tuple[Parameters, NDArray, NDArray]:
+        """Its test as one normal population, its answers, and its mean."""
+        members = slice(None) if self.background is None else self.background.groups[group] > 0
+        own, mean = as_one_normal(self.parameters, self.background and self.background.of(members))
+        return own, self.answers[members], mean
+
     @cached_property
     def item_fit(self) -> pd.DataFrame:
+        """Within each group, if there are any."""
         items, traits = self.structure.items, self.structure.traits
         rows = [
             (
-                *(traits[one.trait], KINDS[len(one.items)]),
+                *(name, traits[one.trait], KINDS[len(one.items)]),
                 *[*(items[item] for item in one.items), "", ""][:3],
                 *(one.persons, one.chi_square, one.df, one.chi_square / one.df, one.adjusted_ratio),
             )
-            for one in item_fit(self.parameters, self.answers)
+            for group, name in enumerate(self.structure.groups or [""])
+            for one in item_fit(*self._of_group(group)[:2])
         ]
         ratios = dict.fromkeys(("ratio", "adjusted_ratio"), float)
-        names = ["trait", "kind", "item_1", "item_2", "item_3", "persons", "chi_square", "df"]
-        return pd.DataFrame(rows, columns=[*names, *ratios]).astype(ratios)
+        names = [
+            "group",
+            "trait",
+            "kind",
+            "item_1",
+            "item_2",
+            "item_3",
+            "persons",
+            "chi_square",
+            "df",
+        ]
+        table = pd.DataFrame(rows, columns=[*names, *ratios]).astype(ratios)
+        return table if self.structure.groups else table.drop(columns="group")
 
     @cached_property
     def observed_means(self) -> pd.DataFrame:
-        rows = observed_means(self.parameters, self.answers)
-        named = [(self.structure.items[item], *values) for item, *values in rows]
+        """Of the first group."""
+        own, answers, mean = self._of_group(0)
+        origin = mean[self.structure.home]
+        named = [
+            (self.structure.items[item], theta + origin[item], *values)
+            for item, theta, *values in observed_means(own, answers)
+        ]
         numbers = dict.fromkeys(("theta", "mean", "persons"), float)
         return pd.DataFrame(named, columns=["item", *numbers]).astype(numbers)
 

@@ -13,7 +13,7 @@ from simstudy.irt.model import Model
 class ItemCurvature(NamedTuple):
     """The precision has a block for each item, bordered by its trait's shared parameters.
 
-    Those are the log SD, and then the flat pools.
+    Those are the log SD, the flat pools, and then any rows that a trait's items have in common.
     """
 
     blocks: NDArray  # (traits, slots, rows, rows): each item's precision, given the shared ones
@@ -24,8 +24,8 @@ class ItemCurvature(NamedTuple):
     def at(cls, model: Model, state: ItemState, information: NDArray) -> ItemCurvature:
         """``information`` is the likelihood's: (traits, slots, rows, rows)."""
         rows, pooling = len(model.rows), model.item_prior.pooling
-        linear, free = model.roles.linear[:, None, None], np.moveaxis(model.free, 0, -1)
-        stretch = np.exp(2 * linear * state.log_sd[:, None])
+        linear, free = model.roles.linear[:, None, None], np.moveaxis(model.item_prior.own, 0, -1)
+        stretch = np.exp(2 * linear * model.by_direction(state.log_sd)[:, None])
         rough = stretch / model.rough_prior.sd**2
         stated = np.moveaxis(rough * (model.free & ~model.pooled), 0, -1)[..., None] * np.eye(rows)
         pooled = pooling.information(state.items, state.pools)
@@ -39,11 +39,21 @@ class ItemCurvature(NamedTuple):
         of_pools = pooling.pool_precision(state.items)
         of_pools = of_pools._replace(centre=of_pools.centre * stretch[..., 0])
 
-        border = np.concatenate([through_slope, pooled[..., :rows, rows:]], -1)
+        tied = tied_rows(model)
+        border = np.concatenate(
+            [through_slope, pooled[..., :rows, rows:], information[..., tied]], -1
+        )
         regression = -(np.linalg.inv(blocks) * free[..., None]) @ border
         shared = (border.mT @ regression).sum(1)
-        shared[:, 1:, 1:] += pooled[..., rows:, rows:].sum(1)
-        shared += np.vstack([of_log_sd, of_pools.flat()]).T[..., None] * np.eye(shared.shape[-1])
+        pools, common = slice(1, 3 + 3 * rows), slice(3 + 3 * rows, None)
+        shared[:, pools, pools] += pooled[..., rows:, rows:].sum(1)
+        if len(tied):
+            shared[:, common, common] += information[..., tied, :][..., tied].sum(1)
+            shared[:, :1, common] += through_slope[..., tied, :].sum(1).mT
+            shared[:, common, :1] += through_slope[..., tied, :].sum(1)
+            regression[..., common] += np.eye(rows)[:, tied]
+        of_priors = np.vstack([of_log_sd, of_pools.flat(), rough[tied, :, 0]])
+        shared += of_priors.T[..., None] * np.eye(shared.shape[-1])
         return cls(blocks, regression, restrict(shared, shared_in_use(model).T))
 
     def log_volume(self) -> NDArray:
@@ -51,6 +61,11 @@ class ItemCurvature(NamedTuple):
         return -(np.linalg.slogdet(self.blocks)[1].sum(1) + np.linalg.slogdet(self.shared)[1]) / 2
 
 
+def tied_rows(model: Model) -> NDArray[np.intp]:
+    return np.flatnonzero([row.parameter.shared for row in model.rows])
+
+
 def shared_in_use(model: Model) -> NDArray[np.bool_]:
-    """Which of a trait's shared parameters are free: (3 + 3·rows, traits)."""
-    return np.vstack([np.full(model.traits, model.marker), model.item_prior.pooling.used.flat()])
+    """Which of a trait's shared parameters are free: (3 + 3·rows + tied rows, traits)."""
+    pools, tied = model.item_prior.pooling.used.flat(), model.free[tied_rows(model), :, 0]
+    return np.vstack([np.full(pools.shape[1], model.marker), pools, tied])

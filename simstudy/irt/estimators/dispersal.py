@@ -4,8 +4,9 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.irt.background import GROUP_RHO, GROUP_SD
+from simstudy.irt.estimators.em import Mode
 from simstudy.irt.estimators.position import ItemState, Position
-from simstudy.irt.estimators.start import Mode
 from simstudy.irt.model import Model
 from simstudy.irt.populations.base import CHOLESKY
 from simstudy.mcmc.stopping import CHAINS
@@ -14,6 +15,7 @@ from simstudy.mcmc.trees import stack
 DISPERSION = 2.5  # starts lie this many times further from the mode than posterior draws do
 FURTHEST = 0.5  # but no parameter further than this
 RIVAL_MARGIN = 20.0  # another mode within this many log units gets a chain of its own
+GROUP_DISPERSION = 0.07  # of a group's mean and log SD, and of an effect
 PRIOR_DRAWS = 9  # a population's parameter starts at the median of so many
 GENERAL_ANGLES = 0.35, 0.95  # between a subtest's trait and the general ability, in radians
 
@@ -33,6 +35,9 @@ def scatter_population(
     population, values = model.population, {}
     if population.free_correlations:
         values[CHOLESKY] = np.linalg.cholesky(0.9 * np.corrcoef(theta) + 0.1 * np.eye(model.traits))
+    if population.other_correlations:
+        correlation = values[CHOLESKY] @ values[CHOLESKY].T
+        values[GROUP_RHO] = np.tile(correlation, (population.other_correlations, 1, 1))
     for parameter, prior in zip(population.free_parameters, model.population_priors, strict=True):
         draws = prior.draw(rng, PRIOR_DRAWS * parameter.free_values(model.traits))
         free = np.median(draws.reshape(PRIOR_DRAWS, -1), 0)
@@ -45,13 +50,17 @@ def _scatter(model: Model, mode: Mode, rng: np.random.Generator) -> Position:
     items = mode.items + np.clip(DISPERSION * noise, -FURTHEST, FURTHEST)
     theta = mode.mean + mode.sd * rng.normal(size=mode.mean.shape)
     population = scatter_population(model, theta, rng)
+    for name, values in mode.population.items():
+        change = GROUP_DISPERSION * rng.normal(size=values.shape)
+        population[name] = values * np.exp(change) if name == GROUP_SD else values + change
     if model.family.has_general_slope:
         items, theta = _split_off_general(model, items, theta, rng)
 
     log_sd = model.marker_log_sd(items[0])
-    stated = model.rough_prior.within_bounds(model.roles.rescale(items, 0, log_sd[:, None]), 0.05)
+    log_unit = model.by_direction(log_sd)[:, None]
+    stated = model.rough_prior.within_bounds(model.roles.rescale(items, 0, log_unit), 0.05)
     stated = np.where(model.free, stated, model.item_prior.fixed_values)
-    items = model.roles.rescale(stated, 0, -log_sd[:, None]) * (model.free | model.fixed)
+    items = model.item_prior.completed(model.roles.rescale(stated, 0, -log_unit))
     state = ItemState(items, model.item_prior.pooling.typical(items), log_sd)
     return jax.tree.map(
         lambda values: values.astype(np.float32), Position(state, population, theta)

@@ -8,16 +8,19 @@ the spline's, and `interpolation_error` measures it.
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from statistics import NormalDist
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.irt.background import GROUP_SD, Background
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.model import Model
+from simstudy.irt.populations.base import Values
 from simstudy.irt.unconstraining import Array
 from simstudy.mcmc.compilation import apart
 
@@ -59,6 +62,39 @@ class Grid(NamedTuple):
         a, b, c, d = jnp.unstack(pick(curves, left, range(-1, 3)))
         cubic = (d - a) / 6 + (b - c) / 2
         return (a + 4 * b + c) / 6 + t * ((c - a) / 2 + t * ((a + c) / 2 - b + t * cubic))
+
+
+class Curves(NamedTuple):
+    """Each person's log-likelihood: a sum of splines, each along one trait or design vector.
+
+    ``directions`` is (splines, traits), scaled so that the grid covers each. None stands for the
+    traits themselves.
+    """
+
+    grid: Grid
+    directions: Array | None
+    coefficients: Array  # (splines, nodes, persons)
+
+    def at(self, theta: Array) -> Array:
+        """The terms of the log-likelihood, (splines, persons)."""
+        return self.grid.evaluate(self.coefficients, along(self.directions, theta))
+
+    def value_and_gradient(self, theta: Array) -> tuple[Array, Array]:
+        """(persons,) and (traits, persons)."""
+        value, slope = self.value_and_slope(along(self.directions, theta))
+        return sum(value), slope if self.directions is None else along(self.directions.T, slope)
+
+    def value_and_slope(self, places: Array) -> tuple[Array, Array]:
+        """Of each spline, at a place along it."""
+        evaluate = partial(self.grid.evaluate, self.coefficients)
+        return jax.jvp(evaluate, (places,), (jnp.ones_like(places),))
+
+
+def along(directions: Array | None, theta: Array) -> Array:
+    """The persons' places along some directions, in a form that XLA can fuse."""
+    if directions is None:
+        return theta
+    return sum(directions[:, trait, None] * row for trait, row in enumerate(theta))
 
 
 def person_curves(grid: Grid, answers: Answers, table: list[Array]) -> Array:
@@ -104,6 +140,19 @@ def reach_for(persons: int) -> float:
     return max(4.0, round(-NormalDist().inv_cdf(0.01 / persons), 1))
 
 
+def reach_of(persons: int, background: Background | None, values: Values) -> float:
+    """`reach_for` the group that extends furthest, given a standard population's ``values``."""
+    if background is None:
+        return reach_for(persons)
+    means, furthest = background.means(values), reach_for(persons)
+    for group, members in enumerate(background.groups > 0):
+        residual = values[GROUP_SD][group - 1] if group else 1
+        sd = np.sqrt(residual**2 + means[:, members].var(1))
+        extent = np.abs(means[:, members].mean(1)) + reach_for(int(members.sum())) * sd
+        furthest = max(furthest, extent.max(), np.abs(means).max() + 2 * np.max(residual))
+    return round(float(furthest), 1)
+
+
 def interpolation_error(model: Model, items: NDArray, grid: Grid) -> float:
     """The worst item's root mean square error in the log probability of an answer.
 
@@ -120,7 +169,7 @@ def interpolation_error(model: Model, items: NDArray, grid: Grid) -> float:
     spline = (c[..., :-3] + c[..., 3:] + 23 * (c[..., 1:-2] + c[..., 2:-1])) / 48
     squared = (exact * (spline - np.log(exact + 1e-300)) ** 2).sum(0)
     average = np.average(squared, -1, np.exp(-(middles**2) / 2))
-    return float(np.sqrt(model.structure.from_slots(average).max()))
+    return float(np.sqrt(model.layout.from_slots(average).max()))
 
 
 def tolerance(persons: int) -> float:

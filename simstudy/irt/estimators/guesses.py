@@ -25,20 +25,14 @@ def guesses_for(model: Model, responses: Responses) -> list[Guess]:
     Where they all lie to one side or at both ends, as in most Likert scales, the first principal
     component does, and the items may then lie beyond everybody, or among the persons.
     """
-    by_trait = []
-    for trait in range(model.traits):
-        block = responses.values[:, model.structure.home == trait]
-        answered = block != MISSING
-        means = (block * answered).sum(0) / np.maximum(answered.sum(0), 1)
-        filled = np.where(answered, block, means)
-        component = _leading_axis(filled - means)
-        component *= np.copysign(1, component @ (filled - means).sum(1))
-        mass = filled + 0.05
-        row, column = mass.sum(1, keepdims=True), mass.sum(0)
-        residual = (mass - row * column / mass.sum()) / np.sqrt(row * column)
-        by_trait.append([component, _leading_axis(residual) / np.sqrt(row[:, 0])])
-    ranks = np.argsort(np.argsort(by_trait, kind="stable"), kind="stable")
-    principal, correspondence = ndtri((ranks + 0.5) / ranks.shape[-1]).swapaxes(0, 1)
+    structure, group = responses.structure, responses.group
+    # Persons with different forms are ranked apart, since their answers have little in common.
+    forms = np.unique(structure.given, axis=0, return_inverse=True)[1]
+    form = np.zeros(len(responses.values), int) if group is None else forms[group]
+    by_trait = [
+        _scores(responses.values[:, structure.home == trait], form) for trait in range(model.traits)
+    ]
+    principal, correspondence = np.swapaxes(by_trait, 0, 1)
     if not model.family.unfolding:
         return [Guess(principal)]
     return [
@@ -47,6 +41,38 @@ def guesses_for(model: Model, responses: Responses) -> list[Guess]:
         Guess(principal, outward=BEYOND),
         Guess(principal, limit=WITHIN),
     ]
+
+
+def _scores(answers: NDArray, form: NDArray) -> NDArray:
+    """Two kinds of standard scores, (2, persons), which face alike in forms with common items."""
+    scores, loadings = np.zeros((2, len(answers))), np.zeros((2, answers.shape[1]))
+    waiting = list(np.unique(form))
+    while waiting:
+        overlaps = [
+            (answers[form == each][:, loadings.any(0)] != MISSING).any(0).sum() for each in waiting
+        ]
+        persons = form == waiting.pop(int(np.argmax(overlaps)))
+        found, of_items = _scores_in_one_form(answers[persons])
+        signs = np.where((of_items * loadings).sum(1, keepdims=True) < 0, -1, 1)
+        scores[:, persons] = signs * found
+        loadings += signs * of_items
+    return scores
+
+
+def _scores_in_one_form(answers: NDArray) -> tuple[NDArray, NDArray]:
+    """From the principal component and from correspondence analysis; and the items' loadings."""
+    answered = answers != MISSING
+    means = (answers * answered).sum(0) / np.maximum(answered.sum(0), 1)
+    filled = np.where(answered, answers, means)
+    component = _leading_axis(filled - means)
+    component *= np.copysign(1, component @ (filled - means).sum(1))
+    mass = filled + 0.05
+    row, column = mass.sum(1, keepdims=True), mass.sum(0)
+    residual = (mass - row * column / mass.sum()) / np.sqrt(row * column)
+    both = [component, _leading_axis(residual) / np.sqrt(row[:, 0])]
+    ranks = np.argsort(np.argsort(both, kind="stable"), kind="stable")
+    scores = ndtri((ranks + 0.5) / len(answers))
+    return scores, scores @ (filled - means)
 
 
 def _leading_axis(matrix: NDArray) -> NDArray:

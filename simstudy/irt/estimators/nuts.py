@@ -1,12 +1,11 @@
 """The same model with every person and item as it stands, fitted by NumPyro's NUTS.
 
-It is the reference for the other samplers, and it also fits items that measure several traits.
+It is the reference for the other samplers.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from typing import NamedTuple
 
 import jax
@@ -16,15 +15,18 @@ from numpy.typing import NDArray
 from numpyro.infer import NUTS
 from numpyro.infer.hmc import HMCState
 
-from simstudy.irt.data import MISSING, Responses
+from simstudy.irt.background import Background
+from simstudy.irt.data import Responses
+from simstudy.irt.estimators.answers import indicators_of
 from simstudy.irt.estimators.dispersal import disperse
+from simstudy.irt.estimators.grid import along
 from simstudy.irt.estimators.likelihood import ResponseFunction, response_function
 from simstudy.irt.estimators.options import STRAY_SHARE, NutsOptions
 from simstudy.irt.estimators.position import ItemState, Position, StandardPrior
 from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.sampling import Run, sample
-from simstudy.irt.estimators.start import Mode, find_modes
+from simstudy.irt.estimators.start import find_modes
 from simstudy.irt.linear_algebra import diagonal, invert_lower
 from simstudy.irt.model import Model
 from simstudy.irt.populations.base import Components
@@ -33,7 +35,6 @@ from simstudy.irt.unconstraining import Array
 from simstudy.mcmc.compilation import Program
 from simstudy.mcmc.noise import draw_keys
 from simstudy.mcmc.stopping import BLOCK, CHAINS
-from simstudy.mcmc.trees import stack
 
 Coordinates = dict[str, Array]
 
@@ -47,17 +48,17 @@ class NutsTarget(NamedTuple):
     response: ResponseFunction
     prior: StandardPrior
     indicators: Array  # (categories, traits, slots, persons)
-    vectors: Array | None  # (traits, slots, traits), unless each item measures its own trait
+    background: Background | None
 
     @classmethod
     def of(cls, model: Model, data: Responses) -> NutsTarget:
-        structure = model.structure
-        vectors = structure.to_slots(np.array(structure.vectors).T).transpose(1, 2, 0)
+        indicators = indicators_of(data, model.roles.groups).swapaxes(0, 1)
+        background = data.background and data.background.padded(len(data.values))
         return cls(
             response_function(model),
             StandardPrior.of(model),
-            jax.device_put(data.indicators().swapaxes(0, 1)),
-            None if structure.is_between else vectors,
+            jax.device_put(indicators),
+            background,
         )
 
     def coordinates(self, position: Position) -> Coordinates:
@@ -66,8 +67,12 @@ class NutsTarget(NamedTuple):
             "items": jnp.where(prior.items.free, prior.items.coordinates(stated.items), 0),
             "population": jnp.asarray(prior.population.coordinates(position.population)),
         }
-        whole = _whole_cholesky(prior.population.population.components(position.population))
-        x["persons"] = invert_lower(whole) @ position.theta
+        components = prior.population.population.components(position.population)
+        if self.background is None:
+            x["persons"] = invert_lower(_whole_cholesky(components)) @ position.theta
+        else:
+            centred = position.theta - self.background.means(position.population)
+            x["persons"] = _by_group(self.background, invert_lower(components.cholesky), centred)
         if prior.items.pooling.in_use:
             x["pools"] = stated.pools.flat() * prior.items.pooling.used.flat()
         if prior.population.marker:
@@ -84,15 +89,20 @@ class NutsTarget(NamedTuple):
         if pooling.in_use:
             total -= (~pooling.used.flat() * x["pools"] ** 2).sum() / 2
 
-        traits = items.shape[1]
+        traits = self.prior.population.population.traits
         log_sd = x.get("log_sd", jnp.zeros(traits))
         values, log_density = self.prior.population.at(x["population"], log_sd)
         log_weights, means, cholesky = components = self.prior.population.population.components(
             values
         )
-        whole = _whole_cholesky(components)
-        theta = whole @ x["persons"]
-        if len(means) == 1:
+        if self.background is None:
+            whole = _whole_cholesky(components)
+            theta = whole @ x["persons"]
+        else:
+            theta = self.background.means(values) + _by_group(
+                self.background, cholesky, x["persons"]
+            )
+        if len(means) == 1 or self.background is not None:
             total += log_density - (x["persons"] ** 2).sum() / 2
         else:
             squares = ((invert_lower(cholesky) @ (theta - means[..., None])) ** 2).sum(1)
@@ -100,7 +110,7 @@ class NutsTarget(NamedTuple):
             total += log_density + jax.nn.logsumexp(log_factor[:, None] - squares / 2, 0).sum()
 
         stated = jnp.exp(log_sd)[:, None] * theta[:traits]
-        measured = stated[:, None] if self.vectors is None else self.vectors @ stated
+        measured = along(self.prior.directions, stated)[:, None]
         table = self.response.log_probabilities(items, measured, theta[-1])
         for logs, chosen in zip(table, self.indicators, strict=True):
             total += (logs * chosen).sum()
@@ -131,6 +141,11 @@ class NutsSampler:
             self.gradients += int(np.sum(np.asarray(self.states.num_steps)))
         elif self.steps % BLOCK == 0:
             announce(f"warming up, {self.steps:,} of {self.warmup:,} steps")
+
+
+def _by_group(background: Background, matrices: Array, rows: Array) -> Array:
+    """Each person's column of ``rows`` times their own group's matrix."""
+    return (background.groups[:, None] * (matrices @ rows)).sum(0)
 
 
 def _whole_cholesky(components: Components) -> Array:
@@ -168,8 +183,6 @@ def fit_nuts(
     fits = []
     for data, rng in zip(datasets, rngs, strict=True):
         modes = find_modes(model, [data], options.anchors)[0]
-        if not model.structure.is_between:
-            modes = stack([_face_together(model, data, modes.select(0))])
         reference = modes.select(0).locations(model)
         fits.append(sample_from(model, data, disperse(model, modes, rng), reference, rng, options))
     return fits
@@ -198,23 +211,3 @@ def sample_from(
 def are_stray(divergences: int, draws: int) -> bool:
     """Whether divergent transitions are too few to show a region that the sampler cannot enter."""
     return divergences <= max(1, STRAY_SHARE * draws)
-
-
-def _face_together(model: Model, data: Responses, mode: Mode) -> Mode:
-    """Turn traits that share items the same way, since each was started by itself.
-
-    The best directions are those in which the shared items' answers follow the weighted scores.
-    """
-    structure = model.structure
-    vectors = np.array(structure.vectors)
-    shared = np.flatnonzero(np.count_nonzero(vectors, 1) > 1)
-    answers = np.ma.masked_equal(data.values[:, shared], MISSING)
-    answers = (answers - answers.mean(0)).filled(0)
-
-    def explained(signs: tuple[int, ...]) -> float:
-        measured = (vectors[shared] * signs) @ mode.mean
-        basis = np.linalg.qr(measured[..., None] ** np.arange(4))[0]
-        return float((np.einsum("ipk,pi->ik", basis, answers) ** 2).sum())
-
-    best = max(product((1, -1), repeat=model.traits), key=explained)
-    return mode.reflected(model, np.array(best))

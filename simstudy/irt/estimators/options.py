@@ -1,19 +1,23 @@
 """The estimators' options, checked without loading JAX."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field, create_model
+from pydantic import Field, create_model
 
-from simstudy.checking import Checked, OneOrMore, Whole
+from simstudy.checking import Names, Whole
 from simstudy.contracts import InputError
 from simstudy.irt.build import POPULATION_OPTIONS, build_model
 from simstudy.irt.catalogue import DEFAULT_MODEL
 from simstudy.irt.data import Responses, Structure
 from simstudy.irt.distributions import Flat
+from simstudy.irt.estimators.covariate_units import from_units, in_units
 from simstudy.irt.estimators.results import Fitted
+from simstudy.irt.estimators.view import Flag, View
+from simstudy.irt.keying import reversed_answers
 from simstudy.irt.model import Model
 from simstudy.irt.orientation import anchor_sides
 from simstudy.mcmc.diagnostics import MIN_ESS
@@ -23,9 +27,9 @@ QUADRATURE_TOLERANCE = 1e-3  # the `grid_error` that `map` accepts
 STRAY_SHARE = 0.001  # of the draws of `nuts`, that may diverge in a fit that counts as converged
 MIN_ITEMS = 3
 MAX_ADDITIVE_ITEMS = 500  # its sampler's metric grows with their square
-Names = Annotated[list[Annotated[str, BeforeValidator(str)]], OneOrMore]
+MAX_DIRECTIONS = 100  # distinct design vectors, each of which costs `gibbs` as much as a trait
 _fields: dict[str, Any] = dict.fromkeys(POPULATION_OPTIONS, (Any, None))
-_PopulationOptions: Any = create_model("PopulationOptions", __base__=Checked, **_fields)
+_PopulationOptions: Any = create_model("PopulationOptions", __base__=View, **_fields)
 
 
 class Options(_PopulationOptions):
@@ -38,17 +42,21 @@ class Options(_PopulationOptions):
     priors: Any = "default"
     identification: str | None = None
     fixed_slopes: Any = None
+    dif: Literal["all"] | Names = []
+    correlations: Flag | None = None
     anchors: Names = []
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
 
     def build(self, structure: Structure) -> Model:
         """The model to fit to a test, or an `InputError` if this estimator cannot fit it."""
         model = build_model(
-            structure,
+            self.structure_for(structure),
             self.model,
             self.priors,
             self.identification,
             self.fixed_slopes,
+            self.dif,
+            self.correlations,
             **{key: getattr(self, key) for key in POPULATION_OPTIONS},
         )
         structure = model.structure
@@ -61,11 +69,11 @@ class Options(_PopulationOptions):
                     "identify it. Add items, or leave the trait out."
                 )
         anchor_sides(structure, self.anchors)  # refuses an unknown item
-        if not structure.is_between and self.name != "nuts":
+        if self.reverse and model.family.unfolding:
             raise InputError(
-                f"`{self.name}` needs every item to measure one trait with weight 1, and these "
-                'design vectors do not. Use estimator = "nuts".',
-                "estimator",
+                "An unfolding item may rise or fall with its trait as it stands. Remove `reverse`, "
+                "or choose a dominance model.",
+                "reverse",
             )
         return model
 
@@ -76,10 +84,18 @@ class Options(_PopulationOptions):
         module, function = self.fitter.split(":")
         fitter = getattr(import_module(f"simstudy.irt.estimators.{module}"), function)
         model = self.build(datasets[0].structure)
-        datasets = [Responses(data.values, model.structure) for data in datasets]
+        seen, reversals = [], []
         for data in datasets:
+            data = replace(self.seen(data), structure=model.structure)
             data.check_codes()
-        return fitter(model, datasets, rngs, self)
+            data.check_background()
+            reversals.append(tuple(self.to_reverse(data, model.family)))
+            seen.append(replace(data, values=reversed_answers(data, reversals[-1])))
+        fits = fitter(model, [in_units(data) for data in seen], rngs, self)
+        return [
+            replace(from_units(fit, data), data=data, reversed=items)
+            for fit, data, items in zip(fits, seen, reversals, strict=True)
+        ]
 
 
 class SamplerOptions(Options):
@@ -111,6 +127,19 @@ class GibbsOptions(SamplerOptions):
                 'fewer, or estimator = "nuts".',
                 "estimator",
             )
+        if not model.structure.is_between:
+            if model.marker:
+                raise InputError(
+                    "`gibbs` holds the variances at 1 where items measure several traits. Use "
+                    'identification = "unit-variance", or estimator = "nuts".',
+                    "identification",
+                )
+            if len(model.structure.directions) > MAX_DIRECTIONS:
+                raise InputError(
+                    f"`gibbs` fits at most {MAX_DIRECTIONS} distinct design vectors. Round their "
+                    'weights, or use estimator = "nuts".',
+                    "estimator",
+                )
         return model
 
 
@@ -129,6 +158,12 @@ class MapOptions(Options):
     def build(self, structure: Structure) -> Model:
         model = super().build(structure)
         population = model.population
+        if not model.structure.is_between:
+            raise InputError(
+                "`map` needs every item to measure one trait with weight 1, and these design "
+                'vectors do not. Use estimator = "gibbs".',
+                "estimator",
+            )
         if not population.has_free_covariance:
             reason = (
                 "has a general ability" if population.has_general else "has a population of its own"

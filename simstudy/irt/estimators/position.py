@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.irt.items.dif import split
 from simstudy.irt.model import Model
 from simstudy.irt.populations.base import Values
 from simstudy.irt.priors.item_prior import ItemPrior
@@ -44,25 +45,38 @@ class StandardPrior(NamedTuple):
     steepest : the largest log slope that a chain may visit. A spline overshoots an item that is too
         steep for its grid, which would reward steeper ones. So every move meets a wall there, and a
         fit that comes near it is repeated on a finer grid.
+    directions : the distinct design vectors of a within-item test, or else None. Arrays of items
+        then have those in place of traits.
     """
 
     items: ItemPrior
     population: PopulationPrior
     stretched: Array
-    steepest: float
+    steepest: Array
+    directions: Array | None
 
     @classmethod
-    def of(cls, model: Model, steepest: float = np.inf) -> StandardPrior:
+    def of(cls, model: Model, steepest: Array = np.inf) -> StandardPrior:
         prior = model.item_prior
         by_row = prior.free.sum(-1) + prior.pooling.used.centre.sum(0)
         stretched = by_row[model.roles.linear].sum(0).astype(float)
-        return cls(prior, model.population_prior, stretched, steepest)
+        directions = None if model.structure.is_between else model.structure.directions
+        return cls(prior, model.population_prior, stretched, steepest, directions)
+
+    def unit_by_direction(self, log_scale: Array) -> Array:
+        """Each takes that of its first trait."""
+        if self.directions is None:
+            return log_scale
+        return log_scale[(self.directions != 0).argmax(1)]
 
     def by_item(self, state: ItemState) -> Array:
         """The log density of the items, given what they share: (traits, slots)."""
         xp, stated = state.items.__array_namespace__(), self.on_stated_scale(state)
         # In steps, so that the wall has no gradient and still leads a stray chain back.
-        wall = xp.ceil(WALL * xp.maximum(state.items[0] - self.steepest, 0))
+        log_slope = state.items[0]
+        if self.items.roles.groups > 1:
+            log_slope = log_slope + xp.maximum(split(self.items.roles, state.items)[1].max(0), 0)
+        wall = xp.ceil(WALL * xp.maximum(log_slope - self.steepest, 0))
         return self.items.log_density(stated.items, stated.pools) - wall
 
     def by_trait(self, state: ItemState, population: Values) -> Array:
@@ -77,6 +91,9 @@ class StandardPrior(NamedTuple):
         """The same items after θ → (θ − shift)·exp(log_scale)."""
         xp, prior, pools = state.items.__array_namespace__(), self.items, state.pools
         roles, used = prior.roles, prior.pooling.used
+        log_sd = state.log_sd - log_scale if self.population.marker else state.log_sd
+        if self.directions is not None:
+            shift, log_scale = self.directions @ shift, self.unit_by_direction(log_scale)
         items = roles.rescale(state.items, shift[:, None], log_scale[:, None])
         if prior.pooling.in_use:
             centre = roles.rescale(pools.centre.swapaxes(0, 1), shift, log_scale).swapaxes(0, 1)
@@ -84,8 +101,7 @@ class StandardPrior(NamedTuple):
                 centre=xp.where(used.centre & ~roles.intercept[:, None], centre, pools.centre),
                 log_spread=pools.log_spread + (used.log_spread & roles.linear[:, None]) * log_scale,
             )
-        log_sd = state.log_sd - log_scale if self.population.marker else state.log_sd
-        return ItemState(xp.where(prior.free | prior.fixed, items, 0), pools, log_sd)
+        return ItemState(prior.completed(items), pools, log_sd)
 
     def on_stated_scale(self, state: ItemState) -> ItemState:
         if not self.population.marker:
@@ -95,5 +111,7 @@ class StandardPrior(NamedTuple):
     def with_fixed_slopes(self, state: ItemState) -> ItemState:
         """Bring the fixed slopes into line with the traits' SDs."""
         xp, slopes = state.items.__array_namespace__(), self.items.fixed_values
-        items = xp.where(self.items.fixed, slopes + state.log_sd[:, None], state.items)
-        return state._replace(items=items)
+        items = xp.where(
+            self.items.fixed, slopes + self.unit_by_direction(state.log_sd)[:, None], state.items
+        )
+        return state._replace(items=self.items.completed(items))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from numpy.typing import NDArray
 
+from simstudy.irt.data import Responses
 from simstudy.irt.model import Model
 from simstudy.irt.parameters import Parameters
 from simstudy.mcmc.diagnostics import Diagnostics
@@ -29,3 +30,5 @@ class Fitted:
     details: Mapping[str, float]  # numbers about the fit as a whole, such as rhat_max
     draws: Parameters | None = None  # with leading axes (chains, draws)
     diagnostics: Diagnostics | None = None
+    data: Responses | None = None  # as the method saw them
+    reversed: tuple[str, ...] = ()  # the items that it scored in reverse

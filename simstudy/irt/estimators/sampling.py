@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from numpy.typing import NDArray
 
+from simstudy.irt.background import rescaled
 from simstudy.irt.estimators.options import SamplerOptions
 from simstudy.irt.estimators.position import Position
 from simstudy.irt.estimators.progress import announce
@@ -157,7 +158,7 @@ def _run_block(sampler: Sampler, record: Program, runs: Sequence[Run]) -> list[B
     model, structure = runs[0].model, runs[0].model.structure
     # Its product with a draw's locations is negative for the traits that face the other way.
     linked = linked_traits(structure)[:, structure.home] * model.reflectable[:, None]
-    references = np.stack([structure.to_slots(linked * run.reference) for run in runs])
+    references = np.stack([model.layout.to_slots(linked * run.reference) for run in runs])
     references = jax.device_put(references.repeat(CHAINS, 0).astype(np.float32))
     chains, _, persons = sampler.position.theta.shape
     sums = np.zeros((chains, 2, len(model.abilities), persons), np.float32)
@@ -170,8 +171,11 @@ def _run_block(sampler: Sampler, record: Program, runs: Sequence[Run]) -> list[B
 
     by_sweep = stack(sweeps)
     items, values, covariance, log_unit, signs = jax.tree.map(lambda v: v.swapaxes(0, 1), by_sweep)
-    items = model.roles.rescale(np.moveaxis(items, 2, 0), 0, log_unit[..., None])
-    items = np.moveaxis(structure.from_slots(model.roles.constrain(items)), 0, 2)
+    items = model.roles.rescale(
+        np.moveaxis(items, 2, 0), 0, model.by_direction(log_unit)[..., None]
+    )
+    items = np.moveaxis(model.layout.from_slots(model.roles.constrain(items)), 0, 2)
+    values = rescaled(values, 0 * log_unit, np.exp(log_unit))
     draws = model.reflected(Parameters(model.family, structure, items, covariance, values), signs)
     moments = np.asarray(sums).reshape(len(runs), CHAINS, *sums.shape[1:]).mean(1, float) / BLOCK
     return [

@@ -1,217 +1,68 @@
-"""Starting values from the data alone: the best mode that EM finds for each trait by itself."""
+"""Starting values from the data alone, for any model."""
 
 from collections.abc import Sequence
-from functools import reduce
-from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from numpy.typing import NDArray
 
+from simstudy.irt.background import EFFECT, GROUP_MEAN, GROUP_SD, Background
 from simstudy.irt.data import Responses
-from simstudy.irt.estimators.answers import Answers
-from simstudy.irt.estimators.curvature import ItemCurvature
-from simstudy.irt.estimators.grid import Grid
-from simstudy.irt.estimators.guesses import Guess, guesses_for
-from simstudy.irt.estimators.likelihood import Table, derivatives, response_function, tabulate
-from simstudy.irt.estimators.position import ItemState
-from simstudy.irt.linear_algebra import covariance_factor, restrict
+from simstudy.irt.estimators.em import Mode, modes_by_trait
+from simstudy.irt.estimators.within_start import within_item_mode
 from simstudy.irt.model import Model
-from simstudy.irt.orientation import default_signs, signs_towards
-from simstudy.mcmc.compilation import Program, apart, each_in_turn
-from simstudy.mcmc.trees import concatenate, select, stack
+from simstudy.mcmc.trees import stack
 
-NODES = Grid.of(32, 4.0).nodes
-TRIAL_LOCATIONS = (-2.0, 0.0, 2.0)
-ROUNDS, EM_STEPS, TRIAL_STEPS = 3, 8, 7
-LOG_TINY = -60.0  # weights stop here, since subnormal numbers are slow
-LONGEST_STEP = 0.5  # of any one parameter
-GUESS_RELIABILITY, GUESS_SD = 0.9, 0.4  # a guessed score stands for a normal posterior
-
-
-class Mode(NamedTuple):
-    """A local mode of each trait's own posterior, on the standard scale."""
-
-    items: NDArray  # (rows, traits, slots), unconstrained
-    spread: NDArray  # (traits, slots, rows, rows): a factor of each item's covariance given θ
-    mean: NDArray  # (traits, persons): the persons' posterior means
-    sd: NDArray  # and SDs
-    log_posterior: NDArray  # (traits,), allowing for the pools' volume
-
-    def select(self, index: NDArray | int) -> Mode:
-        """From modes stacked along a first axis, pick one for each trait."""
-        traits = np.arange(self.log_posterior.shape[1])
-        items = self.items[index, :, traits].swapaxes(0, 1)
-        return Mode(items, *(values[index, traits] for values in self[1:]))
-
-    def locations(self, model: Model) -> NDArray:
-        """(items,). They orient an unfolding model's draws, and mean nothing in others."""
-        return model.structure.from_slots(self.items[model.roles.location_row])
-
-    def reflected(self, model: Model, signs: NDArray) -> Mode:
-        """With traits reversed where ``signs`` is −1 and the priors allow it."""
-        signs = np.where(model.reflectable, signs, 1)[:, None]
-        items = model.roles.reflect(self.items, signs)
-        return self._replace(items=items, mean=signs * self.mean)
+LEAST_RELIABILITY = 0.5  # of scores, in correcting their regression for shrinkage
+LEAST_UNEXPLAINED = 0.2  # the share of a group's variance that covariates leave
+DIF_SPREAD = 0.02
 
 
 def find_modes(
     model: Model, datasets: Sequence[Responses], anchors: Sequence[str] = ()
 ) -> list[Mode]:
-    """Each data set's modes from several guesses, along a first axis, each trait's highest first.
+    """Each data set's modes, along a first axis, each trait's highest first.
 
-    All face the way that `default_signs` gives the highest. No random number is used. Any general
-    ability is left out.
+    No random number is used. Any general ability is left out.
     """
-    model = model.trait_by_trait
-    guesses = concatenate([stack(guesses_for(model, data)) for data in datasets])
-    em = _EM(model, Answers.of(datasets))
-    found = [em.modes(guesses)]
-    if model.family.unfolding and not model.reflectable.all():  # the two directions differ
-        found.append(em.modes(guesses._replace(scores=-guesses.scores)))
-    by_data_set = np.arange(len(guesses.scores)).reshape(len(datasets), -1)
-    return [
-        _ranked(model, concatenate([select(modes, lanes) for modes in found]), anchors)
-        for lanes in by_data_set
-    ]
+    if model.structure.is_between:
+        found = modes_by_trait(model, datasets, anchors)
+    else:
+        found = [stack([within_item_mode(model, data)]) for data in datasets]
+    for index, data in enumerate(datasets):
+        if (background := data.background) is not None:
+            ranked = map(found[index].select, range(len(found[index].items)))
+            found[index] = stack([_regressed(model, mode, background) for mode in ranked])
+    return found
 
 
-def _ranked(model: Model, modes: Mode, anchors: Sequence[str]) -> Mode:
-    structure = model.structure
-    order = np.argsort(-np.nan_to_num(modes.log_posterior, nan=-np.inf), 0, kind="stable")
-    ranked = [modes.select(index) for index in order]
-    best = ranked[0].locations(model)
-    best = best * default_signs(structure, best, anchors)[structure.home]
-    return stack(
-        [m.reflected(model, signs_towards(structure, m.locations(model), best)) for m in ranked]
+def _regressed(model: Model, mode: Mode, background: Background) -> Mode:
+    """A mode of all persons together, on the first group's scale and without any DIF."""
+    groups, covariates = background
+    error = (mode.sd**2).mean(1)
+    reliability = np.maximum(1 - error / (mode.mean.var(1) + error), LEAST_RELIABILITY)
+    coefficients = np.linalg.lstsq(np.vstack(background).T, mode.mean.T)[0] / reliability
+    means, effects = np.split(coefficients, [len(groups)])
+
+    def variance_by_group(values: NDArray) -> NDArray:
+        return np.array([values[:, members > 0].var(1) for members in groups])
+
+    total = variance_by_group(mode.mean) + error
+    explained = variance_by_group(effects.T @ covariates)
+    sd = np.sqrt(np.maximum(total - explained, LEAST_UNEXPLAINED * total))
+    origin, unit = means[0], sd[0]
+    if not model.structure.is_between:
+        unit = np.full_like(unit, unit.mean())
+
+    along_items = model.structure.directions @ origin, -np.log(model.by_direction(unit))
+    items = model.roles.without_dif.rescale(mode.items, *(each[:, None] for each in along_items))
+    added = len(model.rows) - len(items)
+    spread = np.pad(mode.spread, [(0, 0), (0, 0), (0, added), (0, added)])
+    spread[..., len(items) :, len(items) :] = DIF_SPREAD * np.eye(added)
+    values = {GROUP_MEAN: means[1:] - origin, GROUP_SD: sd[1:], EFFECT: effects}
+    return mode._replace(
+        items=np.pad(items, [(0, added), (0, 0), (0, 0)]).astype(np.float32),
+        spread=spread,
+        mean=(mode.mean - origin[:, None]) / unit[:, None],
+        sd=mode.sd / unit[:, None],
+        population={name: rows / unit for name, rows in values.items() if len(rows)},
     )
-
-
-class _EM:
-    """EM for many guesses at once. Items are (guesses, rows, traits, slots).
-
-    The prior is its normal approximation, and each M-step is one of Fisher scoring.
-    """
-
-    def __init__(self, model: Model, answers: Answers) -> None:
-        self.model, self.answers = model, jax.device_put(answers)
-        response = response_function(model)
-        self.tabulate = Program.vectorised(tabulate, response, NODES)
-        self.derivatives = Program.vectorised(derivatives, response, NODES)
-        self.e_step = Program(_e_step, NODES)
-        # Under marker identification all slopes stay free for now: the SDs follow from them.
-        self.movable = model.free | (model.fixed & model.marker)
-        self.location = model.roles.location[:, None, None]
-        self.distance = model.roles.distance[:, None, None]
-
-    def modes(self, guesses: Guess) -> Mode:
-        """EM from rough scores, with a search over item locations before each round."""
-        counts, persons = self._guessed_counts(guesses.scores), guesses.scores.shape[-1]
-        outward, limit = (np.reshape(values, (-1, 1, 1, 1)) for values in guesses[1:])
-        items = self._typical_items(0.5, outward)
-        for _ in range(ROUNDS):
-            items = self._search(items, counts, outward, limit)
-            for _ in range(EM_STEPS):
-                items, _, precision = self._improve(items, counts, outward, limit)
-                counts, *by_person = self.e_step(self.answers, self.tabulate(items))
-            limit = np.full_like(limit, np.inf)
-
-        log_marginal, mean, sd = (np.asarray(values)[..., :persons] for values in by_person)
-        information = np.asarray(self.derivatives(items, counts)[2])
-        log_prior = np.array(list(map(self._log_prior, items, information, strict=True)))
-        log_posterior = log_marginal.sum(-1, float) + log_prior
-        return Mode(items, _safe_factor(precision), mean, sd, log_posterior)
-
-    def _guessed_counts(self, scores: NDArray) -> Table:
-        padding = self.answers.rows.shape[-1] - scores.shape[-1]
-        means = GUESS_RELIABILITY * np.pad(scores, ((0, 0), (0, 0), (0, padding)))
-        distance = NODES.astype(np.float32) - means.astype(np.float32)[..., None]
-        weights = np.exp(np.maximum(-((distance / GUESS_SD) ** 2) / 2, -30))
-        weights /= weights.sum(-1, keepdims=True)
-        slots, counts = self.model.free.shape[-1], []
-        for data_set, of_guesses in enumerate(np.split(weights, len(self.answers.rows))):
-            answers = select(self.answers, data_set)
-            counts += [answers.by_item(one, slots) for one in of_guesses]
-        return jax.device_put(stack(counts))
-
-    def _search(self, items: NDArray, counts: Table, outward: NDArray, limit: NDArray) -> NDArray:
-        """Refit each item from where it is and from fresh locations, and keep its best fit."""
-        locations = TRIAL_LOCATIONS if self.model.family.unfolding else ()
-        fits, log_posteriors = [], []
-        for trial in [items, *(self._typical_items(location, outward) for location in locations)]:
-            for _ in range(TRIAL_STEPS):
-                trial, log_posterior, _ = self._improve(trial, counts, outward, limit)
-            fits.append(trial)
-            log_posteriors.append(np.nan_to_num(log_posterior, nan=-np.inf))
-        best = np.argmax(log_posteriors, 0)[None, :, None]
-        return np.take_along_axis(np.array(fits), best, 0)[0]
-
-    def _improve(
-        self, items: NDArray, counts: Table, outward: NDArray, limit: NDArray
-    ) -> tuple[NDArray, NDArray, NDArray]:
-        """A damped step. Also each item's log posterior and precision before it."""
-        model, rough = self.model, self.model.rough_prior
-        # Pooled priors would follow items that lie further out.
-        centre = rough.centre - model.pooled * self.distance * outward
-        precision = self.movable / (rough.sd + model.pooled * self.location * outward) ** 2
-        value, gradient, information = map(np.asarray, self.derivatives(items, counts))
-        log_posterior = value - (precision * (items - centre) ** 2).sum(1) / 2
-        gradient = gradient - (precision * (items - centre)).transpose(0, 2, 3, 1)
-        total = information + precision.transpose(0, 2, 3, 1)[..., None] * np.eye(len(model.rows))
-        total = restrict(total, self.movable.transpose(1, 2, 0))
-        step = np.linalg.solve(total, gradient[..., None])[..., 0].transpose(0, 3, 1, 2)
-        step = np.where(np.isfinite(step) & self.movable, step, 0)
-        items = items + step / np.maximum(1, np.abs(step).max(1, keepdims=True) / LONGEST_STEP)
-        if model.family.unfolding:  # an item past the limit slides back along its ridge
-            place = items[:, None, model.roles.location_row]
-            excess = np.maximum(np.abs(place) - limit, 0)
-            items += excess * (self.distance - self.location * np.sign(place))
-        return self._confined(items), log_posterior, total
-
-    def _typical_items(self, location: float, outward: NDArray) -> NDArray:
-        """Items at a location, slid ``outward`` along their ridge from their priors' centres."""
-        items = self.model.rough_prior.centre + 0 * outward
-        if self.model.family.unfolding:
-            items = np.where(self.location, location + np.copysign(outward, location), items)
-            items -= self.distance * outward
-        return self._confined(items)
-
-    def _confined(self, items: NDArray) -> NDArray:
-        """Well inside their priors' bounds, with the fixed ones at their values."""
-        inside = self.model.rough_prior.within_bounds(items, margin=0.1)
-        return np.where(self.movable, inside, self.model.item_prior.fixed_values).astype(np.float32)
-
-    def _log_prior(self, items: NDArray, information: NDArray) -> NDArray:
-        """A pool's density is higher where items agree, but its volume is less: (traits,)."""
-        model, prior = self.model, self.model.item_prior
-        pools = prior.pooling.typical(items)
-        total = prior.log_density(items, pools).sum(1) + prior.pool_log_density(pools)
-        if prior.pooling.in_use:
-            state = ItemState(items, pools, np.zeros(model.traits))
-            total += ItemCurvature.at(model, state, information).log_volume()
-        return total
-
-
-def _safe_factor(precision: NDArray) -> NDArray:
-    """Rounding to float32 can leave a very large information slightly indefinite."""
-    return covariance_factor(precision * (1 + 1e-4 * np.eye(precision.shape[-1])))
-
-
-def _e_step(nodes: Array, answers: Answers, table: Table) -> tuple[Table, Array, Array, Array]:
-    """By guess: the expected counts, and each person's log marginal likelihood, mean and SD."""
-    guesses, _, slots, _ = table[0].shape
-
-    def one(guess: Array, table: Table) -> tuple[Table, Array, Array, Array]:
-        of_guess = jax.tree.map(lambda a: a[guess // (guesses // len(answers.rows))], answers)
-        joint = of_guess.by_person(table) - nodes[:, None] ** 2 / 2
-        peak = apart(reduce(jnp.maximum, jnp.unstack(joint, axis=1)))
-        weights = jnp.exp(jnp.maximum(joint - peak[:, None], LOG_TINY))
-        total, first, second = jnp.unstack(nodes ** np.arange(3)[:, None] @ weights, axis=1)
-        mean = first / total
-        sd = jnp.sqrt(jnp.maximum(second / total - mean**2, 0))
-        counts = of_guess.by_item(apart(weights * (1 / total)[:, None]).mT, slots)
-        return counts, peak + jnp.log(total), mean, sd
-
-    return each_in_turn(one, jnp.arange(guesses), table)

@@ -11,19 +11,18 @@ from simstudy.contracts import Dataset, InputError, Streams
 from simstudy.irt.catalogue import DEFAULT_FAMILY, related_models
 from simstudy.irt.data import MISSING, Responses, Structure
 from simstudy.irt.distributions import Distribution, Pooled, at_step, is_number
+from simstudy.irt.generation.answers import draw_answers
+from simstudy.irt.generation.correlations import uniform_correlations
 from simstudy.irt.generation.item_rules import is_rule, read_rule, with_threshold_trend
 from simstudy.irt.generation.settings import MODEL_KEYS, Settings
-from simstudy.irt.items.family import Family, Parameter, resolve
+from simstudy.irt.generation.shapes import draw_persons
+from simstudy.irt.items.family import Parameter, resolve
 from simstudy.irt.naming import by_name
 from simstudy.irt.parameters import Parameters
 from simstudy.irt.populations.base import Truth
 from simstudy.irt.priors.population_checks import check_population
 from simstudy.irt.priors.reading import read_distribution
 from simstudy.irt.truth.alignment import GeneratedTruth
-
-HEAVY_TAIL_DF = 5
-SKEW_SHAPE = 4.0  # of a gamma distribution, whose skewness is then 1
-MODE_DISTANCE = 0.85  # from the mean, in SDs
 
 
 def generate(streams: Streams, settings: Settings) -> Dataset:
@@ -40,21 +39,21 @@ def draw_responses(
     source = streams.fresh if settings.redraw_items else streams.fixed
     entropy = [*source.integers(2**63, size=2), settings.item_set]
     parameters = draw_test(settings, np.random.SeedSequence(entropy))
-    structure, population, rng = settings.structure, settings.latent_structure, streams.fresh
-    if theta is None:
-        draw = partial(draw_persons, rng, settings.persons, shape=settings.population)
+    structure, population, rng = settings.structure, settings.true_population, streams.fresh
+    draw, background = partial(draw_persons, rng, settings.persons, shape=settings.shape), None
+    if structure.has_background:
+        theta, background = settings.draw_with_background(rng, draw, parameters)
+    elif theta is None:
         theta = population.sample(rng, draw, parameters)
-    values = draw_answers(rng, settings.family, structure, parameters.items, theta)
-
-    # Both are drawn at any share, so common random numbers give nested sets of affected cells.
-    guesses = rng.integers(structure.categories, size=values.shape)
-    careless = rng.permutation(len(values))[: round(settings.careless * len(values))]
-    values[careless] = guesses[careless]
-    values[rng.random(values.shape) < settings.missing] = MISSING
-    if booklets := settings.booklets:
-        place = (structure.slot - np.arange(len(values))[:, None]) % booklets.blocks
-        values[place >= booklets.answered] = MISSING
-    return Responses(values, structure), Truth(parameters, population, theta)
+    truth = Truth(parameters, population, theta, background)
+    values = draw_answers(rng, parameters, theta, background)
+    truth = truth._replace(styles=settings.violate(rng, values, truth))
+    if background is None:
+        return Responses(values, structure), truth
+    group = background.groups.argmax(0)
+    values[~structure.given[group]] = MISSING
+    covariates = background.covariates.T if structure.covariates else None
+    return Responses(values, structure, group if structure.groups else None, covariates), truth
 
 
 def check_passed_over(settings: Settings) -> None:
@@ -83,11 +82,8 @@ def draw_test(settings: Settings, seed: np.random.SeedSequence) -> Parameters:
     rows = family.rows(max(structure.categories))
     correlation_rng, *rngs = map(np.random.default_rng, seed.spawn(1 + len(rows)))
     sigma = settings.sigma
-    if sigma is None:  # a Wishart with one spare degree of freedom has uniform correlations
-        vectors = correlation_rng.normal(size=(len(structure.traits), len(structure.traits) + 1))
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        vectors *= settings.trait_sd[:, None]
-        sigma = vectors @ vectors.T
+    if sigma is None:
+        sigma = uniform_correlations(correlation_rng, settings.trait_sd)
     for key in MODEL_KEYS:
         if key not in settings.related_keys and getattr(settings, key) is not None:
             raise InputError(f"The {family.name} model has no {key}. Remove this key.", key)
@@ -95,7 +91,8 @@ def draw_test(settings: Settings, seed: np.random.SeedSequence) -> Parameters:
     check_population(population, unfolding=False)
     values = population.true_values(structure, settings.given, sigma)
     items = settings.bank.parameters.items if settings.bank else _draw_items(settings, rngs)
-    return Parameters(family, structure, items, population.true_covariance(values, sigma), values)
+    plain = Parameters(family, structure, items, population.true_covariance(values, sigma), values)
+    return settings.with_group_parameters(plain, seed) if structure.has_background else plain
 
 
 def _draw_items(settings: Settings, rngs: Sequence[np.random.Generator]) -> NDArray:
@@ -115,15 +112,27 @@ def _draw_items(settings: Settings, rngs: Sequence[np.random.Generator]) -> NDAr
             if isinstance(value, Distribution):
                 value = value.draw(rngs[places[step]], 1)[0]
             items[places[step], item] = value
-        if family is DEFAULT_FAMILY and parameter.role == "distance":
+        if family.has_items_of(DEFAULT_FAMILY) and parameter.role == "distance":
             _check_threshold_signs(stated)
     items[~present] = 1
+    if family.fixed_slope:
+        items[0] = family.fixed_slope
 
     first = _first_slope(settings)
     if first is not None:
         items[0, structure.slot == 0] = first
     if settings.threshold_trend is not None:
         items = with_threshold_trend(items, family, structure, settings.threshold_trend)
+    shared = np.array([row.parameter.shared for row in rows])
+    if shared.any() and (
+        settings.threshold_trend or np.ndim(np.array(settings.thresholds, object)) > 1
+    ):
+        raise InputError(
+            f"In the {family.name} model a trait's items share their thresholds. Give one list or "
+            "distribution for all, without a `threshold_trend`.",
+            "thresholds",
+        )
+    items[shared] = structure.to_slots(items[shared])[:, structure.home, 0]
     return items
 
 
@@ -176,41 +185,11 @@ def _source(
             )
         stated = stated[item]
     value = at_step({key: stated}, step, steps, key)[key]
-    if not is_number(value) or (parameter.positive and value <= 0):
+    low, high = parameter.bounds
+    if not is_number(value) or (parameter.positive and value <= 0) or not low <= value < high:
         raise InputError(
             f"{value!r} cannot be a {parameter.group}. Give a valid number, a list, or a table "
             'such as { distribution = "uniform", low = 0.5, high = 2 }.',
             key,
         )
     return float(value)
-
-
-def draw_persons(rng: np.random.Generator, persons: int, sigma: NDArray, shape: str) -> NDArray:
-    """Traits (persons, traits) with mean zero and exactly the covariance ``sigma``.
-
-    A Cholesky factor mixes the components, since it alone is the same on every machine.
-    """
-    root = np.linalg.cholesky(sigma)
-    z = rng.normal(size=(persons, len(sigma)))
-    if shape == "heavy-tailed":
-        z *= np.sqrt((HEAVY_TAIL_DF - 2) / rng.chisquare(HEAVY_TAIL_DF, (persons, 1)))
-    elif shape != "normal":
-        if shape == "skewed":
-            z = (rng.gamma(SKEW_SHAPE, size=z.shape) - SKEW_SHAPE) / np.sqrt(SKEW_SHAPE)
-        else:
-            z = np.sqrt(1 - MODE_DISTANCE**2) * z + MODE_DISTANCE * rng.choice([-1, 1], z.shape)
-    return z @ root.T
-
-
-def draw_answers(
-    rng: np.random.Generator, family: Family, structure: Structure, items: NDArray, theta: NDArray
-) -> NDArray[np.int8]:
-    """Answers (persons, items) by persons with abilities ``theta``."""
-    vectors, categories = np.array(structure.vectors), np.array(structure.categories)
-    answers = []
-    for some in np.array_split(theta, 1 + len(theta) * len(vectors) // 200_000):
-        measured = some[:, : vectors.shape[1]] @ vectors.T
-        cumulative = family.probabilities(measured, items, categories, some[:, -1:]).cumsum(0)
-        passed = (cumulative[:-1] < rng.random(cumulative.shape[1:])).sum(0, dtype=np.int8)
-        answers.append(np.minimum(passed, categories - 1, dtype=np.int8))
-    return np.concatenate(answers)

@@ -43,4 +43,7 @@ def why_idle(settings: Settings, key: str) -> str | None:
 def _draws_anything(settings: Settings) -> bool:
     one, other = (draw_test(settings, np.random.SeedSequence(seed)) for seed in (0, 1))
     same_items = np.array_equal(one.items, other.items)
-    return not (same_items and np.array_equal(one.covariance, other.covariance))
+    same_groups = all(
+        map(np.array_equal, one.population.values(), other.population.values(), strict=True)
+    )
+    return not (same_items and same_groups and np.array_equal(one.covariance, other.covariance))

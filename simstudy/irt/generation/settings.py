@@ -8,34 +8,33 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, create_model
 
-from simstudy.checking import Checked, OneOrMore, Share, Whole
+from simstudy.checking import OneOrMore, Whole
 from simstudy.contracts import InputError
-from simstudy.irt.build import check_binary
+from simstudy.irt.build import check_binary, check_shared
 from simstudy.irt.catalogue import DEFAULT_MODEL, MODELS, Entry, find_model, related_models
 from simstudy.irt.data import MAX_CATEGORIES, MAX_CELLS, MAX_ITEMS, MAX_PERSONS, MAX_TRAITS
-from simstudy.irt.distributions import is_number
+from simstudy.irt.generation.correlations import correlation_matrix, positive_definite, read_matrix
+from simstudy.irt.generation.groups import GroupSettings
 from simstudy.irt.generation.item_rules import is_rule
+from simstudy.irt.generation.shapes import Shape
+from simstudy.irt.generation.violations import Violations
 from simstudy.irt.io.item_files import ItemBank, read_item_bank
 from simstudy.irt.items.family import Family
 from simstudy.irt.populations.base import Population
+from simstudy.irt.populations.correlated import Correlated
+from simstudy.irt.populations.regression import LatentRegression
 from simstudy.irt.structure import Structure, numbered
 
 
 def keys_of(entry: Entry) -> set[str]:
     """A model's own settings: one for each group of item parameters, and its population's."""
-    return {f"{p.group}s" for p in entry.family.parameters} | entry.population.settings()
+    free = entry.family.parameters[1:] if entry.family.fixed_slope else entry.family.parameters
+    return {f"{p.group}s" for p in free} | entry.population.settings()
 
 
 MODEL_KEYS = sorted({key for entry in MODELS.values() for key in keys_of(entry)})
 _fields: dict[str, Any] = dict.fromkeys(MODEL_KEYS, (Any, None))
-_ModelSettings: Any = create_model("ModelSettings", __base__=Checked, **_fields)
-
-
-class Booklets(Checked):
-    """Each trait's items are dealt into ``blocks``; a person gets ``answered`` consecutive ones."""
-
-    blocks: Annotated[Whole, Field(ge=2)]
-    answered: Annotated[Whole, Field(ge=2)]
+_ModelSettings: Any = create_model("ModelSettings", __base__=(GroupSettings, Violations), **_fields)
 
 
 class Settings(_ModelSettings):
@@ -55,9 +54,12 @@ class Settings(_ModelSettings):
     item_set: Annotated[Whole, Field(ge=1)] = 1
     redraw_items: Annotated[bool, Field(strict=True)] = False
     population: Literal["normal", "skewed", "heavy-tailed", "bimodal"] = "normal"  # its shape
-    missing: Share = 0.0
-    booklets: Booklets | None = None
-    careless: Share = 0.0
+    skewness: Annotated[float, Field(ge=-5, le=5, strict=True)] | None = None
+    kurtosis: Annotated[float, Field(le=40, strict=True)] | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.population, self.skewness, self.kurtosis)
 
     @cached_property
     def entry(self) -> Entry:
@@ -89,11 +91,23 @@ class Settings(_ModelSettings):
     def structure(self) -> Structure:
         structure = self.bank.parameters.structure if self.bank else self._described_structure()
         check_binary(self.family, structure)
-        self.entry.population.check_test(structure, str(self.model))
-        if self.population != "normal" and not self.entry.is_normal:
+        check_shared(self.family, structure)
+        population = self.entry.population
+        population.check_test(structure, str(self.model))
+        self.shape.check()
+        if self.shape != Shape() and not self.entry.is_normal:
             raise InputError(
-                f"`{self.model}` states its traits' distribution itself. Remove `population`.",
+                f"`{self.model}` states its traits' distribution itself. Remove `population`, "
+                "`skewness` and `kurtosis`.",
                 "population",
+            )
+        structure = self.with_groups(structure, self.persons)
+        is_free = population.has_correlation_matrix or len(structure.traits) == 1
+        if structure.has_background and not (population.has_free_covariance and is_free):
+            raise InputError(
+                f"`{self.model}` has no groups or covariates. Choose a model of freely correlated "
+                "traits.",
+                "groups" if structure.groups else "covariates",
             )
         found, items = len(structure.traits), len(structure.items)
         if self.traits not in (None, found):
@@ -105,14 +119,7 @@ class Settings(_ModelSettings):
             raise InputError(
                 f"Persons × items × categories exceeds {MAX_CELLS:,}. Use fewer.", "persons"
             )
-        if self.booklets:
-            shortest = np.bincount(structure.home).min()
-            if not self.booklets.answered <= self.booklets.blocks <= shortest:
-                raise InputError(
-                    f"Make `answered` at most `blocks`, and `blocks` at most {shortest}, the "
-                    "length of the shortest subscale.",
-                    "booklets",
-                )
+        self.check_violations(structure)
         return structure
 
     def _described_structure(self) -> Structure:
@@ -127,12 +134,10 @@ class Settings(_ModelSettings):
             vectors = np.repeat(np.eye(len(lengths)), lengths, 0)
         else:
             self._refuse_beside("design_vectors", "items_per_trait")
-            vectors = _matrix(self.design_vectors, "design_vectors")
-            leads = set((vectors != 0).argmax(1))
-            if not vectors.any(1).all() or len(leads) < vectors.shape[1]:
+            vectors = read_matrix(self.design_vectors, "design_vectors")
+            if not (vectors.any(1).all() and vectors.any(0).all()):
                 raise InputError(
-                    "Give every item a weight that is not 0, and make every trait the first one "
-                    "that some item measures.",
+                    "Give every item and every trait a weight that is not 0.",
                     "design_vectors",
                 )
         if not self.categories or len(vectors) % len(self.categories):
@@ -152,7 +157,9 @@ class Settings(_ModelSettings):
         traits = len(self.structure.traits)
         if self.covariance is not None:
             self._refuse_beside("covariance", "correlation")
-            return _positive_definite(_matrix(self.covariance, "covariance"), traits, "covariance")
+            return positive_definite(
+                read_matrix(self.covariance, "covariance"), traits, "covariance"
+            )
         if self.correlation is None and self.bank:
             return self.bank.parameters.covariance[:traits, :traits]
         if self.correlation is None:
@@ -160,7 +167,7 @@ class Settings(_ModelSettings):
         if isinstance(self.correlation, str) and self.correlation == "uniform":
             return None
         sd = self.trait_sd
-        return _correlation_matrix(self.correlation, traits) * np.outer(sd, sd)
+        return correlation_matrix(self.correlation, traits) * np.outer(sd, sd)
 
     @property
     def trait_sd(self) -> NDArray[np.float64]:
@@ -171,6 +178,13 @@ class Settings(_ModelSettings):
     @cached_property
     def latent_structure(self) -> Population:
         return self.entry.population.for_generator(self.structure, self.given)
+
+    @property
+    def true_population(self) -> Population:
+        """The `latent_structure`, with any groups and covariates."""
+        if not self.structure.has_background:
+            return self.latent_structure
+        return LatentRegression.around(Correlated(len(self.structure.traits)), self.structure)
 
     @cached_property
     def given(self) -> dict[str, Any]:
@@ -197,7 +211,8 @@ class Settings(_ModelSettings):
     @property
     def draws_slopes(self) -> bool:
         stated = self.slopes
-        return stated is None or (isinstance(stated, Mapping) and not is_rule(stated))
+        is_drawn = stated is None or (isinstance(stated, Mapping) and not is_rule(stated))
+        return is_drawn and not self.family.fixed_slope
 
     def refuse_unused(self) -> None:
         """For a model that is no factor, and so has no reason to pass over a setting."""
@@ -226,49 +241,3 @@ class Settings(_ModelSettings):
         for other in self.model_fields_set.intersection(others):
             if getattr(self, other) is not None:
                 raise InputError(f"`{key}` already settles `{other}`. Remove one of them.", other)
-
-
-def _matrix(rows: Any, key: str) -> NDArray[np.float64]:
-    lengths = {len(row) if isinstance(row, list | tuple | np.ndarray) else 0 for row in rows}
-    if len(lengths) != 1 or 0 in lengths or not all(is_number(v) for row in rows for v in row):
-        raise InputError("Give rows of numbers, all of the same length.", key)
-    return np.array(rows, float)
-
-
-def _correlation_matrix(given: Any, traits: int) -> NDArray[np.float64]:
-    upper = np.triu_indices(traits, 1)
-    values = [given] * max(len(upper[0]), 1) if is_number(given) else given
-    if not isinstance(values, list | tuple | np.ndarray):
-        raise InputError(
-            f'Give a number, a list, a matrix or "uniform", not {given!r}.', "correlation"
-        )
-    if all(map(is_number, values)):
-        if len(values) != len(upper[0]) and not is_number(given):
-            raise InputError(
-                f"{len(values)} correlations are listed, but `traits` = {traits} needs "
-                f"{len(upper[0])}. Change that, or list the upper triangle, row by row.",
-                "correlation",
-            )
-        if any(abs(value) >= 1 for value in values):
-            raise InputError(f"{given} is out of range. Stay between −1 and 1.", "correlation")
-        matrix = np.eye(traits)
-        matrix[upper] = matrix.T[upper] = values
-    else:
-        matrix = _matrix(values, "correlation")
-    if (matrix.diagonal() != 1).any():
-        raise InputError("Put 1 on the diagonal, or set `covariance` instead.", "correlation")
-    return _positive_definite(matrix, traits, "correlation")
-
-
-def _positive_definite(matrix: NDArray, traits: int, key: str) -> NDArray[np.float64]:
-    if matrix.shape != (traits, traits) or not np.allclose(matrix, matrix.T, atol=1e-10):
-        raise InputError(f"Give a symmetric {traits} × {traits} matrix, or change `traits`.", key)
-    smallest = np.linalg.eigvalsh(matrix)[0]
-    if smallest <= 1e-10:
-        raise InputError(
-            f"The {key} matrix is not positive definite (its smallest eigenvalue is "
-            f"{smallest:.3g}), so no population has it. Move the correlations closer to zero, "
-            "or check their signs and order.",
-            key,
-        )
-    return matrix

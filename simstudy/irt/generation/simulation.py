@@ -64,9 +64,10 @@ def simulate(streams: Streams, theta: ArrayLike | None = None, **settings: Any) 
     elif not (known.population.has_general and known.population.has_latent_general):
         truth = {name: value for name, value in truth.items() if _is_known(name, checked)}
     truth[THETA] = known.theta
-    stated = StatedTruth(
-        truth, checked.structure, checked.persons, checked.family, known.population
-    )
+    styles = None
+    if known.styles is not None and len(set(known.theta[:, 0])) == checked.persons:
+        styles = dict(zip(known.theta[:, 0], known.styles, strict=True))
+    stated = StatedTruth(truth, responses, checked.family, known.population, styles)
     return Dataset(responses, truth, stated.align)
 
 
@@ -92,8 +93,8 @@ def _with_theta(settings: dict[str, Any], given: ArrayLike) -> tuple[Settings, N
             "each person.",
             "theta",
         )
-    if "population" in settings or isinstance(checked.correlation, str):
-        key = "population" if "population" in settings else "correlation"
+    drawn = settings.keys() & {"population", "skewness", "kurtosis", "groups", "covariates"}
+    for key in ["correlation"] if isinstance(checked.correlation, str) else sorted(drawn):
         raise InputError(f"`theta` is given, so this `{key}` cannot be drawn. Remove it.", key)
 
     kind = checked.entry.population

@@ -9,10 +9,14 @@ from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
 from simstudy.irt.distributions import Distribution, Prior
+from simstudy.irt.structure import Structure
 from simstudy.irt.unconstraining import Array
 
-Role = Literal["slope", "location", "distance", "gap", "intercept", "general_slope", "constant"]
-ROLES: tuple[Role, ...] = get_args(Role)
+StatedRole = Literal[
+    "slope", "location", "distance", "gap", "intercept", "general_slope", "constant"
+]
+Role = Literal[StatedRole, "shift"]  # a shift is a group's difference in an item's location
+ROLES: tuple[Role, ...] = get_args(StatedRole)
 POSITIVE_ROLES = ("slope", "gap", "general_slope")
 # A function of (step, steps) lets each threshold have its own distribution.
 Stated = Prior | Callable[[int, int], Prior]
@@ -34,6 +38,9 @@ class Parameter:
     count : how many an item with that many categories has. None means one, without an index.
     truth : what the generator draws from by default. None means the prior.
     presets : other priors, by the name that a method's ``priors`` option gives.
+    bounds : of a constant, such as a probability. They hold for true values and for every prior.
+    shared : whether all of a trait's items have the same value.
+    step_names : what labels call its steps, in place of their numbers.
     """
 
     name: str
@@ -43,9 +50,12 @@ class Parameter:
     count: Callable[[int], int] | None = None
     truth: Distribution | Callable[[int, int], Distribution] | None = None
     presets: Mapping[str, Stated] = field(default_factory=dict)
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+    shared: bool = False
+    step_names: tuple[str, ...] | None = None
 
     def __post_init__(self) -> None:
-        if self.role not in ROLES:
+        if self.role not in get_args(Role):
             raise InputError(
                 f"`{self.name}` has the unknown role {self.role!r}. Use one of: {', '.join(ROLES)}."
             )
@@ -57,8 +67,16 @@ class Parameter:
     def steps(self, categories: int) -> int:
         return 1 if self.count is None else self.count(categories)
 
-    def label(self, item: str, step: int) -> str:
-        return f"{self.name}[{item}]" if self.count is None else f"{self.name}[{item},{step + 1}]"
+    def label(self, owner: str, step: int) -> str:
+        if self.count is None:
+            return f"{self.name}[{owner}]"
+        return f"{self.name}[{owner},{self.step_names[step] if self.step_names else step + 1}]"
+
+    def owners(self, structure: Structure) -> tuple[str, ...]:
+        """By item, what its value is labelled with: the item, or the trait that shares it."""
+        return (
+            tuple(structure.traits[t] for t in structure.home) if self.shared else structure.items
+        )
 
 
 class Row(NamedTuple):
@@ -89,6 +107,8 @@ class Family:
     binary : whether items must have two categories.
     without_general : for a family whose last parameter is a general slope, the one that it becomes
         when that slope is 0.
+    fixed_slope : the slope of every item, in a family that does not let them differ.
+    without_dif : for a family that `dif.with_dif` made, the one that it was made from.
     """
 
     name: str
@@ -97,6 +117,8 @@ class Family:
     unfolding: bool = False
     binary: bool = False
     without_general: Family | None = None
+    fixed_slope: float | None = None
+    without_dif: Family | None = None
 
     def __post_init__(self) -> None:
         roles = [parameter.role for parameter in self.parameters]
@@ -109,8 +131,13 @@ class Family:
 
     @property
     def specific(self) -> Family:
-        """The family of the same items when they measure their own trait alone."""
-        return self.without_general or self
+        """The family of the same items when they measure their own trait alone, in one group."""
+        return self.without_general or self.without_dif or self
+
+    def has_items_of(self, other: Family) -> bool:
+        """Whether item parameters mean the same in both, as in the 2PL and Rasch's model."""
+        one, other = self.specific, other.specific
+        return one.name == other.name or one.log_weights is other.log_weights
 
     @property
     def has_general_slope(self) -> bool:
@@ -187,17 +214,25 @@ class Roles:
     """
 
     def __init__(self, rows: Sequence[Row]) -> None:
+        self._rows = rows
         self.names = tuple(row.parameter.role for row in rows)
         role = np.array(self.names)
         self.location = role == "location"
         self.distance = role == "distance"
-        self.linear = self.location | self.distance
+        self.shift = role == "shift"
+        self.signed = self.location | self.shift  # these turn with an unfolding trait
+        self.linear = self.signed | self.distance
+        self.groups = 1 + int(self.shift.sum())  # for which the items have parameters
         self.intercept = role == "intercept"
         self.positive = np.isin(role, POSITIVE_ROLES)
         self.power = np.select([role == "slope", role == "gap"], [-1, 1], 0).astype(np.int8)
 
     def __repr__(self) -> str:
         return f"Roles{self.names}"
+
+    @property
+    def without_dif(self) -> Roles:
+        return Roles(self._rows[: len(self._rows) - 2 * (self.groups - 1)])
 
     @property
     def location_row(self) -> int:
@@ -218,13 +253,13 @@ class Roles:
         factor = xp.where(by_row(self.linear, values), xp.exp(log_scale), 1)
         centred = xp.where(by_row(self.location, values), values - shift, values)
         if self.intercept.any():
-            centred -= by_row(self.intercept, values) * xp.exp(values[0]) * shift
+            centred = centred - by_row(self.intercept, values) * xp.exp(values[0]) * shift
         return centred * factor + by_row(self.power, values) * log_scale
 
     def reflect(self, values: Array, sign: Array) -> Array:
         """The same unfolding items after θ → sign·θ."""
         xp = values.__array_namespace__()
-        return xp.where(by_row(self.location, values), sign * values, values)
+        return xp.where(by_row(self.signed, values), sign * values, values)
 
 
 def by_row(flags: NDArray, like: Array) -> NDArray:

@@ -4,6 +4,7 @@ Every population is a finite mixture of normal distributions, and most have one 
 that take ``values`` get one value of each parameter by name, as NumPy or as JAX arrays.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
+from simstudy.irt.background import Background
 from simstudy.irt.distributions import Distribution, is_number
 from simstudy.irt.linear_algebra import diagonal, invert_lower
 from simstudy.irt.parameters import Parameters
@@ -38,6 +40,7 @@ class PopulationParameter:
     signed : whether it changes sign when its trait is reversed, as a mean does.
     tied : whether an estimator gives all traits the same value.
     suffix : what follows the trait in its label, such as ",general".
+    rows : how many groups or covariates each have their own, if its ``setting`` is of those.
     """
 
     name: str
@@ -49,17 +52,27 @@ class PopulationParameter:
     signed: bool = False
     tied: bool = False
     suffix: str = ""
+    rows: int = 0
 
-    def labels(self, traits: tuple[str, ...]) -> list[str]:
+    def labels(self, structure: Structure) -> list[str]:
         if not self.by_trait:
             return [self.name]
-        return [f"{self.name}[{trait}{self.suffix}]" for trait in traits]
+        if self.rows:
+            rows = getattr(structure, self.setting)[-self.rows :]
+            return [f"{self.name}[{row},{trait}]" for row in rows for trait in structure.traits]
+        return [f"{self.name}[{trait}{self.suffix}]" for trait in structure.traits]
 
     def shape(self, traits: int) -> tuple[int, ...]:
+        if self.rows:
+            return self.rows, traits
         return (traits,) if self.by_trait else ()
 
     def free_values(self, traits: int) -> int:
-        return traits if self.by_trait and not self.tied else 1
+        return 1 if self.tied else math.prod(self.shape(traits))
+
+    def each_trait(self, by_trait: Array) -> Array:
+        """A (..., traits) array, shaped to broadcast against its values."""
+        return by_trait[..., None, :] if self.rows else by_trait
 
     def read(self, structure: Structure, given: Any) -> NDArray:
         """Its true values, from the generator's setting."""
@@ -113,6 +126,7 @@ class Population:
     has_general : whether a general ability follows the traits, in covariances and scores.
     has_latent_general : whether one ability lies behind all traits.
     has_free_covariance : whether the traits' variances could be freed by a fixed slope.
+    correlates_scores : whether the scores' correlations are reported in place of the traits'.
     options : the keys that a method takes for it, and passes to `for_test`.
     """
 
@@ -122,6 +136,7 @@ class Population:
     has_general: ClassVar[bool] = False
     has_latent_general: ClassVar[bool] = False
     has_free_covariance: ClassVar[bool] = False
+    correlates_scores: ClassVar[bool] = False
     options: ClassVar[tuple[str, ...]] = ()
 
     def components(self, values: Values) -> Components:
@@ -168,6 +183,11 @@ class Population:
         return self.has_correlation_matrix and self.traits > 1
 
     @property
+    def other_correlations(self) -> int:
+        """How many groups beside the first have a free correlation matrix of their own."""
+        return 0
+
+    @property
     def correlated(self) -> bool:
         """Whether the traits' correlations are estimated, freely or through other parameters."""
         return self.free_correlations
@@ -200,7 +220,7 @@ class Population:
             turned[CHOLESKY] = values[CHOLESKY] * signs[..., None] * signs[..., None, :]
         for parameter in self.free_parameters:
             if parameter.signed:
-                turned[parameter.name] = values[parameter.name] * signs
+                turned[parameter.name] = values[parameter.name] * parameter.each_trait(signs)
         return turned
 
     # What the generator needs.
@@ -267,7 +287,8 @@ class Population:
         values = dict(unknown.parameters.population)
         if type(truth.population) is type(self):
             values |= truth.parameters.population
-        return Truth(replace(subtests.parameters, population=values), self, subtests.theta)
+        parameters = replace(subtests.parameters, population=values)
+        return subtests._replace(parameters=parameters, population=self)
 
 
 @dataclass(frozen=True)
@@ -305,6 +326,8 @@ class Truth(NamedTuple):
     parameters: Parameters
     population: Population
     theta: NDArray  # (persons, abilities)
+    background: Background | None = None
+    styles: NDArray | None = None  # (persons,): the name of each one's way of answering
 
     @property
     def general(self) -> NDArray:

@@ -22,9 +22,16 @@ class Correlated(NormalPopulation):
 
 
 @dataclass(frozen=True)
-class Separate(Correlated):
-    """The consecutive approach: the traits may be correlated, but each is fitted by itself."""
+class Uncorrelated(Correlated):
+    """The traits are taken to be independent, as those of a bifactor pattern are."""
 
     @property
     def free_correlations(self) -> bool:
         return False
+
+
+@dataclass(frozen=True)
+class Separate(Uncorrelated):
+    """The consecutive approach: the traits may be correlated, but each is fitted by itself."""
+
+    correlates_scores = True

@@ -24,6 +24,7 @@ class ItemPrior(NamedTuple):
     fixed : which are slopes that the method fixes.
     fixed_values : their logarithms, and zero elsewhere.
     stated : for each kind of stated distribution, where it applies, and its density.
+    tied : which are shared by a trait's items, or None. Only those of the first slot are free.
     bounds : of the constrained values, or None if no prior narrows those of its role.
     """
 
@@ -33,6 +34,7 @@ class ItemPrior(NamedTuple):
     fixed_values: Array
     stated: tuple[tuple[Array, Density], ...]
     pooling: Pooling
+    tied: Array | None
     bounds: Bounds | None
 
     @classmethod
@@ -40,6 +42,9 @@ class ItemPrior(NamedTuple):
         cls, family: Family, rows: Sequence[Row], priors: NDArray[np.object_], slopes: NDArray
     ) -> ItemPrior:
         """``priors`` has None for no parameter. ``slopes`` (traits, slots) has the fixed, or 0."""
+        shared = np.array([row.parameter.shared for row in rows])[:, None, None]
+        tied, bounds = shared & np.not_equal(priors, None), _bounds(Roles(rows), priors)  # type: ignore[call-overload]
+        priors = np.where(tied & (np.arange(priors.shape[-1]) > 0), None, priors)  # type: ignore[call-overload]
         kinds = np.vectorize(lambda prior: getattr(prior, "kind", ""), otypes="O")(priors)
         stated = []
         for kind in KINDS:
@@ -51,7 +56,19 @@ class ItemPrior(NamedTuple):
         fixed_values[fixed] = np.log(slopes[fixed[0]])
         free = np.vectorize(lambda prior: prior is not None)(priors)
         roles, pooling = Roles(rows), Pooling.of(family, rows, priors)
-        return cls(roles, free, fixed, fixed_values, tuple(stated), pooling, _bounds(roles, priors))
+        tied = tied if tied.any() else None
+        return cls(roles, free, fixed, fixed_values, tuple(stated), pooling, tied, bounds)
+
+    @property
+    def own(self) -> Array:
+        """Which parameters an item can change by itself."""
+        return self.free if self.tied is None else self.free & ~self.tied
+
+    def completed(self, items: Array) -> Array:
+        """With the tied parameters equal to their first slot's, and 0 where there is none."""
+        xp = items.__array_namespace__()
+        kept = xp.where(self.free | self.fixed, items, 0)
+        return kept if self.tied is None else xp.where(self.tied, kept[..., :1], kept)
 
     def at(self, x: Array) -> tuple[Array, Array]:
         """The items at coordinates that know no bounds, and the log Jacobian by item.
@@ -62,7 +79,8 @@ class ItemPrior(NamedTuple):
         if self.bounds is not None:
             items = self.roles.unconstrain(self.bounds.constrain(x))
             log_jacobian = self.bounds.log_jacobian(x) - self.roles.positive[:, None, None] * items
-        return xp.where(self.free, items, self.fixed_values), (self.free * log_jacobian).sum(0)
+        items = self.completed(xp.where(self.free, items, self.fixed_values))
+        return items, (self.free * log_jacobian).sum(0)
 
     def coordinates(self, items: Array) -> Array:
         """The inverse of `at`."""
@@ -118,6 +136,9 @@ class RoughPrior(NamedTuple):
 
 @cache
 def _approximate(prior: Prior | None, positive: bool) -> tuple[float, float, float, float]:
+    if isinstance(prior, Flat) and np.isfinite(prior.bounds).all():
+        low, high = prior.bounds  # most such parameters, as a chance of guessing, are small
+        return low + (high - low) / 5, (high - low) / 10, low, high
     if prior is None or isinstance(prior, Flat):
         return 0.0, 1.0 if positive else 3.0, -np.inf, np.inf
     if isinstance(prior, Pooled):

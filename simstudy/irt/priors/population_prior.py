@@ -1,10 +1,11 @@
 """The prior of a population's parameters, and their coordinates without bounds."""
 
-from math import lgamma, log, pi
+from math import lgamma, log, pi, prod
 from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.irt.background import GROUP_RHO, IN_TRAIT_UNITS, rescaled
 from simstudy.irt.distributions import Density, Distribution
 from simstudy.irt.linear_algebra import diagonal, invert_lower
 from simstudy.irt.populations.base import CHOLESKY, Population, Values
@@ -33,8 +34,9 @@ class PopulationPrior(NamedTuple):
     @property
     def size(self) -> int:
         """The number of coordinates, without any SDs."""
-        traits = self.population.traits
-        return self._pairs + sum(p.free_values(traits) for p in self.population.free_parameters)
+        population = self.population
+        of_parameters = sum(p.free_values(population.traits) for p in population.free_parameters)
+        return self._pairs * (1 + population.other_correlations) + of_parameters
 
     @property
     def _pairs(self) -> int:
@@ -48,6 +50,9 @@ class PopulationPrior(NamedTuple):
                 : parameter.free_values(self.population.traits)
             ]
             parts.append(self.stated[parameter.name].bounds.unconstrain(free))
+        if self.population.other_correlations:
+            cholesky = values[GROUP_RHO].__array_namespace__().linalg.cholesky(values[GROUP_RHO])
+            parts.append(correlation_coordinates(cholesky).ravel())
         return parts[0].__array_namespace__().concatenate(parts) if parts else np.zeros(0)
 
     def at(self, x: Array, log_sd: Array) -> tuple[dict[str, Array], Array]:
@@ -62,11 +67,27 @@ class PopulationPrior(NamedTuple):
             density, end = self.stated[parameter.name], start + parameter.free_values(traits)
             free = density.bounds.constrain(x[start:end])
             log_density += (density.log(free) + density.bounds.log_jacobian(x[start:end])).sum()
-            values[parameter.name] = (
-                xp.broadcast_to(free, traits) if parameter.by_trait else free[0]
-            )
+            shape = parameter.shape(traits)
+            values[parameter.name] = xp.broadcast_to(free, prod(shape)).reshape(shape)
             start = end
+        if others := self.population.other_correlations:
+            cholesky, log_jacobian = correlation_cholesky(x[start:].reshape(others, -1), traits)
+            values[GROUP_RHO] = cholesky @ cholesky.mT
+            log_density += log_jacobian - others * _log_correlation_volume(traits)
         return values, log_density + self.scale_log_density(values, log_sd).sum()
+
+    def rescaled(self, values: Values, shift: Array, log_scale: Array) -> tuple[Values, Array]:
+        """The groups and effects after θ → (θ − shift)·exp(log_scale).
+
+        Also returns their log prior density with the map's log Jacobian: (traits,).
+        """
+        moved = rescaled(values, shift, log_scale.__array_namespace__().exp(log_scale))
+        terms = (
+            self.stated[name].log(moved[name]) + log_scale
+            for name in IN_TRAIT_UNITS
+            if name in moved
+        )
+        return moved, sum(term.sum(0) for term in terms)
 
     def scale_log_density(self, values: Values, log_sd: Array) -> Array:
         """Of any free log SDs: (traits,) terms, each with one SD.

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simstudy.checking import unknown
 from simstudy.contracts import InputError
 from simstudy.irt.distributions import Distribution, Flat, Pooled, Prior, at_step
+from simstudy.irt.items import dif
 from simstudy.irt.items.family import Family, Parameter, resolve
 from simstudy.irt.populations.base import Population, PopulationParameter
 from simstudy.irt.structure import Structure
@@ -29,11 +31,18 @@ def read_priors(
     structure: Structure,
     population: Population,
     fixed_slopes: Sequence[float | None],
+    dif_priors: NDArray[np.object_] | None = None,
 ) -> StatedPriors:
-    """``priors`` names a set, or is a table of changes to the set that its ``base`` names."""
+    """``priors`` names a set, or is a table of changes to the set that its ``base`` names.
+
+    ``dif_priors`` has the default priors of the family's last rows, and None where items do not differ.
+    """
     overrides = dict(priors) if isinstance(priors, Mapping) else {"base": priors}
     base = overrides.pop("base", "default")
     table = _base_priors(family, structure, base)
+    if dif_priors is not None:
+        is_free = np.vectorize(bool)(dif_priors)
+        table[-len(dif_priors) :] = np.where(is_free & (base == "flat"), Flat(), dif_priors)  # type: ignore[call-overload]
     of_population = tuple(_take_prior(overrides, p) for p in population.free_parameters)
     # The most specific statement wins, whatever their order in the file.
     for key in sorted(overrides, key=lambda key: ("[" in key, "," in key)):
@@ -55,7 +64,8 @@ def _take_prior(overrides: dict[str, Any], parameter: PopulationParameter) -> Di
     """Remove a population parameter's entry from a priors table, and read it."""
     prior, (low, high) = parameter.prior, parameter.prior.bounds
     for key in (parameter.group, parameter.name):
-        if key in overrides and key not in OF_COVARIANCES:
+        is_ambiguous = key == "impact"  # the group of both means and SDs
+        if key in overrides and key not in OF_COVARIANCES and not is_ambiguous:
             prior = Distribution.from_table(_table(overrides.pop(key), key), f"priors.{key}")
             if prior.bounds[0] < low or prior.bounds[1] > high:
                 allowed = "is positive" if high == np.inf else f"lies from {low:g} to {high:g}"
@@ -83,7 +93,9 @@ def _base_priors(family: Family, structure: Structure, base: Any) -> np.ndarray:
     table = np.full((len(rows), len(structure.items)), None, object)
     for row, item in np.argwhere(family.present(structure.categories)):
         parameter, step = rows[row]
-        stated = Flat() if base == "flat" else parameter.presets.get(base, parameter.prior)
+        stated = parameter.presets.get(base, parameter.prior)
+        if base == "flat":
+            stated = Flat(parameter.bounds)
         table[row, item] = resolve(stated, step, parameter.steps(structure.categories[item]))
     return table
 
@@ -94,6 +106,7 @@ def _override(
     """Apply one entry of a priors table: ``location``, ``delta[3]`` or ``tau[3,1]``."""
     place = f"priors.{key}"
     parameters = {name: p for p in family.parameters for name in (p.group, p.name)}
+    parameters.pop(dif.GROUP, None)  # which has two kinds of parameter
     parsed = PRIOR_KEY.fullmatch(key)
     if parsed and parsed["name"] in OF_COVARIANCES:
         raise InputError("Only item parameters take a stated prior. Remove this one.", place)
@@ -102,16 +115,19 @@ def _override(
     stated = _table(stated, key)
     parameter, index = parameters[parsed["name"]], parsed["index"]
     rows, touched = family.rows(max(structure.categories)), False
+    owners = parameter.owners(structure)
     for row, item in np.argwhere(family.present(structure.categories)):
-        name, step = structure.items[item], rows[row].step
-        spellings = (None, name, f"{name},{step + 1}", f"{name}, {step + 1}")
-        if rows[row].parameter is parameter and index in spellings:
+        if rows[row].parameter is not parameter or table[row, item] is None:
+            continue
+        name, step = owners[item], rows[row].step
+        with_step = parameter.step_names[step] if parameter.step_names else step + 1
+        if index in (None, name, f"{name},{with_step}", f"{name}, {with_step}"):
             steps = parameter.steps(structure.categories[item])
             of_step = at_step(stated, step, steps, place)
             table[row, item] = read_distribution(of_step, parameter, step, steps, place)
             touched = True
     if not touched:
-        example = parameter.label(structure.items[0], 0)
+        example = parameter.label(owners[0], 0)
         raise InputError(f"The test has no `{key}`. Name one like `{example}`.", place)
 
 
@@ -128,6 +144,13 @@ def read_distribution(
         raise InputError(
             f"A {parameter.group} is positive, but this {distribution.kind} distribution allows "
             "negative values. Use lognormal, half-normal, gamma, or a `low` of 0 or more.",
+            key,
+        )
+    low, high = parameter.bounds
+    if distribution.bounds[0] < low or distribution.bounds[1] > high:
+        raise InputError(
+            f"`{parameter.name}` lies from {low:g} to {high:g}, but this {distribution.kind} "
+            "distribution allows other values. Use beta, or uniform within those limits.",
             key,
         )
     return distribution

@@ -1,9 +1,4 @@
-"""Which method integrates which test.
-
-Another population belongs in `quadrature_for`, as a `Quadrature` made of these. Groups split the
-persons, and a mixture weights its components' results by their likelihoods. A mean μ multiplies the
-prior by exp(θ'Σ⁻¹μ − μ'Σ⁻¹μ/2), which only adds a linear term to each trait's log-likelihood.
-"""
+"""Which method integrates which test."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,9 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from simstudy.irt.background import Background
 from simstudy.irt.data import MISSING
 from simstudy.irt.parameters import Parameters
-from simstudy.irt.quadrature.arrays import pieces
+from simstudy.irt.quadrature.cohorts import cohorts, standard_means
+from simstudy.irt.quadrature.directions import AlongDirections
 from simstudy.irt.quadrature.interface import Quadrature
 from simstudy.irt.quadrature.nested import NestedGrid
 from simstudy.irt.quadrature.nodes import TraitGrid
@@ -44,8 +41,9 @@ def quadrature_for(
     answers: NDArray,
     accuracy: Accuracy,
     rng: np.random.Generator | None = None,
+    covariates: NDArray | None = None,
 ) -> Quadrature:
-    """The most accurate method that is affordable.
+    """The most accurate method that is affordable, for persons of one `Cohort`.
 
     Parameters
     ----------
@@ -53,13 +51,20 @@ def quadrature_for(
     answers : (persons, items). Memory grows with the persons, so give a few thousand at most.
     accuracy : one of the constants above.
     rng : draws any importance points. By default they are always the same.
+    covariates : (covariates, persons), if the traits depend on any.
     """
-    grid = TraitGrid.covering(parameters, accuracy.limit)
+    rng = rng or np.random.default_rng(0)
+    points = accuracy.points or FOR_ESTIMATES.points
+    general = AlongDirections(parameters, accuracy.limit, answers, covariates, points, rng)
+    if not parameters.structure.is_between:
+        return general
+    grid = TraitGrid.covering(parameters, accuracy.limit, covariates=covariates)
     if parameters.family.has_general_slope:
         return NestedGrid(grid, answers)
     if product_size(grid) <= accuracy.max_grid:
-        return ProductGrid(grid, answers)
-    rng = rng or np.random.default_rng(0)
+        return ProductGrid(grid, answers, covariates)
+    if covariates is not None:
+        return general
     if parameters.family.unfolding and accuracy.points:
         return SequentialImportance(grid, answers, accuracy.points, rng)
     # Its points move with each draw, which costs more and needs fewer of them.
@@ -67,20 +72,26 @@ def quadrature_for(
 
 
 def posterior_moments(
-    parameters: Parameters, answers: NDArray, accuracy: Accuracy
+    parameters: Parameters,
+    answers: NDArray,
+    accuracy: Accuracy,
+    background: Background | None = None,
 ) -> tuple[NDArray, NDArray]:
     """Posterior means and SDs, each (persons, abilities), for any number of persons.
 
     The arguments are those of `quadrature_for`. Someone without answers gets the prior exactly.
     """
-    parts = [
-        quadrature_for(parameters, answers[some], accuracy).moments()
-        for some in pieces(len(answers), PERSONS)
-    ]
-    mean, variance = np.concatenate(parts, 1)
-    unanswered = (answers == MISSING).all(1)
-    mean[unanswered] = 0
-    variance[unanswered] = parameters.sd**2
+    mean, variance = np.zeros((2, len(answers), len(parameters.abilities)))
+    for cohort in cohorts(len(answers), background, PERSONS):
+        own, theirs = cohort.centred(parameters), answers[cohort.persons]
+        moments = quadrature_for(own, theirs, accuracy, None, cohort.covariates).moments()
+        unanswered = (theirs == MISSING).all(1)[:, None]
+        expected = standard_means(own, cohort.covariates)
+        prior_mean = 0 if expected is None else expected.T * own.sd
+        mean[cohort.persons] = cohort.origin(parameters) + np.where(
+            unanswered, prior_mean, moments[0]
+        )
+        variance[cohort.persons] = np.where(unanswered, own.sd**2, moments[1])
     return mean, np.sqrt(variance)
 
 

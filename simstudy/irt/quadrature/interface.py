@@ -26,7 +26,7 @@ class Quadrature(Protocol):
         """The posterior means and variances at that value, each (persons, abilities)."""
 
     def integrate(
-        self, items: NDArray, covariance: NDArray, rng: np.random.Generator | None = None
+        self, draws: Parameters, rng: np.random.Generator | None = None
     ) -> Iterator[Integral]:
         """The marginal likelihoods at draws around that value, in any order.
 
@@ -34,8 +34,7 @@ class Quadrature(Protocol):
 
         Parameters
         ----------
-        items : (draws, rows, items)
-        covariance : (draws, abilities, abilities)
+        draws : along one leading axis.
         rng : draws each person's traits. Without it there are no ``log_probabilities``.
         """
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.irt.parameters import Parameters
 from simstudy.irt.quadrature.arrays import CACHE_VALUES, draw_index, pieces, scaled_exp
 from simstudy.irt.quadrature.draws import tabulate
 from simstudy.irt.quadrature.interface import Integral
@@ -46,11 +47,11 @@ class NestedGrid:
         return mean, square - mean**2
 
     def integrate(
-        self, items: NDArray, covariance: NDArray, rng: np.random.Generator | None = None
+        self, draws: Parameters, rng: np.random.Generator | None = None
     ) -> Iterator[Integral]:
         persons = len(self.answers)
         indicators = self.grid.indicators(self.answers, np.float32)
-        for at in tabulate(self.grid, items, covariance, adapt_spacing=True):
+        for at in tabulate(self.grid, draws.items, draws.covariance, adapt_spacing=True):
             log_likelihood = np.empty(persons)
             points = np.empty((len(indicators), persons), np.intp)
             for some, logs, posterior, likelihoods in _sum_subtests(at.grid, at.tables, indicators):

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from simstudy.irt.items.ogive import independent_slopes
 from simstudy.irt.parameters import Parameters
 from simstudy.irt.quadrature.arrays import correlations_of
+from simstudy.irt.quadrature.cohorts import standard_means
 
 SPACING = 1.3  # in posterior SDs
 MIN_SPACING = 0.005  # in SDs of the trait
@@ -40,8 +41,16 @@ class TraitGrid:
     general: NDArray | None = None
 
     @classmethod
-    def covering(cls, parameters: Parameters, limit: float, spacing: float = SPACING) -> TraitGrid:
-        """Nodes out to ±``limit`` SDs, at most ``spacing`` posterior SDs apart."""
+    def covering(
+        cls,
+        parameters: Parameters,
+        limit: float,
+        spacing: float = SPACING,
+        covariates: NDArray | None = None,
+    ) -> TraitGrid:
+        """Nodes out to ``limit`` SDs beyond all means, at most ``spacing`` posterior SDs apart."""
+        if (means := standard_means(parameters, covariates)) is not None:
+            limit += np.ceil(np.abs(means).max())
         (sds,) = posterior_sds(parameters, parameters.items[None], parameters.covariance[None])
         return cls.spaced(parameters, limit, spacing * sds)
 
@@ -114,6 +123,14 @@ class TraitGrid:
     def log_likelihoods(self, answers: NDArray) -> list[NDArray]:
         """`log_likelihood` for each trait."""
         return [self.log_likelihood(trait, answers) for trait in range(len(self.nodes))]
+
+    def tilted_log_likelihoods(self, answers: NDArray, covariates: NDArray | None) -> list[NDArray]:
+        """With the linear terms by which ``covariates`` change the log of a prior centred on 0."""
+        logs, means = self.log_likelihoods(answers), standard_means(self.parameters, covariates)
+        if means is None:
+            return logs
+        tilts = np.linalg.solve(self.parameters.correlation, means)
+        return [own + np.outer(*pair) for own, *pair in zip(logs, self.nodes, tilts, strict=True)]
 
     def _one_hot(self, trait: int, answers: NDArray, dtype: type) -> NDArray:
         codes = np.arange(self.categories, dtype=answers.dtype)[:, None, None]

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from simstudy.irt.parameters import Parameters
 from simstudy.irt.quadrature.draws import tabulate
 from simstudy.irt.quadrature.importance import TEMPERING, sobol_uniforms, weighted_integrals
 from simstudy.irt.quadrature.interface import Integral, ability_moments
@@ -39,13 +40,13 @@ class NormalApproximation:
         return ability_moments(grid.parameters, factors.mean.T, factors.covariance)
 
     def integrate(
-        self, items: NDArray, covariance: NDArray, rng: np.random.Generator | None = None
+        self, draws: Parameters, rng: np.random.Generator | None = None
     ) -> Iterator[Integral]:
         grid = TraitGrid.covering(self.grid.parameters, self.grid.limit, FINE_SPACING)
         indicators = grid.indicators(self.answers, np.float32)
         precision, shift, log_factors = _tempered_factors(grid, self.answers)
         persons = np.arange(len(self.answers))[:, None]
-        for at in tabulate(grid, items, covariance, adapt_spacing=False):
+        for at in tabulate(grid, draws.items, draws.covariance, adapt_spacing=False):
             theta, log_constant = _propose(at.correlation, precision, shift, self._standard_normals)
             log_weights = np.zeros_like(theta[0])
             nearest = np.empty(theta.shape, np.intp)

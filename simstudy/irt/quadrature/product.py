@@ -6,11 +6,14 @@ The likelihood is a product over traits, so the grid is summed one trait at a ti
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.irt.parameters import Parameters
 from simstudy.irt.quadrature.arrays import CACHE_VALUES, LOG_FLOORS, draw_index, pieces, scaled_exp
+from simstudy.irt.quadrature.cohorts import standard_means
 from simstudy.irt.quadrature.draws import DrawTables, tabulate
 from simstudy.irt.quadrature.interface import Integral, ability_moments
 from simstudy.irt.quadrature.nodes import TraitGrid, log_central_mass
@@ -31,15 +34,21 @@ def product_size(grid: TraitGrid) -> float:
 
 @dataclass(frozen=True)
 class ProductGrid:
-    """A `Quadrature` that is as accurate as its nodes."""
+    """A `Quadrature` that is as accurate as its nodes.
+
+    A mean μ, which ``covariates`` give, multiplies the prior by exp(θ'Σ⁻¹μ − μ'Σ⁻¹μ/2). That only
+    adds a linear term to each trait's log-likelihood.
+    """
 
     grid: TraitGrid
     answers: NDArray
+    covariates: NDArray | None = None
 
     def moments(self) -> tuple[NDArray, NDArray]:
         grid = self.grid
         persons, traits = len(self.answers), len(grid.nodes)
-        likelihoods = [scaled_exp(logs, 0)[0] for logs in grid.log_likelihoods(self.answers)]
+        tilted = grid.tilted_log_likelihoods(self.answers, self.covariates)
+        likelihoods = [scaled_exp(logs, 0)[0] for logs in tilted]
         mean = np.empty((persons, traits))
         covariance = np.zeros((persons, traits, traits))
         # Each trait comes first once, which gives its moments and its covariance with the second.
@@ -63,16 +72,21 @@ class ProductGrid:
         return ability_moments(grid.parameters, mean, covariance)
 
     def integrate(
-        self, items: NDArray, covariance: NDArray, rng: np.random.Generator | None = None
+        self, draws: Parameters, rng: np.random.Generator | None = None
     ) -> Iterator[Integral]:
         persons = len(self.answers)
         blocks = _independent_blocks(self.grid)
         indicators = self.grid.indicators(self.answers, np.float32)
-        for at in tabulate(self.grid, items, covariance, adapt_spacing=True):
-            log_likelihood = np.zeros(persons)
+        for at in tabulate(self.grid, draws.items, draws.covariance, adapt_spacing=True):
+            log_likelihood, tilts = np.zeros(persons), None
+            if (
+                means := standard_means(draws.map(itemgetter(at.draw)), self.covariates)
+            ) is not None:
+                tilts = np.linalg.solve(at.correlation, means)
+                log_likelihood -= (tilts * means).sum(0) / 2
             points = np.empty((len(indicators), persons), np.intp)
             for block in blocks:
-                of_block, points[block] = _integrate_block(at, block, indicators, rng)
+                of_block, points[block] = _integrate_block(at, block, indicators, tilts, rng)
                 log_likelihood += of_block
             drawn = at.log_probabilities(points) if rng else None
             yield Integral(at.draw, log_likelihood, np.zeros(persons), drawn)
@@ -87,10 +101,19 @@ def _independent_blocks(grid: TraitGrid) -> list[list[int]]:
 
 
 def _integrate_block(
-    at: DrawTables, block: list[int], indicators: list[NDArray], rng: np.random.Generator | None
+    at: DrawTables,
+    block: list[int],
+    indicators: list[NDArray],
+    tilts: NDArray | None,
+    rng: np.random.Generator | None,
 ) -> tuple[NDArray, NDArray]:
     """The persons' log-likelihoods for some traits, and with ``rng`` nodes drawn for them."""
-    scaled = [scaled_exp(at.tables[trait].T @ indicators[trait], 0) for trait in block]
+    scaled = []
+    for trait in block:
+        logs = at.tables[trait].T @ indicators[trait]
+        if tilts is not None:
+            logs += np.outer(at.grid.nodes[trait], tilts[trait])
+        scaled.append(scaled_exp(logs, 0))
     likelihoods, log_scales = zip(*scaled, strict=True)
     prior = _prior_masses(at.grid, block, at.correlation, likelihoods[0].dtype)
     persons = indicators[0].shape[1]
@@ -104,7 +127,7 @@ def _integrate_block(
             points[:, some] = _draw_nodes(sums, factors, rng)
     if prior.dtype == np.float32 and log_sum.min() < MIN_FLOAT32_LOG_SUM:
         in_float64 = at._replace(tables=[table.astype(float) for table in at.tables])
-        return _integrate_block(in_float64, block, indicators, rng)
+        return _integrate_block(in_float64, block, indicators, tilts, rng)
     return log_sum + np.sum(log_scales, 0, float), points
 
 

@@ -32,7 +32,10 @@ def log_factor(nodes: NDArray, precision: NDArray, shift: NDArray) -> NDArray:
 
 
 def expectation_propagation(
-    nodes: list[NDArray], log_likelihoods: list[NDArray], correlation: NDArray
+    nodes: list[NDArray],
+    log_likelihoods: list[NDArray],
+    correlation: NDArray,
+    prior_mean: NDArray | float = 0.0,
 ) -> NormalFactors:
     """Approximate each person's posterior. Its moments are exact for uncorrelated traits.
 
@@ -40,12 +43,14 @@ def expectation_propagation(
     ----------
     nodes : by trait, evenly spaced.
     log_likelihoods : by trait, (nodes, persons).
-    correlation : (traits, traits), of the standard normal prior.
+    correlation : (traits, traits), of the normal prior, whose variances are 1.
+    prior_mean : (traits, persons)
     """
     traits, persons = len(nodes), log_likelihoods[0].shape[1]
     precision, shift, cavity_precision, cavity_shift = np.zeros((4, traits, persons))
     # The moments of the prior times all factors, and those of each cavity times its likelihood.
     mean, true_mean, true_variance = np.zeros((3, traits, persons))
+    mean += prior_mean
     covariance = np.repeat(correlation[..., None], persons, -1)
     for _ in range(ROUNDS if np.triu(correlation, 1).any() else 1):
         for t, log_likelihood in enumerate(log_likelihoods):

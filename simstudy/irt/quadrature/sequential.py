@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from simstudy.irt.parameters import Parameters
 from simstudy.irt.quadrature.arrays import draw_index, pieces, scaled_exp
 from simstudy.irt.quadrature.draws import MAX_BATCH, tabulate
 from simstudy.irt.quadrature.importance import TEMPERING, sobol_uniforms, weighted_integrals
@@ -57,7 +58,7 @@ class SequentialImportance:
         return ability_moments(grid.parameters, mean, covariance)
 
     def integrate(
-        self, items: NDArray, covariance: NDArray, rng: np.random.Generator | None = None
+        self, draws: Parameters, rng: np.random.Generator | None = None
     ) -> Iterator[Integral]:
         grid = self.grid
         nodes, theta, log_proposal = self._sample
@@ -69,7 +70,7 @@ class SequentialImportance:
         products[a == b] /= 2
         terms = np.vstack([products, log_proposal.ravel()]).T
 
-        tabulated = tabulate(grid, items, covariance, adapt_spacing=False)
+        tabulated = tabulate(grid, draws.items, draws.covariance, adapt_spacing=False)
         batch_size = np.clip(MAX_BATCH_VALUES // selection.shape[1], 1, MAX_BATCH)
         while batch := list(islice(tabulated, batch_size)):
             log_likelihoods = []

@@ -3,24 +3,27 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import combinations, cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import Estimate, Estimation
+from simstudy.irt.background import GROUP_RHO, IN_TRAIT_UNITS
 from simstudy.irt.catalogue import related_models
+from simstudy.irt.items.dif import split
 from simstudy.irt.items.family import Family
 from simstudy.irt.model import Model
-from simstudy.irt.naming import by_name, columns_of, pair_label
+from simstudy.irt.naming import by_name, columns_of, group_pair_labels, pair_label
 from simstudy.irt.orientation import linked_traits, signs_towards
 from simstudy.irt.parameters import Parameters
 from simstudy.irt.populations.base import Population, Truth
 from simstudy.irt.structure import Structure
 from simstudy.irt.truth.estimate_arrays import by_element, negated, stem, turned_draws
+from simstudy.irt.truth.recovery import CURVES, RECOVERY, curve_errors, person_recovery
+from simstudy.irt.truth.restating import with_family, with_structure
 
-# What the outcome "persons" records for each trait, beside its estimated reliability.
-RECOVERY = ("person_rmse", "person_correlation", "true_reliability")
 SCALES = ("marker", "unit-variance")
 Aligned = tuple[Estimation, Mapping[str, Any]]
 
@@ -34,6 +37,14 @@ class Detail(NamedTuple):
     recovery: bool = True  # whether person recovery is an outcome
     model_named: bool = True  # False if the method left its model to the default
     anchored: bool = False  # whether the method's `anchors` chose the traits' directions
+    score_sd: NDArray | float = np.nan
+    level: float = 0.95  # of the scores' intervals
+    curves: Parameters | None = None  # the estimates, if the error of their curves is an outcome
+    reversed: tuple[str, ...] = ()  # the items that the method scored in reverse
+
+    @property
+    def needs_traits(self) -> bool:
+        return self.recovery or self.curves is not None
 
 
 @dataclass(frozen=True)
@@ -54,29 +65,68 @@ def align(truth: Truth, estimation: Estimation) -> tuple[Estimation, dict[str, f
             truth = on_scale(truth, estimation.scale)
         return _turned(truth, estimation)[0], by_name(truth.parameters, truth.population)
 
-    model, unknown = detail.model, _unknown(detail.model, len(truth.theta))
-    if model.family.specific.name == family.specific.name:
+    model, unknown, given = detail.model, _unknown(detail.model, len(truth.theta)), truth
+    if _sees_otherwise(truth, model):
+        truth = with_structure(truth.of_traits(), model.structure)
+    if model.family.has_items_of(family):
+        if not (family.has_general_slope or model.family.has_general_slope):
+            truth = truth._replace(parameters=with_family(truth.parameters, model, detail.reversed))
         if model.marker:  # the unit is that of the fitted traits
             truth = on_scale(model.population.restate(truth, unknown), "marker", model)
         else:
             truth = model.population.restate(on_scale(truth, "unit-variance"), unknown)
-        named = by_name(truth.parameters, truth.population)
-        if may_have_general(family):  # a study would report the others as unmatched
-            named = {name: named[name] for name in columns_of(model).names if name in named}
+        named, columns = by_name(truth.parameters, truth.population), columns_of(model).group_of
+        if may_have_general(family) or model.structure.has_background or model.family.fixed_slope:
+            # A study would report the others as unmatched.
+            named = {name: named[name] for name in columns if name in named}
         estimation, signs = _turned(truth, estimation)
-        theta = truth.theta * np.append(signs, 1)[: len(model.abilities)]
-        return _with_recovery(estimation, theta), named
+        return _with_recovery(estimation, given, truth.theta, signs, 1.0), named
     if family.has_general_slope:
-        return _with_recovery(estimation, unknown.theta), {}
+        return _with_recovery(estimation, given, unknown.theta, np.ones(model.traits), 1.0), {}
 
     # The fitted items mean something else, so traits are compared at unit variances.
     truth = on_scale(truth.of_traits(), "unit-variance")
-    named = by_name(truth.parameters, truth.population)
-    correlations = {name: value for name, value in named.items() if stem(name) == "rho"}
+    stems = {"rho", GROUP_RHO, *(() if model.marker else IN_TRAIT_UNITS)}
+    named = {
+        name: value
+        for name, value in by_name(truth.parameters, truth.population).items()
+        if stem(name) in stems
+    }
     estimation, signs = _turned(truth, estimation)
     if _comparable_scores(truth, detail) is not None:
-        unknown.theta[:, : model.traits] = truth.theta * signs
-    return _with_recovery(estimation, unknown.theta, detail.sd), correlations
+        unknown.theta[:, : model.traits] = truth.theta
+    estimation = _with_recovery(estimation, given, unknown.theta, signs, detail.sd)
+    return estimation, named | _without_dif(given.parameters, model)
+
+
+def _sees_otherwise(truth: Truth, model: Model) -> bool:
+    """Whether the method's options changed the test. A single ability restates the truth itself."""
+    true, fitted = truth.parameters.structure, model.structure
+    if true.has_background:
+        return True
+    merges_itself = model.population.has_latent_general and not model.population.has_general
+    return not (
+        truth.parameters.family.has_general_slope or merges_itself or true.vectors == fitted.vectors
+    )
+
+
+def _without_dif(true: Parameters, model: Model) -> dict[str, float]:
+    """An item that is the same in two groups has no DIF in any model's parameters."""
+    if model.roles.groups == 1:
+        return {}
+    _, log_ratio, shift = split(true.roles, true.items)
+    columns = columns_of(model).group_of
+    labels = (
+        parameter.label(true.structure.items[item], group)
+        for group, item in np.argwhere((log_ratio == 0) & (shift == 0))
+        for parameter in model.family.parameters[-2:]
+    )
+    return {label: 0.0 for label in labels if label in columns}
+
+
+def is_of_groups(name: str) -> bool:
+    """Whether a parameter of this name belongs to groups or covariates."""
+    return name in (*IN_TRAIT_UNITS, GROUP_RHO) or name.startswith("dif_")
 
 
 def may_have_general(family: Family) -> bool:
@@ -95,7 +145,8 @@ def on_scale(truth: Truth, scale: str | None, model: Model | None = None) -> Tru
     factor = 1 / parameters.sd[: len(structure.traits)]
     if scale == "marker":
         slopes = parameters.items[0]
-        log_slopes = structure.to_slots(np.log(np.where(slopes > 0, slopes, np.nan)))
+        layout = model.layout if model else structure
+        log_slopes = layout.to_slots(np.log(np.where(slopes > 0, slopes, np.nan)))
         factor = np.exp(model.marker_log_sd(log_slopes) if model else log_slopes[:, 0])
         factor = np.nan_to_num(factor, nan=1)  # without true slopes, the fixed ones are true
         factor[np.isnan(parameters.sd[: len(factor)])] = np.nan  # a trait that is no true one
@@ -116,7 +167,7 @@ def directions(truth: Truth, estimation: Estimation) -> NDArray:
         return np.ones(len(structure.traits))
     linked = linked_traits(structure)
     agreement = np.zeros(len(linked))
-    if family.name == parameters.family.name:
+    if family.has_items_of(parameters.family):
         names = _location_names(parameters)
         estimates = dict(by_element(estimation.estimates, {stem(names[0])}, structure.items))
         estimated = [estimates[name].value if name in estimates else 0 for name in names]
@@ -173,7 +224,7 @@ def _turned(truth: Truth, estimation: Estimation) -> tuple[Estimation, NDArray]:
         for name, estimate in by_element(estimation.estimates, stems, structure.items)
     }
     draws = estimation.draws
-    if draws and detail and fitted.name == truth.parameters.family.name:
+    if draws and detail and fitted.has_items_of(truth.parameters.family):
         # Each draw is turned to face the posterior mean, as the truth does after ``signs``. So one
         # rule, which knows nothing of the truth, orients both, and ranks stay calibrated.
         locations = np.stack([draws[name] for name in _location_names(truth.parameters)], -1)
@@ -197,35 +248,46 @@ def _sign_changes(
     }
     for free in population.free_parameters:
         if free.signed:
-            factors.update(zip(free.labels(structure.traits), signs, strict=True))
+            factors.update(zip(free.labels(structure), cycle(signs), strict=False))
+    of_pairs = [first * second for first, second in combinations(signs, 2)]
+    factors.update(zip(group_pair_labels(structure), cycle(of_pairs), strict=False))
     for parameter, step in family.rows(max(structure.categories)):
-        if family.unfolding and parameter.role == "location":
+        if family.unfolding and parameter.role in ("location", "shift"):
             names = [parameter.label(item, step) for item in structure.items]
             factors.update(zip(names, signs[structure.home], strict=True))
     return factors
 
 
-def _with_recovery(estimation: Estimation, theta: NDArray, sd: NDArray | float = 1) -> Estimation:
-    """With the outcome "persons", if it was asked for, of the abilities that have a truth.
+def _with_recovery(
+    estimation: Estimation, truth: Truth, theta: NDArray, signs: NDArray, sd: NDArray | float
+) -> Estimation:
+    """With the outcomes "persons" and "curves", if they were asked for, where they have a truth.
 
     The others get a warning and no error, since a study may cross a method with data of which only
-    some suit it. ``theta`` faces as the scores do, which are divided by ``sd``.
+    some suit it. ``theta`` is in the units of the scores divided by ``sd``, and ``signs`` turn
+    those towards it.
     """
-    detail = estimation.detail
+    detail, estimates, without_truth = estimation.detail, dict(estimation.estimates), []
+    abilities = detail.model.abilities
+    to_truth = np.append(signs, 1)[: len(abilities)] / sd
+    if detail.curves is not None:
+        errors = curve_errors(truth, detail.curves, theta / to_truth, detail.reversed)
+        estimates |= dict(zip(CURVES, map(Estimate, errors), strict=True))
     if detail.scores is None or not detail.recovery:
-        return estimation
-    estimates, scores, without_truth = dict(estimation.estimates), detail.scores / sd, []
-    for ability, score, true in zip(detail.model.abilities, scores.T, theta.T, strict=True):
-        if not np.isfinite(true).all():
+        return replace(estimation, estimates=estimates)
+    scores = detail.scores * to_truth
+    score_sd = np.broadcast_to(detail.score_sd * np.abs(to_truth), scores.shape)
+    units = detail.sd * np.abs(to_truth)
+    for ability, *columns, unit in zip(
+        abilities, scores.T, score_sd.T, theta.T, units, strict=True
+    ):
+        if np.isfinite(columns[-1]).all():
+            estimates.update(person_recovery(ability, *columns, unit, detail.level, truth.styles))
+        else:
             without_truth.append(ability)
-            continue
-        correlation = np.corrcoef(score, true)[0, 1]
-        values = np.sqrt(np.mean((score - true) ** 2)), correlation, correlation**2
-        for name, value in zip(RECOVERY, values, strict=True):
-            estimates[f"{name}[{ability}]"] = Estimate(value)
     if without_truth:
         warnings.warn(
-            f'The outcome "persons" has no {", ".join(RECOVERY)} for '
+            f'The outcome "persons" has no {", ".join(RECOVERY[:3])} for '
             f"`{'`, `'.join(without_truth)}`, since these data have no true values of what the "
             "fitted model scores under that name. Fit the generating model, or ask for "
             '"reliability" alone.',

@@ -1,17 +1,21 @@
 """From a researcher's truth by name to the arrays that the built-in generator keeps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
+from simstudy.irt.background import EFFECT, GROUP_RHO, Background
 from simstudy.irt.catalogue import related_models
-from simstudy.irt.items.family import Family, Roles
+from simstudy.irt.items.dif import from_differences, with_dif
+from simstudy.irt.items.family import Family
 from simstudy.irt.model import Model
+from simstudy.irt.naming import correlations_from_pairs, group_pair_labels
 from simstudy.irt.parameters import Parameters
 from simstudy.irt.populations.base import Population, PopulationParameter, Truth
 from simstudy.irt.populations.correlated import Correlated
+from simstudy.irt.populations.regression import LatentRegression
 from simstudy.irt.truth.alignment import SCALES
 from simstudy.irt.truth.moments import TraitMoments
 from simstudy.irt.truth.truth_table import THETA_MEAN, TruthTable
@@ -27,6 +31,7 @@ class KnownTruth:
     ----------
     population : the generating one, or None to tell it from the truth.
     theta : (persons, columns), or None if the truth has none.
+    background : the persons' groups and covariates, if the data have any.
     """
 
     table: TruthTable
@@ -34,6 +39,7 @@ class KnownTruth:
     population: Population | None
     persons: int
     theta: NDArray | None
+    background: Background | None
 
     def arrays(self, scale: str | None, fitted: Model | None) -> Truth:
         """NaN marks what is not stated. For a method that names its scale, traits have mean 0."""
@@ -51,13 +57,41 @@ class KnownTruth:
 
         items, theta = self.table.items(self.family), self._abilities(len(covariance))
         sample = theta[:, :traits] if scale in SCALES and self.theta is not None else None
+        if self.background is not None:  # the first group sets the scale, given the covariates
+            values = self._group_values(population)
+            of_first = {name: rows for name, rows in values.items() if name == EFFECT}
+            residuals = (theta.T - self.background.means(of_first)).T[self.background.groups[0] > 0]
+            sample = residuals if sample is not None and np.isfinite(residuals).all() else None
         moments = moments.completed(sample, usual_variance)
+        covariance[:traits, :traits] = moments.covariance
+        parameters = self._with_dif(Parameters(self.family, structure, items, covariance, values))
         if scale in SCALES:
             theta[:, :traits] -= moments.mean
-            items = self._from_origin(items, moments.mean)
-        covariance[:traits, :traits] = moments.covariance
-        parameters = Parameters(self.family, structure, items, covariance, values)
-        return Truth(parameters, population, theta)
+            parameters = parameters.shifted(moments.mean)
+        return Truth(parameters, population, theta, self.background)
+
+    def _group_values(self, population: Population) -> dict[str, NDArray]:
+        structure, traits = self.table.structure, population.traits
+        values = {
+            each.name: self.table.elements(each.labels(structure)).reshape(each.shape(traits))
+            for each in population.free_parameters
+        }
+        if population.other_correlations:
+            by_pair = self.table.elements(group_pair_labels(structure))
+            values[GROUP_RHO] = correlations_from_pairs(
+                by_pair, population.other_correlations, traits
+            )
+        return values
+
+    def _with_dif(self, plain: Parameters) -> Parameters:
+        structure = plain.structure
+        if not structure.groups:
+            return plain
+        extended = replace(plain, family=with_dif(plain.family, structure.groups))
+        rows = extended.family.rows(max(structure.categories))[len(plain.items) :]
+        labels = [[p.label(item, step) for item in structure.items] for p, step in rows]
+        differences = np.vstack([plain.items, *map(self.table.elements, labels)])
+        return replace(extended, items=from_differences(extended.roles, differences))
 
     def _moments(self) -> TraitMoments:
         table, traits = self.table, len(self.table.structure.traits)
@@ -85,6 +119,8 @@ class KnownTruth:
         """The built-in one that the truth's names and values show, or else correlated traits."""
         table, theta, traits = self.table, self.theta, len(self.table.structure.traits)
         given = self.population
+        if table.structure.has_background:
+            return LatentRegression.around(Correlated(traits), table.structure)
         if given is not None and given.sampled_as != Correlated(traits):
             return given
         candidates = [
@@ -122,16 +158,6 @@ class KnownTruth:
             if count == self.theta.shape[1]:
                 abilities[:, -1] = self.theta[:, -1]
         return abilities
-
-    def _from_origin(self, items: NDArray, mean: NDArray) -> NDArray:
-        """The same items (rows, items) after θ → θ − mean."""
-        structure = self.table.structure
-        roles = Roles(self.family.rows(max(structure.categories)))
-        shift = np.array(structure.vectors) @ mean
-        moved = items.copy()
-        moved[roles.location] -= shift
-        moved[roles.intercept] -= np.where(shift == 0, 0, items[0] * shift)
-        return moved
 
 
 def _needs_correlations(fitted: Model, family: Family) -> bool:

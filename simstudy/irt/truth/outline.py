@@ -1,6 +1,7 @@
 """What a method may learn about the data before it runs, so that it can refuse them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from simstudy.contracts import InputError
 from simstudy.irt.catalogue import DEFAULT_FAMILY, DEFAULT_MODEL, related_models
@@ -16,17 +17,19 @@ class Outline(Structure):
     ----------
     needs_model : why the default model does not apply, or None if it may.
     lacks_traits : why persons' scores have no truth, or None if they have.
+    example : the first data set's `Responses`, if a researcher's generator made them.
     """
 
     needs_model: str | None = None
     lacks_traits: str | None = None
+    example: Any = field(default=None, compare=False)
 
     @classmethod
     def of(
         cls, structure: Structure, needs_model: str | None, lacks_traits: str | None = None
     ) -> Outline:
-        parts = structure.items, structure.traits, structure.categories, structure.vectors
-        return cls(*parts, needs_model, lacks_traits)
+        parts = {each.name: getattr(structure, each.name) for each in fields(Structure)}
+        return cls(**parts, needs_model=needs_model, lacks_traits=lacks_traits)
 
     def check_method(self, *, model_named: bool, recovery: bool) -> None:
         """Refuse a method that would fit the wrong model unasked, or score persons in vain."""
@@ -43,7 +46,7 @@ class Outline(Structure):
 
 def why_not_default(family: Family) -> str | None:
     """Why a method must name its model to fit answers of this family, or None if it need not."""
-    if family is DEFAULT_FAMILY:
+    if family.has_items_of(DEFAULT_FAMILY):
         return None
     origin = f"They come from the {family.specific.name} model, and the default is another."
     for name, _ in related_models(family):

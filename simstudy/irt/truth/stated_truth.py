@@ -18,18 +18,19 @@ from simstudy.irt.naming import pair_label
 from simstudy.irt.populations.base import Population, Truth
 from simstudy.irt.structure import Structure, numbered
 from simstudy.irt.truth.alignment import (
-    RECOVERY,
     Aligned,
     Detail,
     GeneratedTruth,
     align,
     directions,
+    is_of_groups,
     may_have_general,
     on_scale,
 )
 from simstudy.irt.truth.estimate_arrays import by_element, indices, stem, turned_by_position
 from simstudy.irt.truth.known_truth import KnownTruth
 from simstudy.irt.truth.outline import Outline, why_not_default
+from simstudy.irt.truth.recovery import BY_STYLE, BY_THETA, CURVES, RECOVERY
 from simstudy.irt.truth.truth_table import OF_TRAITS, THETA, TruthTable
 
 
@@ -45,7 +46,7 @@ def align_dataset(dataset: Dataset, estimation: Estimation) -> Aligned:
     # The researcher's own `align` settles all but the persons, whose scores it cannot reach.
     aligned, truth = dataset.align(estimation)
     detail = estimation.detail
-    if isinstance(detail, Detail) and detail.recovery and not _recovery(aligned):
+    if isinstance(detail, Detail) and detail.needs_traits and not _recovery(aligned):
         scored = stated.align(replace(estimation, detail=detail._replace(model_named=True)))[0]
         aligned = replace(aligned, estimates={**aligned.estimates, **_recovery(scored)})
     return aligned, truth
@@ -63,18 +64,26 @@ class StatedTruth:
     """A truth by name. Its names show the ``family`` and ``population``, if those are None."""
 
     truth: Mapping[str, Any]
-    structure: Structure
-    persons: int
+    data: Any  # `Responses`
     family: Family | None = None
     population: Population | None = None
+    styles: Mapping[float, str] | None = None  # by first trait, so that persons may be reordered
+
+    @property
+    def structure(self) -> Structure:
+        return self.data.structure
+
+    @property
+    def persons(self) -> int:
+        return len(self.data.values)
 
     @classmethod
     def of(cls, dataset: Dataset) -> StatedTruth:
         """As the data set now stands, which a generator may have edited since `simulate`."""
-        stated = cls(dataset.truth, dataset.data.structure, len(dataset.data.values))
+        stated = cls(dataset.truth, dataset.data)
         made = getattr(dataset.align, "__self__", None)
         if isinstance(made, StatedTruth):
-            return replace(stated, family=made.family, population=made.population)
+            return replace(made, truth=dataset.truth, data=dataset.data)
         return stated
 
     def outline(self) -> Outline:
@@ -98,23 +107,25 @@ class StatedTruth:
         return self._align_own(estimation)
 
     def _align_built_in(self, estimation: Estimation, detail: Detail) -> Aligned:
-        self.outline().check_method(model_named=detail.model_named, recovery=detail.recovery)
+        self.outline().check_method(model_named=detail.model_named, recovery=detail.needs_traits)
         table, model = TruthTable(self.truth, self.structure), detail.model
         family = self.family or _family_of(table, model.family)
         read = family.names | set(OF_TRAITS)
-        if not (detail.recovery or table.stems & read - {THETA}):
+        if self.structure.has_background:
+            read |= {name for name in table.stems if is_of_groups(name)}
+        if not (detail.needs_traits or table.stems & read - {THETA}):
             return estimation, {name: v for name, v in self.truth.items() if name != THETA}
 
         known = self._known(table, family, estimation.scale, model)
-        has_unit = detail.recovery or table.stems & (family.names | {"sigma"})
-        if model.marker and family.name == model.family.name and has_unit:
+        has_unit = detail.needs_traits or table.stems & (family.names | {"sigma"})
+        if model.marker and family.has_items_of(model.family) and has_unit:
             _check_unit(known, table, model)
         aligned, named = align(known, estimation)
         named = self._only_stated(named, table)
         _check_directions(known, estimation, named)
         read |= _population_names(family)
         others = {name: value for name, value in self.truth.items() if stem(name) not in read}
-        if detail.recovery and not named:  # the persons' traits are all that this fit can match
+        if detail.needs_traits and not named:  # the persons' traits are all that this fit can match
             others = {name: others[name] for name in others.keys() & aligned.estimates.keys()}
         return aligned, others | named
 
@@ -145,7 +156,13 @@ class StatedTruth:
         self, table: TruthTable, family: Family, scale: str | None, model: Model | None
     ) -> Truth:
         theta = table.theta() if self._why_no_traits(table) is None else None
-        return KnownTruth(table, family, self.population, self.persons, theta).arrays(scale, model)
+        known = KnownTruth(
+            table, family, self.population, self.persons, theta, self.data.background
+        )
+        styles = None
+        if self.styles and theta is not None and self.styles.keys() >= set(theta[:, 0]):
+            styles = np.array([self.styles[value] for value in theta[:, 0]], object)
+        return known.arrays(scale, model)._replace(styles=styles)
 
     def _why_no_traits(self, table: TruthTable) -> str | None:
         theta, traits = table.theta(), len(self.structure.traits)
@@ -233,7 +250,7 @@ def _check_directions(known: Truth, estimation: Estimation, named: Mapping[str, 
     if detail.anchored or detail.model.traits != len(traits):
         return
     unknown = np.isnan(directions(known, estimation))
-    if known.parameters.family.name == detail.model.family.name:
+    if known.parameters.family.has_items_of(detail.model.family):
         unknown &= detail.model.reflectable
     for a, b in zip(*np.triu_indices(len(traits), 1), strict=True):
         name = pair_label("rho", traits, a, b)
@@ -246,7 +263,8 @@ def _check_directions(known: Truth, estimation: Estimation, named: Mapping[str, 
 
 
 def _recovery(estimation: Estimation) -> dict[str, Any]:
-    return {name: value for name, value in estimation.estimates.items() if stem(name) in RECOVERY}
+    stems = {*RECOVERY, *BY_THETA, *BY_STYLE, *CURVES}
+    return {name: value for name, value in estimation.estimates.items() if stem(name) in stems}
 
 
 def _as_named_in(estimates: Mapping[str, Any], family: Family, structure: Structure) -> Structure:

@@ -79,6 +79,10 @@ class TruthTable:
         named = np.array([self.truth.get(f"{name}[{trait}{suffix}]", np.nan) for trait in traits])
         return np.where(np.isnan(named), whole, named)
 
+    def elements(self, labels: Sequence[str]) -> NDArray:
+        """Of what is only ever stated element by element."""
+        return np.array([self.truth.get(label, np.nan) for label in labels], float)
+
     def theta(self) -> NDArray | None:
         """(persons, columns), in whatever size it was given."""
         if THETA not in self.truth:
@@ -105,7 +109,8 @@ class TruthTable:
                 self._refuse(name, "rows that start with each item's first value, padded after")
             else:
                 whole[:] = given
-        labels = [parameter.label(structure.items[i], k) for i, k in np.ndindex(whole.shape)]
+        owners = parameter.owners(structure)
+        labels = [parameter.label(owners[i], k) for i, k in np.ndindex(whole.shape)]
         return self._with_elements(name, whole, labels).T
 
     def _with_elements(self, name: str, whole: NDArray, labels: Sequence[str]) -> NDArray:

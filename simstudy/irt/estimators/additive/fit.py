@@ -16,11 +16,11 @@ from simstudy.irt.estimators.additive.joint import AdditiveState, Trajectory, mo
 from simstudy.irt.estimators.additive.ridge import Jump
 from simstudy.irt.estimators.answers import padded_size
 from simstudy.irt.estimators.dispersal import disperse
+from simstudy.irt.estimators.em import Mode
 from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.estimators.position import Position
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.sampling import Run, sample
-from simstudy.irt.estimators.start import Mode
 from simstudy.irt.linear_algebra import covariance_factor
 from simstudy.irt.model import Model
 from simstudy.mcmc.adaptation import StepSizeRule

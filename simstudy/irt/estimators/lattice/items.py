@@ -15,7 +15,6 @@ from simstudy.irt.estimators.likelihood import (
     ResponseFunction,
     Table,
     response_function,
-    sum_over_points,
 )
 from simstudy.irt.estimators.position import ItemState, StandardPrior
 from simstudy.irt.linear_algebra import covariance_factor
@@ -34,14 +33,14 @@ class ItemMetric(NamedTuple):
     """Linear maps from whitened moves to parameters."""
 
     items: Array  # (rows, rows, traits, slots)
-    shared: Array  # (traits, shared, 3 + 3·rows): to the log SD, then the pools
+    shared: Array  # (traits, shared, 3 + 3·rows or more): to the log SD, then the pools
     following: Array  # (traits, shared, rows·slots): to the items, which follow those
 
     @classmethod
     def at(cls, model: Model, state: ItemState, information: NDArray) -> ItemMetric:
         """``information`` is the likelihood's, (traits, slots, rows, rows)."""
         curvature = ItemCurvature.at(model, state, information)
-        free, used = np.moveaxis(model.free, 0, -1), shared_in_use(model).T
+        free, used = np.moveaxis(model.item_prior.own, 0, -1), shared_in_use(model).T
         shared = (covariance_factor(curvature.shared) * used[..., None])[..., used.any(0)]
         following = (curvature.regression @ shared[:, None]).transpose(0, 3, 2, 1)
         return cls(
@@ -67,13 +66,14 @@ class ItemTarget(NamedTuple):
         """Only pooled items follow, and those with fixed slopes. Often that is one to a trait."""
         response, follows = response_function(model), (model.pooled | model.fixed).any(0)
         followers = np.argsort(~follows, 1, kind="stable")[:, : follows.sum(1).max()]
-        few = response.is_uniform and followers.shape != follows.shape
+        is_plain = model.roles.groups == 1 and model.item_prior.tied is None
+        few = is_plain and response.is_uniform and followers.shape != follows.shape
         return cls(response, nodes, prior, followers if few else None)
 
     def log_likelihood(self, items: Array, counts: Table) -> Array:
         """By item: (traits, slots)."""
         table = self.response.log_probabilities(items, self.nodes)
-        return sum_over_points(sum(count * logs for count, logs in zip(counts, table, strict=True)))
+        return self.response.log_likelihood(table, counts)
 
 
 class ItemInputs(NamedTuple):
@@ -153,8 +153,9 @@ def move_shared(
         items = now.items + following.reshape(-1, rows, slots).swapaxes(0, 1)
         pools = now.pools
         if prior.items.pooling.in_use:
-            pools = Pools.from_flat(pools.flat() + change.T[1:])
-        return prior.with_fixed_slopes(ItemState(items, pools, now.log_sd + change[:, 0]))
+            pools = Pools.from_flat(pools.flat() + change.T[1 : 3 + 3 * rows])
+        log_sd = now.log_sd + change[:, 0] if prior.population.marker else now.log_sd
+        return prior.with_fixed_slopes(ItemState(items, pools, log_sd))
 
     def log_density(move: Array) -> Array:
         new = moved(move)

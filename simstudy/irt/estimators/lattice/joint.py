@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from simstudy.irt.estimators.grid import Grid
+from simstudy.irt.background import EFFECT, Background
+from simstudy.irt.estimators.grid import Curves, along
 from simstudy.irt.estimators.lattice.persons import Membership, combine
 from simstudy.irt.linear_algebra import diagonal, invert_lower
 from simstudy.irt.populations.base import Components, Values
@@ -26,32 +27,39 @@ LEAST_INFORMATION = 0.05
 # A mirror lies at zero in this share of proposals, and otherwise near the items' centre.
 MIRROR_AT_ZERO = 0.2
 CLOSEST_LEFT_OUT = 0.8  # a trait that correlates more with a mirrored one always goes with it
+SHARING = 0.5  # in a within-item test, traits count as correlating at least so much
+RIDGE = 0.01  # makes a least-squares solution unique
 
 
 class NormalLikelihoods(NamedTuple):
-    """Each person's log-likelihood approximated by linear·θ − information·θ²/2.
+    """Each person's log-likelihood approximated by linear′θ − θ′·information·θ/2.
 
     It is learnt during warm-up and only shapes proposals.
     """
 
     linear: Array  # (traits, persons)
-    information: Array  # (traits,)
+    information: Array  # (traits, traits)
 
     def inverse_factor(self, cholesky: Array) -> Array:
         """The inverse Cholesky factor of the posterior precision of z, where θ = cholesky @ z."""
-        precision = np.eye(len(self.information)) + cholesky.mT * self.information @ cholesky
+        precision = np.eye(len(self.information)) + cholesky.mT @ self.information @ cholesky
         return invert_lower(jnp.linalg.cholesky(precision, symmetrize_input=False))
 
 
 def learn_likelihoods(
-    grid: Grid, curves: Array, theta: Array, old: NormalLikelihoods, weight: Array
+    curves: Curves, theta: Array, old: NormalLikelihoods, weight: Array
 ) -> NormalLikelihoods:
     """Blend in the parabolas that touch the curves at the current traits."""
+    places = along(curves.directions, theta)
     (_, slope), (_, curvature) = jax.jvp(
-        lambda at: _value_and_slope(grid, curves, at), (theta,), (jnp.ones_like(theta),)
+        curves.value_and_slope, (places,), (jnp.ones_like(places),)
     )
     information = jnp.maximum(-curvature.mean(1), LEAST_INFORMATION)
-    new = NormalLikelihoods(slope + information[:, None] * theta, information)
+    to_traits = np.eye(len(theta)) if curves.directions is None else curves.directions.T
+    new = NormalLikelihoods(
+        along(to_traits, slope + information[:, None] * places),
+        to_traits * information @ to_traits.T,
+    )
     return jax.tree.map(lambda before, now: (1 - weight) * before + weight * now, old, new)
 
 
@@ -59,7 +67,7 @@ class JointInputs(NamedTuple):
     """What stands still during a chain's joint moves."""
 
     log_sd: Array
-    item_centre: Array  # (traits,)
+    item_centre: Array  # (traits,), or by direction
     likelihoods: NormalLikelihoods
     metric: Array  # from whitened moves to the population's coordinates
     leapfrog_steps: Array
@@ -73,18 +81,17 @@ class Persons(NamedTuple):
 
 class _Given(NamedTuple):
     prior: PopulationPrior
-    grid: Grid
-    curves: Array
+    curves: Curves
     inputs: JointInputs
     membership: Membership
     # Of the population before its own moves, which come last.
     components: Components
+    means: Array  # (traits, persons or 1)
     whitening: Array  # the inverse of their Cholesky factors
     inverse_factor: Array
 
     def whitened(self, theta: Array) -> Array:
-        centred = theta - self.membership.by_person(self.components.means)
-        return combine(self.membership.by_person(self.whitening), centred)
+        return combine(self.membership.by_person(self.whitening), theta - self.means)
 
 
 JointMove = Callable[[_Given, Persons, Array, Noise], tuple[Persons, Array | None]]
@@ -93,8 +100,8 @@ JointMove = Callable[[_Given, Persons, Array, Noise], tuple[Persons, Array | Non
 def move_jointly(
     moves: tuple[JointMove, ...],
     prior: PopulationPrior,
-    grid: Grid,
-    curves: Array,
+    curves: Curves,
+    background: Background | None,
     inputs: JointInputs,
     start: Persons,
     step_sizes: list[Array],
@@ -104,13 +111,14 @@ def move_jointly(
     traits, persons = start.theta.shape
     noise = Noise(key, normals=traits * persons + prior.size, uniforms=7 * persons + 3)
     components = prior.population.components(start.values)
+    membership = Membership.draw(components, background, start.theta, noise)
     given = _Given(
         prior,
-        grid,
         curves,
         inputs,
-        Membership.draw(components, start.theta, noise),
+        membership,
         components,
+        membership.means(components, start.values),
         invert_lower(components.cholesky),
         inputs.likelihoods.inverse_factor(components.cholesky),
     )
@@ -133,13 +141,22 @@ def mirror(given: _Given, now: Persons, _: Array, noise: Noise) -> tuple[Persons
     trait, mirror, closeness, accept = noise.uniform(4, persons)
 
     def log_density(theta: Array) -> Array:
-        likelihood = given.grid.evaluate(given.curves, theta)
-        return sum(apart(likelihood - given.whitened(theta) ** 2 / 2))
+        return sum(apart(given.curves.at(theta))) - sum(given.whitened(theta) ** 2) / 2
 
     picked = (trait * traits).astype(jnp.int32) == np.arange(traits)[:, None]
-    correlations = combine(jnp.abs(given.components.covariance)[..., None], picked)
+    covariance = given.components.covariance
+    sd = jnp.sqrt(diagonal(covariance))
+    together = jnp.abs(covariance) / jnp.outer(sd, sd)
+    if given.curves.directions is not None:  # traits that share items must often turn together
+        together = jnp.maximum(together, SHARING)
+    correlations = combine(together[..., None], picked)
     twice_centre = jnp.where(mirror < MIRROR_AT_ZERO, 0, 2 + (mirror - 0.6) / 2)
-    image = given.inputs.item_centre[:, None] * twice_centre - theta
+    centre = given.inputs.item_centre
+    if (directions := given.curves.directions) is not None:  # the point nearest to all centres
+        centre = jnp.linalg.solve(
+            directions.T @ directions + RIDGE * np.eye(traits), centre @ directions
+        )
+    image = centre[:, None] * twice_centre - theta
     new = apart(jnp.where(correlations > CLOSEST_LEFT_OUT * closeness, image, theta))
     accepted = accept < acceptance(log_density(new) - log_density(theta))
     return now._replace(theta=jnp.where(accepted, new, theta)), None
@@ -160,9 +177,9 @@ def move_all_traits(
 
     def value_and_gradient(theta: Array) -> tuple[Array, Array]:
         z = apart(given.whitened(theta))
-        value, slope = _value_and_slope(given.grid, given.curves, theta)
+        value, slope = given.curves.value_and_gradient(theta)
         gradient = combine(spread.swapaxes(0, 1), apart(slope)) - combine(inverse_factor, z)
-        return sum(apart(value - z**2 / 2)), apart(gradient)
+        return apart(value - sum(z**2) / 2), apart(gradient)
 
     step = step_size * (0.5 + jitter)
     before, gradient = value_and_gradient(theta)
@@ -187,11 +204,18 @@ def move_population(
     prior, inputs, membership = given.prior, given.inputs, given.membership
     likelihoods, (traits, persons) = inputs.likelihoods, now.theta.shape
 
-    def to_centre(components: Components, inverse_factor: Array) -> Array:
-        """From the rows (linear, 1) to the standardised mean of the approximate posterior."""
+    def to_means(components: Components, values: Values) -> Array:
+        """From the rows (1, covariates) to the mean, in each component."""
+        means = components.means[..., None]
+        if EFFECT not in values:
+            return means
+        return jnp.concatenate([means, values[EFFECT].T + 0 * means], -1)
+
+    def to_centre(components: Components, values: Values, inverse_factor: Array) -> Array:
+        """From the rows (linear, 1, covariates) to the approximate posterior's standardised mean."""
         to_linear = inverse_factor @ components.cholesky.mT
-        shift = (to_linear * (likelihoods.information * components.means)[:, None]).sum(-1)
-        return jnp.concatenate([to_linear, -shift[..., None]], -1)
+        shift = to_linear @ likelihoods.information @ to_means(components, values)
+        return jnp.concatenate([to_linear, -shift], -1)
 
     def apply(matrices: Array, rows: Array) -> Array:
         """Each person's rows times their own component's matrix."""
@@ -200,21 +224,23 @@ def move_population(
         return (membership.indicators[:, None] * (matrices @ rows)).sum(0)
 
     known = jnp.concatenate([likelihoods.linear, jnp.ones((1, persons))])
+    if EFFECT in now.values:
+        known = jnp.concatenate([known, membership.covariates])
     factor = membership.by_person(invert_lower(given.inverse_factor).mT)
     places = combine(factor, given.whitened(now.theta))
-    places -= apply(to_centre(given.components, given.inverse_factor), known)
+    places -= apply(to_centre(given.components, now.values, given.inverse_factor), known)
     rows, start = jnp.concatenate([places, known]), prior.coordinates(now.values)
 
     def log_density(move: Array) -> tuple[Array, Persons]:
         values, log_prior = prior.at(start + inputs.metric @ move, inputs.log_sd)
-        log_weights, means, cholesky = components = prior.population.components(values)
+        log_weights, _, cholesky = components = prior.population.components(values)
         inverse_factor = likelihoods.inverse_factor(cholesky)
         identity = jnp.broadcast_to(np.eye(traits), cholesky.shape)
-        to_standard = jnp.concatenate([identity, to_centre(components, inverse_factor)], -1)
+        to_standard = jnp.concatenate([identity, to_centre(components, values, inverse_factor)], -1)
         to_z = inverse_factor.mT @ to_standard
-        to_theta = cholesky @ to_z + means[..., None] * np.eye(len(rows))[-1]
+        to_theta = cholesky @ to_z + to_means(components, values) @ np.eye(len(rows))[2 * traits :]
         z, theta = jnp.split(apply(jnp.concatenate([to_z, to_theta], 1), rows), 2)
-        by_person = (given.grid.evaluate(given.curves, theta) - z**2 / 2).sum(0)
+        by_person = given.curves.at(theta).sum(0) - (z**2).sum(0) / 2
         # The Jacobian and the weights are relative to the start's, which keeps float32 accurate.
         log_volume = jnp.log(diagonal(inverse_factor) / diagonal(given.inverse_factor)).sum(1)
         log_odds = log_weights - given.components.log_weights
@@ -246,7 +272,3 @@ def exchange_classes(given: _Given, now: Persons, _: Array, noise: Noise) -> tup
     accepted = noise.uniform() < acceptance(log_ratio)
     values = jax.tree.map(partial(jnp.where, accepted), opposite, now.values)
     return now._replace(values=values), None
-
-
-def _value_and_slope(grid: Grid, curves: Array, theta: Array) -> tuple[Array, Array]:
-    return jax.jvp(lambda at: grid.evaluate(curves, at), (theta,), (jnp.ones_like(theta),))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from simstudy.irt.estimators.curvature import shared_in_use
-from simstudy.irt.estimators.lattice import items, joint, scale, slides
+from simstudy.irt.estimators.lattice import groups, items, joint, scale, slides
 from simstudy.irt.model import Model
 from simstudy.irt.populations.base import NormalPopulation
 from simstudy.mcmc.adaptation import StepSizeRule
@@ -25,23 +25,29 @@ EXCHANGE = Move(joint.exchange_classes)
 SLIDE = Move(slides.slide)
 EACH_ITEM = Move(items.move_each_item, StepSizeRule(0.4, target_rate=0.75, largest=0.72), 2)
 SHARED = Move(items.move_shared, StepSizeRule(1.3, target_rate=0.75, largest=2.4), 1)
+GROUPS = Move(groups.move_groups, StepSizeRule(initial=0.03, target_rate=0.8, largest=0.5), 1)
 SCALE_RULE = StepSizeRule(initial=0.6, target_rate=0.75, largest=1.1)
 
 
 class Sweep(NamedTuple):
-    """In order: any joint moves when they are due, each trait, the items, and the scale."""
+    """In order: any joint moves when they are due, each trait, the items, any groups, the scale."""
 
     joint: list[Move]
     items: list[Move]
+    groups: list[Move]
     scale: Move
     units_are_free: bool  # False where fixed slopes and unit variances both hold them
+    scale_moves_population: bool  # all of its parameters
 
 
 def sweep_for(model: Model) -> Sweep:
     population, unfolding = model.population.sampled_as, model.family.unfolding
     joint_moves, item_moves = [], [EACH_ITEM]
-    if model.population_prior.size:
-        joint_moves = [MIRROR, ALL_TRAITS, POPULATION] if unfolding else [ALL_TRAITS, POPULATION]
+    is_between, size = model.structure.is_between, model.population_prior.size
+    if size or not is_between:
+        joint_moves = [MIRROR, ALL_TRAITS] if unfolding else [ALL_TRAITS]
+    if size:
+        joint_moves.append(POPULATION)
     if not isinstance(population, NormalPopulation) and any(
         p.signed for p in population.parameters
     ):
@@ -50,6 +56,12 @@ def sweep_for(model: Model) -> Sweep:
         item_moves.insert(0, SLIDE)
     if shared_in_use(model).any():
         item_moves.append(SHARED)
-    step = scale.expand_covariance if population.has_free_covariance else scale.move_origin_and_unit
-    units_are_free = model.marker or not model.fixed.any()
-    return Sweep(joint_moves, item_moves, Move(step, SCALE_RULE), units_are_free)
+    expands = population.has_free_covariance and is_between
+    return Sweep(
+        joint_moves,
+        item_moves,
+        [GROUPS] if model.roles.groups > 1 and is_between else [],
+        Move(scale.expand_covariance if expands else scale.move_origin_and_unit, SCALE_RULE),
+        units_are_free=model.marker or not model.fixed.any(),
+        scale_moves_population=expands and not model.structure.has_background,
+    )

@@ -1,5 +1,7 @@
 """The move of each person's traits one by one, and what later moves need to know of the persons."""
 
+from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -8,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from simstudy.irt.estimators.grid import Grid, pick
+from simstudy.irt.background import EFFECT, Background
+from simstudy.irt.estimators.grid import Curves, Grid, along, pick
 from simstudy.irt.linear_algebra import invert_lower
 from simstudy.irt.populations.base import Components, Population, Values
 from simstudy.irt.unconstraining import Array
@@ -29,11 +32,16 @@ class Membership(NamedTuple):
     """The component of the population that each person belongs to, for the time of some moves."""
 
     indicators: Array  # (components, persons), or a single 1 where there is one component
+    covariates: Array | None = None  # (covariates, persons)
 
     @classmethod
-    def draw(cls, components: Components, theta: Array, noise: Noise) -> Membership:
-        """A Gibbs draw given the traits, as for any finite mixture (Diebolt and Robert, 1994)."""
+    def draw(
+        cls, components: Components, background: Background | None, theta: Array, noise: Noise
+    ) -> Membership:
+        """Their group, or else a Gibbs draw, as for any mixture (Diebolt and Robert, 1994)."""
         count = len(components.means)
+        if background is not None:
+            return cls(background.groups if count > 1 else jnp.ones((1, 1)), background.covariates)
         if count == 1:
             return cls(jnp.ones((1, 1)))
         shares = jax.nn.softmax(components.log_terms(theta), 0)
@@ -48,11 +56,23 @@ class Membership(NamedTuple):
         """From (components, ...) to (..., persons or 1)."""
         if len(by_component) == 1:
             return by_component[0][..., None]
-        return jnp.moveaxis(by_component, 0, -1) @ self.indicators
+        return sum(
+            one[..., None] * row for one, row in zip(by_component, self.indicators, strict=True)
+        )
+
+    def means(self, components: Components, values: Values) -> Array:
+        """(traits, persons or 1)."""
+        means = self.by_person(components.means)
+        if EFFECT not in values:
+            return means
+        return apart(means + combine(values[EFFECT].T[..., None], self.covariates))
 
 
 class SampleMoments(NamedTuple):
-    """Of each component's persons, after their traits are whitened by its Cholesky factor."""
+    """Of each component's persons, after their traits are whitened by its Cholesky factor.
+
+    Of groups, only the first counts, since the others follow any change of its scale.
+    """
 
     persons: Array
     shares: Array  # (components,)
@@ -61,7 +81,12 @@ class SampleMoments(NamedTuple):
 
 
 def move_each_trait(
-    population: Population, grid: Grid, curves: Array, values: Values, theta: Array, key: Array
+    population: Population,
+    curves: Curves,
+    background: Background | None,
+    values: Values,
+    theta: Array,
+    key: Array,
 ) -> tuple[Array, SampleMoments]:
     """Redraw each trait given the others, over its whole range, so that modes are crossed.
 
@@ -71,31 +96,71 @@ def move_each_trait(
     """
     (traits, persons), components = theta.shape, population.components(values)
     noise = Noise(key, normals=0, uniforms=(2 * traits + (len(components.means) > 1)) * persons)
-    membership = Membership.draw(components, theta, noise)
-    inverse = invert_lower(components.cholesky)
+    membership = Membership.draw(components, background, theta, noise)
+    inverse, means = invert_lower(components.cholesky), membership.means(components, values)
     precision = inverse.mT @ inverse
-    linear = membership.by_person((precision * components.means[:, None]).sum(-1))
+    linear = combine(membership.by_person(precision), means)
     # The trait whose turn it is stands first, in the tuple and in its row of the precision.
     turn = np.arange(traits)[:, None]
-    precision = membership.by_person(precision[:, turn, (turn + turn.T) % traits])
+    order = (turn + turn.T) % traits
+    precision = membership.by_person(precision[:, turn, order])
+    grid, directions = curves.grid, curves.directions
 
     def redraw(theta: tuple[Array, ...], inputs: Any) -> tuple[tuple[Array, ...], None]:
-        (old, *others), (curve, (own_precision, *row), linear, uniform) = theta, inputs
+        (old, *others), (own, (own_precision, *row), linear, uniform) = theta, inputs
         mean = (
             linear - sum(p * other for p, other in zip(row, others, strict=True))
         ) / own_precision
-        return (*others, _redraw(grid, curve, old, mean, own_precision, uniform)), None
+        if directions is None:
+            line = _Line(own, partial(grid.evaluate, own))
+        else:
+            line = _line_across(curves, own, others)
+        return (*others, _redraw(grid, line, old, mean, own_precision, uniform)), None
 
-    inputs = curves, precision, linear, noise.uniform(traits, 2, persons)
+    by_trait = curves.coefficients if directions is None else directions[:, order].swapaxes(0, 1)
+    inputs = by_trait, precision, linear, noise.uniform(traits, 2, persons)
     theta = jnp.stack(lax.scan(redraw, tuple(theta), inputs)[0])
-    centred = theta - membership.by_person(components.means)
-    return theta, _moments(membership, combine(membership.by_person(inverse), centred))
+    if background is None:
+        return theta, _moments(membership, combine(membership.by_person(inverse), theta - means))
+    first = Membership(background.groups[:1])
+    moments = _moments(first, combine(inverse[0, ..., None], theta - means))
+    return theta, moments._replace(persons=first.indicators.sum(), shares=jnp.ones(1))
+
+
+class _Line(NamedTuple):
+    """Each person's log-likelihood as one trait varies."""
+
+    rough: Array  # (nodes, persons), which shapes the proposal
+    exact: Callable[[Array], Array]
+
+
+def _line_across(curves: Curves, directions: Array, others: list[Array]) -> _Line:
+    """Through splines along several ``directions``, whose first column is the trait's that varies."""
+    grid = curves.grid
+    weights = directions[:, :1]
+    rest = along(directions[:, 1:], others) if others else 0 * weights
+    persons = curves.coefficients.shape[-1]
+
+    def at_nearest_nodes(coefficients: Array, weight: Array, rest: Array) -> Array:
+        place = grid.position(rest + weight * grid.nodes[:, None]) + 0.5
+        index = apart(place.astype(jnp.int32) * persons + jnp.arange(persons))
+        return (
+            coefficients.ravel()
+            .at[index]
+            .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        )
+
+    rough = sum(map(at_nearest_nodes, curves.coefficients, weights, rest, strict=True))
+    return _Line(
+        apart(rough), lambda value: sum(grid.evaluate(curves.coefficients, rest + weights * value))
+    )
 
 
 def _redraw(
-    grid: Grid, curve: Array, old: Array, mean: Array, precision: Array, uniform: Array
+    grid: Grid, line: _Line, old: Array, mean: Array, precision: Array, uniform: Array
 ) -> Array:
     """One trait of every person, whose prior given the other traits is normal."""
+    curve = line.rough
     edge = grid.nodes[0] - grid.spacing / 2
     blurred = 1 / (1 / precision + grid.spacing**2 / 12)  # as an average over a cell is
 
@@ -116,7 +181,7 @@ def _redraw(
     new = edge + grid.spacing * _opposite(weights, place(old), uniform[0])
     new = apart(new)
     prior_gain = precision / 2 * ((old - mean) ** 2 - (new - mean) ** 2)
-    gain = grid.evaluate(curve, new) - grid.evaluate(curve, old) + prior_gain
+    gain = line.exact(new) - line.exact(old) + prior_gain
     rate = acceptance(gain + level - log_proposal(new))
     return jnp.where((jnp.abs(old) < -edge) & (uniform[1] < rate), new, old)
 

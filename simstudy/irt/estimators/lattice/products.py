@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from simstudy.irt.estimators.answers import Answers
-from simstudy.irt.estimators.grid import Grid, answer_counts, person_curves
+from simstudy.irt.estimators.grid import Curves, Grid, along, answer_counts, person_curves
 from simstudy.irt.estimators.likelihood import Table
 from simstudy.mcmc.compilation import each_in_turn
 from simstudy.mcmc.stopping import CHAINS
@@ -24,23 +24,33 @@ def curves_of_chains(grid: Grid, answers: Answers, table: Table) -> Array:
     return jax.vmap(of_data_set)(answers, [_by_data_set(logs) for logs in table])
 
 
-def counts_of_chains(grid: Grid, slots: int, answers: Answers, theta: Array) -> Table:
+def counts_of_chains(
+    grid: Grid, slots: int, directions: Array | None, answers: Answers, theta: Array
+) -> Table:
     def of_data_set(answers: Answers, theta: Array) -> Table:
-        return each_in_turn(partial(answer_counts, grid, slots, answers), theta)
+        return each_in_turn(
+            lambda t: answer_counts(grid, slots, answers, along(directions, t)), theta
+        )
 
     counts = jax.vmap(of_data_set)(answers, _by_data_set(theta))
     return [category.reshape(-1, *category.shape[2:]) for category in counts]
 
 
 def with_curves(
-    function: Callable[..., Any], constants: tuple[Any, ...], curves: Array, *arguments: Any
+    function: Callable[..., Any],
+    constants: tuple[Any, ...],
+    grid: Grid,
+    directions: Array | None,
+    coefficients: Array,
+    *arguments: Any,
 ) -> Any:
     """``function(*constants, curves, *arguments)`` for each chain, with its own of both."""
 
     def one(chain: Array, *arguments: Any) -> Any:
-        return function(*constants, curves[chain // CHAINS, :, chain % CHAINS], *arguments)
+        curves = Curves(grid, directions, coefficients[chain // CHAINS, :, chain % CHAINS])
+        return function(*constants, curves, *arguments)
 
-    return each_in_turn(one, jnp.arange(len(curves) * CHAINS), *arguments)
+    return each_in_turn(one, jnp.arange(len(coefficients) * CHAINS), *arguments)
 
 
 def _by_data_set(values: Array) -> Array:

@@ -39,7 +39,7 @@ def review(run: Run) -> Trouble | None:
 
     by_item = np.ascontiguousarray(items.transpose(2, 3, 0, 1))
     rhat = rough_rhat(by_item.reshape(-1, *items.shape[:2])).reshape(by_item.shape[:2])
-    free = model.structure.from_slots(model.free)
+    free = model.layout.from_slots(model.free)
     disputed[model.structure.home[((rhat > DISPUTED) & free).any(0)]] = True
     if disputed.any():
         return Trouble(disputed, chains.sweeps >= PATIENCE * (run.adaptations - 1))

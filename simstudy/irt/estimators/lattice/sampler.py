@@ -12,9 +12,10 @@ import jax
 import numpy as np
 from numpy.typing import NDArray
 
+from simstudy.irt.background import Background
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.grid import STEEPEST, Grid
-from simstudy.irt.estimators.lattice import items, joint, persons, scale, slides
+from simstudy.irt.estimators.lattice import groups, items, joint, persons, scale, slides
 from simstudy.irt.estimators.lattice.moves import EACH_ITEM, Move, sweep_for
 from simstudy.irt.estimators.lattice.products import counts_of_chains, curves_of_chains, with_curves
 from simstudy.irt.estimators.lattice.tuning import Schedule, needed_effort, population_precision
@@ -35,44 +36,55 @@ RETUNE_EVERY = 10  # sweeps
 SLIDE_TOGETHER_EVERY, IF_HARD_EVERY = 4, 2  # sweeps; a hard posterior is one with a long warm-up
 # In a hard posterior, an item may reach a narrow place that only a short step can leave.
 SHORT_STEP, SHORT_STEP_EVERY = 0.3, 8
-EACH_TRAIT_STREAM, ITEM_STREAM, SCALE_STREAM, FIRST_JOINT_STREAM = range(4)
+GROUPS_EVERY = 2  # sweeps
+EACH_TRAIT_STREAM, ITEM_STREAM, SCALE_STREAM, GROUP_STREAM, FIRST_JOINT_STREAM = range(5)
 
 
 class LatticeSampler:
-    """Gibbs sampling for items that each measure one trait, with the likelihood on a grid.
+    """Gibbs sampling for items that are curves of a trait or a fixed sum of traits, on a grid.
 
     Parameters
     ----------
     answers : with a first axis of data sets.
     starts : with a first axis of chains, `CHAINS` for each data set, and as many persons.
     keys : (chains, 2), for the random numbers.
+    background : the persons' groups and covariates, if any, with a first axis of chains.
+    widths : (directions,), in a within-item test: by how much the grid is stretched along each.
     """
 
     def __init__(
-        self, model: Model, grid: Grid, answers: Answers, starts: Position, keys: NDArray
+        self,
+        model: Model,
+        grid: Grid,
+        answers: Answers,
+        starts: Position,
+        keys: NDArray,
+        background: Background | None = None,
+        widths: NDArray | None = None,
     ) -> None:
         self.model, self.grid, self.moves = model, grid, sweep_for(model)
-        self.answers = jax.device_put(answers)
-        self.prior = StandardPrior.of(model, steepest=float(np.log(STEEPEST / grid.spacing)))
+        self.answers, self.background = jax.device_put((answers, background))
+        self.widths = np.ones(len(model.layout.traits)) if widths is None else widths
+        steepest = np.log(STEEPEST / grid.spacing / self.widths)[:, None]
+        self.prior = StandardPrior.of(model, steepest)
         self._build_programs()
 
-        chains, (rows, traits, slots), size = (
-            len(keys),
-            model.free.shape,
-            self.prior.population.size,
-        )
+        chains, size = len(keys), self.prior.population.size
+        rows, traits, slots = model.free.shape
         self.position, self.keys = starts, keys.copy()
         self.sweeps, self.warmup = np.zeros((2, chains), int)
         self.step_sizes = {
             move: np.zeros((chains, traits, slots)[: 1 + move.step_axes], np.float32)
-            for move in (*self.moves.joint, *self.moves.items, self.moves.scale)
+            for move in (*self.moves.joint, *self.moves.items, *self.moves.groups, self.moves.scale)
         }
         # Running averages over warm-up, and the metrics that follow from them.
         self.information = np.zeros((chains, traits, slots, rows, rows))
         self.usual_locations = np.zeros((chains, traits, slots), np.float32)
         self.precision = np.tile(np.eye(size), (chains, 1, 1))
         self.needed_effort, self.effort = np.ones((2, chains))
-        self.likelihoods = joint.NormalLikelihoods(0 * starts.theta, 0 * starts.state.log_sd)
+        self.likelihoods = joint.NormalLikelihoods(
+            0 * starts.theta, np.zeros((chains, model.traits, model.traits), np.float32)
+        )
         self.item_metric: Any = None
         self.population_metric = np.zeros((chains, size, size), np.float32)
         self.restart(slice(None), starts, keys, WARMUP)
@@ -82,22 +94,32 @@ class LatticeSampler:
         response, population = response_function(model), prior.population.population
         joint_steps = tuple(move.step for move in moves.joint)
         item_steps = tuple(move.step for move in moves.items)
-        target = items.ItemTarget.of(model, grid.nodes, prior)
+        nodes, directions = grid.nodes, None
+        if prior.directions is not None:
+            nodes = self.widths[:, None, None] * grid.nodes
+            directions = prior.directions / self.widths[:, None]
+        target = items.ItemTarget.of(model, nodes, prior)
         # These depend on the items,
-        self._tabulate = Program.vectorised(tabulate, response, grid.nodes)
-        self._derivatives = Program.vectorised(derivatives, response, grid.nodes)
-        self._item_centre = Program.vectorised(slides.item_centre, prior.items)
+        self._tabulate = Program.vectorised(tabulate, response, nodes)
+        self._derivatives = Program.vectorised(derivatives, response, nodes)
+        self._item_centre = Program.vectorised(slides.item_centre, prior.items, self.widths)
         self._move_items = Program.vectorised(items.move_items, item_steps, target)
+        self._move_groups = Program.vectorised(groups.move_groups, target)
         self._move_scale = Program.vectorised(moves.scale.step, prior, moves.units_are_free)
         # these on the persons,
-        self._learn = Program(with_curves, joint.learn_likelihoods, (grid,))
-        of_joint = joint_steps, prior.population, grid
-        self._move_jointly = Program(with_curves, joint.move_jointly, of_joint)
-        self._move_each_trait = Program(with_curves, persons.move_each_trait, (population, grid))
+        on_grid = grid, directions
+        self._learn = Program(with_curves, joint.learn_likelihoods, (), *on_grid)
+        of_joint = joint_steps, prior.population
+        self._move_jointly = Program(with_curves, joint.move_jointly, of_joint, *on_grid)
+        self._move_each_trait = Program(
+            with_curves, persons.move_each_trait, (population,), *on_grid
+        )
+        self._follow_groups = Program.vectorised(groups.follow_groups)
         self._rescale_persons = Program(scale.rescale_persons)
         # and these on both.
         self._curves = Program(curves_of_chains, grid)
-        self._counts = Program(counts_of_chains, grid, model.free.shape[-1])
+        slots = model.roles.groups * model.free.shape[-1]
+        self._counts = Program(counts_of_chains, grid, slots, directions)
 
     def restart(self, chains: slice, starts: Position, keys: NDArray, warmup: int) -> None:
         """Let some chains warm up afresh. That forgets their tuning."""
@@ -115,9 +137,18 @@ class LatticeSampler:
         curves = self._curves(self.answers, self._tabulate(state.items))
         if self.moves.joint:
             values, theta = self._joint_turns(curves)
-        theta, moments = self._move_each_trait(curves, values, theta, self._keys(EACH_TRAIT_STREAM))
+        keys = self._keys(EACH_TRAIT_STREAM)
+        theta, moments = self._move_each_trait(curves, self.background, values, theta, keys)
         del curves  # which is large
-        state = self._item_turn(self._counts(self.answers, theta), values)
+        counts = self._counts(self.answers, theta)
+        state = self._item_turn(counts, values)
+        # A warm-up starts with a block, so all chains are at an odd sweep, or all at an even one.
+        for move in self.moves.groups if self.sweeps[0] % GROUPS_EVERY == 0 else ():
+            keys = self._keys(GROUP_STREAM)
+            moved, rate = self._move_groups(counts, state, values, self.step_sizes[move], keys)
+            self._adapt([move], [rate], self.warming_up())
+            state, values = moved.state, moved.values
+            theta = self._follow_groups(self.background, theta, moved.offset, moved.factor)
 
         move = self.moves.scale
         new, rate = self._move_scale(
@@ -145,7 +176,7 @@ class LatticeSampler:
             )
             step_sizes = [self.step_sizes[move] for move in self.moves.joint]
             keys = self._keys(FIRST_JOINT_STREAM + turn)
-            now, rates = self._move_jointly(curves, inputs, now, step_sizes, keys)
+            now, rates = self._move_jointly(curves, self.background, inputs, now, step_sizes, keys)
             self._adapt(self.moves.joint, rates, adapting & (turn == turns - 1))
         return now
 
@@ -199,7 +230,9 @@ class LatticeSampler:
         for chain in np.flatnonzero(weight):
             values, size = select(self.position.population, chain), self.position.theta.shape[-1]
             given = self.prior.population, values, information[chain], size
-            precision[chain], effort[chain] = population_precision(*given), needed_effort(*given)
+            effort[chain] = needed_effort(*given, not self.moves.scale_moves_population)
+            if self.prior.population.size:
+                precision[chain] = population_precision(*given, select(self.background, chain))
         self.precision = blend(self.precision, precision, weight)
         self.population_metric = covariance_factor(self.precision).astype(np.float32)
         self.needed_effort = blend(self.needed_effort, effort, weight)

@@ -69,7 +69,9 @@ def expand_covariance(
         cholesky = frame @ factor
         log_sd = units_are_free * jnp.log((cholesky**2).sum(1)) / 2
         shift = frame @ mean_move / jnp.sqrt(persons)
-        new_values = {CHOLESKY: cholesky * jnp.exp(-log_sd)[:, None]} if correlated else {}
+        new_values, of_groups = prior.population.rescaled(values, shift, -log_sd)
+        if correlated:
+            new_values = {**new_values, CHOLESKY: cholesky * jnp.exp(-log_sd)[:, None]}
         new = prior.rescaled(state, shift, -log_sd)
 
         inverse, log_diagonal = invert_lower(factor), jnp.log(diagonal(factor))
@@ -77,7 +79,7 @@ def expand_covariance(
         log_jacobian = -prior.stretched * log_sd
         if correlated:  # from F to the covariance, and from that to (log SDs, correlations)
             log_jacobian += np.arange(traits + 1, 1, -1) * log_diagonal - (traits + 1) * log_sd
-        log_prior = prior.by_item(new).sum(1) + prior.by_trait(new, new_values)
+        log_prior = prior.by_item(new).sum(1) + prior.by_trait(new, new_values) + of_groups
         return log_prior + log_jacobian - persons * misfit, Rescaled(
             new, new_values, shift, -log_sd
         )
@@ -96,11 +98,14 @@ def move_origin_and_unit(
     step_size: Array,
     key: Array,
 ) -> tuple[Rescaled, Array]:
-    """Move the persons' sample means and log SDs, within any population, which stands still."""
+    """Move the persons' sample means and log SDs, within any population, which stands still.
+
+    Traits that share items are stretched alike. Any other groups follow the first.
+    """
     population, persons, shares = prior.population.population, moments.persons, moments.shares
     traits = population.traits
     noise = Noise(key, normals=2 * traits, uniforms=2)
-    _, means, cholesky = population.components(values)
+    _, means, cholesky = (part[: len(shares)] for part in population.components(values))
     whitening = invert_lower(cholesky)
     component_means = means + (cholesky * moments.mean[:, None]).sum(-1)
     mean = shares @ component_means
@@ -108,7 +113,11 @@ def move_origin_and_unit(
     precisions = shares[:, None, None] * whitening.mT @ whitening
     squares = cholesky @ cholesky.mT + means[:, :, None] * means[:, None]
     mean_spread = covariance_factor(persons * precisions.sum(0))
-    scale_spread = covariance_factor(persons * (np.eye(traits) + (squares * precisions).sum(0)))
+    of_scales = persons * (np.eye(traits) + (squares * precisions).sum(0))
+    alike = np.eye(traits) if prior.directions is None else _averaging(prior.directions)
+    scale_spread = alike @ covariance_factor(
+        alike @ of_scales @ alike + persons * (np.eye(traits) - alike)
+    )
 
     def log_density(move: Array) -> tuple[Array, Rescaled]:
         mean_change = mean_spread @ move[:traits]
@@ -122,10 +131,20 @@ def move_origin_and_unit(
 
         shift = mean - (mean + mean_change) * jnp.exp(-log_scale)
         new = prior.rescaled(state, shift, log_scale)
-        log_prior = prior.by_item(new).sum(1) + prior.by_trait(new, values)
-        log_jacobian = (persons - 1 + prior.stretched) * log_scale
-        return log_prior + log_jacobian - persons * misfit, Rescaled(new, values, shift, log_scale)
+        new_values, of_groups = prior.population.rescaled(values, shift, log_scale)
+        of_items = prior.by_item(new).sum(1) + prior.by_trait(new, values)
+        of_items += prior.stretched * prior.unit_by_direction(log_scale)
+        of_persons = of_groups + (persons - 1) * log_scale - persons * misfit
+        return jnp.append(of_items, of_persons), Rescaled(new, new_values, shift, log_scale)
 
     unmoved = Rescaled(state, values, jnp.zeros(traits), jnp.zeros(traits))
     momentum = noise.normal(2 * traits)
     return hmc_between(log_density, unmoved, momentum, noise.uniform(2), step_size, LEAPFROG_STEPS)
+
+
+def _averaging(directions: Array) -> Array:
+    """(traits, traits): the matrix that averages over traits which items link, even indirectly."""
+    linked = jnp.abs(directions.T) @ jnp.abs(directions) > 0
+    for _ in range(len(linked).bit_length()):
+        linked = linked @ linked
+    return linked / linked.sum(1)

@@ -36,7 +36,7 @@ def slide(
     against the trend. Those would otherwise hold each other in place. That has a Jacobian.
     """
     prior, together, usual = target.prior, inputs.slide_together, inputs.usual_locations
-    roles, free, pooling = prior.items.roles, prior.items.free, prior.items.pooling
+    roles, free, pooling = prior.items.roles, prior.items.own, prior.items.pooling
     old, is_item = now.items[roles.location_row], free[roles.location_row]
     # Together, a trait's items all take its first slot's random numbers.
     normal, (size, kind, accept) = (
@@ -60,7 +60,12 @@ def slide(
         (CAUCHY_SCALE**2 + (new - usual) ** 2) / (CAUCHY_SCALE**2 + (old - usual) ** 2)
     )
     location, distance = roles.location[:, None, None], roles.distance[:, None, None]
-    items = now.items + free * (location * (new - old) - distance * (jnp.abs(new) - jnp.abs(old)))
+    outward_by = jnp.abs(new) - jnp.abs(old)
+    items = now.items + free * (location * (new - old) - distance * outward_by)
+    log_jacobian: Array | float = 0.0
+    if (gap := roles.power > 0).any():  # latitudes, which grow as thresholds fall
+        growth = jnp.log1p(free * gap[:, None, None] * outward_by * jnp.exp(-now.items))
+        items, log_jacobian = items + growth, -growth.sum(0)
 
     pools = now.pools
     if pooling.in_use:
@@ -84,6 +89,7 @@ def slide(
     # In a loop, the density is compiled once for both states.
     both = jax.tree.map(lambda *values: jnp.stack(values), now, proposal)
     by_item, by_trait = (after - before for before, after in lax.map(log_density, both))
+    by_item += log_jacobian
     crossed = is_item & (new * old <= 0)  # such a joint slide could not be undone
     jointly = jnp.where(crossed, -jnp.inf, by_item).sum(1) + by_trait + (count - 1) * log_stretch
     accepted = accept < acceptance(jnp.where(together, jointly[:, None], by_item + hastings))
@@ -91,9 +97,9 @@ def slide(
     return ItemState(jnp.where(accepted, items, now.items), pools, now.log_sd), None
 
 
-def item_centre(prior: ItemPrior, items: Array) -> Array:
+def item_centre(prior: ItemPrior, widths: Array, items: Array) -> Array:
     """Where each trait's items cluster: a mean of their locations that discounts outliers."""
     locations = items[prior.roles.location_row]
     weights = jnp.exp(items[0]) * (prior.free | prior.fixed)[0]
     mean = jnp.average(locations, 1, weights, keepdims=True)
-    return jnp.average(locations, 1, weights / (1 + (locations - mean) ** 2))
+    return jnp.average(locations, 1, weights / (1 + (locations - mean) ** 2)) / widths

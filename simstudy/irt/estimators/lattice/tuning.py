@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.irt.populations.base import Values
+from simstudy.irt.background import EFFECT, Background
+from simstudy.irt.populations.base import NormalPopulation, Values
 from simstudy.irt.priors.population_prior import PopulationPrior
 
 DIFFERENCE = 1e-5  # for derivatives
@@ -36,14 +37,21 @@ class Schedule(NamedTuple):
 
 
 def population_precision(
-    prior: PopulationPrior, values: Values, information: NDArray, persons: int
+    prior: PopulationPrior,
+    values: Values,
+    information: NDArray,
+    persons: int,
+    background: Background | None,
 ) -> NDArray:
-    """Of a population's coordinates, were each trait measured with this much ``information``."""
+    """Of a population's coordinates, were each person's traits measured with this ``information``."""
     population, no_sd = prior.population, np.zeros(len(information))
 
     def moments(x: NDArray) -> tuple[NDArray, ...]:
-        log_weights, means, cholesky = population.components(prior.at(x, no_sd)[0])
-        return log_weights, means, cholesky @ cholesky.mT
+        """A component's mean has a column for the constant, and one for each covariate."""
+        values = prior.at(x, no_sd)[0]
+        log_weights, means, cholesky = population.components(values)
+        effects = values.get(EFFECT, np.zeros((0, len(information)))).T + 0 * means[..., None]
+        return log_weights, np.dstack([means, effects]), cholesky @ cholesky.mT
 
     x = prior.coordinates({name: value.astype(float) for name, value in values.items()})
     here = moments(x)
@@ -51,25 +59,32 @@ def population_precision(
     of_weights, of_means, of_covariances = (
         (np.array(moved) - value) / DIFFERENCE for moved, value in zip(nearby, here, strict=True)
     )
-    weights, inverse = np.exp(here[0]), np.linalg.inv(here[2] + np.diag(1 / information))
+    weights = np.exp(here[0])
+    squares = weights[:, None, None]  # of the constant and the covariates, within each component
+    if background is not None:
+        predictors = np.vstack([np.ones(persons), background.covariates])
+        squares = background.groups[:, None] * predictors @ predictors.T / persons
+        weights = squares[:, 0, 0]
+    inverse = np.linalg.solve(np.eye(len(information)) + information @ here[2], information)
     relative = inverse @ of_covariances
     fisher = (
         np.einsum("k,pk,qk->pq", weights, of_weights, of_weights)
-        + np.einsum("k,pka,kab,qkb->pq", weights, of_means, inverse, of_means)
+        + np.einsum("pkac,qkac->pq", inverse @ of_means @ squares, of_means)
         + np.einsum("k,pkab,qkba->pq", weights, relative, relative) / 2
     )
     return persons * fisher + PRIOR_PRECISION * np.eye(len(x))
 
 
 def needed_effort(
-    prior: PopulationPrior, values: Values, information: NDArray, persons: int
+    prior: PopulationPrior, values: Values, information: NDArray, persons: int, is_sole_move: bool
 ) -> float:
     """It grows as the answers say less about the least distinct trait, given the others."""
-    cholesky = prior.population.components(values).cholesky
-    signal = (cholesky.diagonal(0, 1, 2) ** 2 * information).min()
-    least = LEAST_EFFORT if prior.population.has_free_covariance else SOLE_MOVE_EFFORT
-    if len(cholesky) > 1:  # the move holds a mixture's memberships still
-        least = 1
+    population = prior.population
+    cholesky = population.components(values).cholesky
+    signal = (cholesky.diagonal(0, 1, 2) ** 2 * information.diagonal()).min()
+    least = SOLE_MOVE_EFFORT if is_sole_move else LEAST_EFFORT
+    if not isinstance(population, NormalPopulation) and len(cholesky) > 1:
+        least = 1  # the move holds a mixture's memberships still
     for_mixing = np.clip(0.7 / signal, least, 1)
     for_singularity = MOST_EFFORT / (signal * np.sqrt(persons))
     return float(np.clip(for_singularity, for_mixing, MOST_EFFORT))

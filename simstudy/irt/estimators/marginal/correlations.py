@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import brentq
 
 from simstudy.irt.estimators.marginal.optimisation import MIN_INFORMATION, Expansion
+from simstudy.irt.estimators.marginal.persons import Standardised
 from simstudy.irt.estimators.marginal.posterior import LOG_TINY, MarginalPosterior
 
 MAX_Z = 4.5  # Fisher's z of a correlation of 0.99975
@@ -29,10 +30,10 @@ class Correlations(NamedTuple):
 class TraitPair:
     """Two traits' joint log posterior as a function of their correlation's Fisher z."""
 
-    def __init__(self, nodes: NDArray, modes: Sequence[Expansion], flat: bool) -> None:
+    def __init__(self, nodes: NDArray, likelihoods: Sequence[NDArray], flat: bool) -> None:
         self.nodes = nodes
         self.flat = flat
-        self.likelihoods = [mode.weights * np.exp(nodes**2 / 2) for mode in modes]
+        self.likelihoods = likelihoods
 
     def _population(self, z: float) -> tuple[NDArray, NDArray]:
         """The bivariate normal's weights on the grid, and their derivatives."""
@@ -66,28 +67,67 @@ class TraitPair:
         return (change - value * change.sum(1, keepdims=True) / total) / total
 
 
+class _Trait:
+    """One trait's persons, with their likelihoods at standard nodes."""
+
+    def __init__(self, posterior: MarginalPosterior, mode: Expansion) -> None:
+        self.posterior, self.mode, self.standardised = posterior, mode, None
+        if posterior.background:
+            self.standardised = Standardised(
+                posterior.person_prior(mode.x, posterior.nodes), mode.weights
+            )
+            self.likelihoods = self.standardised.likelihoods
+        else:
+            self.likelihoods = mode.weights * np.exp(posterior.nodes**2 / 2)
+
+    def gradient(self, members: NDArray | slice, of_members: NDArray) -> NDArray:
+        """Of the sum of some persons' log-likelihoods at the nodes, with these weights."""
+        weights, of_groups = np.zeros_like(self.likelihoods), np.zeros(0)
+        weights[members] = of_members
+        if self.standardised:
+            weights, of_groups = self.standardised.pull_back(weights)
+        gradient = self.posterior.score_sum(
+            self.posterior.answers.T @ weights, self.mode.cell_scores
+        )
+        gradient[len(gradient) - len(of_groups) :] = of_groups
+        return gradient
+
+
 def correlate(
     posteriors: Sequence[MarginalPosterior], modes: Sequence[Expansion], free: bool, flat: bool
-) -> Correlations:
-    """Pairwise estimates, if they are ``free``, with standard errors that allow for the items'.
+) -> list[Correlations]:
+    """Each group's, if they are ``free``."""
+    if not free:
+        zeros = np.zeros((len(modes), len(modes)))
+        return [Correlations(np.eye(len(modes)), zeros, zeros, 0.0, converged=True)]
+    traits, background = list(map(_Trait, posteriors, modes, strict=True)), posteriors[0].background
+    groups = background.groups > 0 if background else [slice(None)]
+    return [_of_group(traits, members, flat) for members in groups]
+
+
+def _of_group(traits: Sequence[_Trait], members: NDArray | slice, flat: bool) -> Correlations:
+    """Pairwise estimates, with standard errors that allow for the items'.
 
     To first order, ẑ moves with the first stage's estimates by the pair's cross derivatives over
     its information. Its score is uncorrelated with either trait's, so the variances add.
     """
-    matrix = np.eye(len(modes))
+    matrix = np.eye(len(traits))
     z_sd, covariance_sd = np.zeros((2, *matrix.shape))
-    for a, b in combinations(range(len(modes)), 2) if free else ():
-        both = modes[a], modes[b]
-        pair = TraitPair(posteriors[a].nodes, both, flat)
+    for a, b in combinations(range(len(traits)), 2):
+        both = traits[a].mode, traits[b].mode
+        likelihoods = traits[a].likelihoods[members], traits[b].likelihoods[members]
+        pair = TraitPair(traits[a].posterior.nodes, likelihoods, flat)
         z = pair.mode()
         rho = matrix[a, b] = matrix[b, a] = np.tanh(z)
         information = (pair.gradient(z - STEP) - pair.gradient(z + STEP)) / (2 * STEP)
         variance = 1 / information if abs(z) < MAX_Z and information > MIN_INFORMATION else np.nan
         of_z, of_covariance = [], []  # gradients by each trait's coordinates
-        for trait, posterior in enumerate((posteriors[a], posteriors[b])):
-            counts = posterior.answers.T @ pair.weight_derivatives(z, trait)
-            cross = posterior.score_sum(counts, both[trait].cell_scores)
-            is_log_sd = np.flatnonzero(posterior.space.free) == posterior.space.log_sd_index
+        for place, trait in enumerate((traits[a], traits[b])):
+            cross, space = (
+                trait.gradient(members, pair.weight_derivatives(z, place)),
+                trait.posterior.space,
+            )
+            is_log_sd = np.flatnonzero(space.free) == space.log_sd_index
             of_z.append(variance * cross)
             of_covariance.append((1 - rho**2) * variance * cross + rho * is_log_sd)
         z_sd[a, b] = z_sd[b, a] = np.sqrt(variance + _inherited(both, of_z))

@@ -12,10 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax
 
+from simstudy.irt.background import GROUP_SD, Background
+from simstudy.irt.distributions import Density
 from simstudy.irt.estimators.likelihood import ResponseFunction, Table, response_function
 from simstudy.irt.estimators.marginal.coordinates import TraitCoordinates, split
 from simstudy.irt.estimators.marginal.optimisation import Expansion
+from simstudy.irt.estimators.marginal.persons import PersonPrior
 from simstudy.irt.estimators.marginal.volume import PoolVolume
+from simstudy.irt.items.dif import by_group
 from simstudy.irt.priors.item_prior import ItemPrior
 from simstudy.irt.priors.population_prior import PopulationPrior
 from simstudy.irt.unconstraining import Array
@@ -37,15 +41,22 @@ class MarginalPosterior:
     space : the trait's coordinates.
     indicators : (categories, slots, persons), the trait's one-hot answers.
     nodes : evenly spaced, in units of the trait's SD.
-    flat : whether the log SD has no prior.
+    flat : whether the log SD, the groups and the effects have no prior.
+    background : the persons' groups and covariates, if any.
     """
 
     def __init__(
-        self, space: TraitCoordinates, indicators: NDArray, nodes: NDArray, flat: bool
+        self,
+        space: TraitCoordinates,
+        indicators: NDArray,
+        nodes: NDArray,
+        flat: bool,
+        background: Background | None = None,
     ) -> None:
         model = space.model
         self.space = space
         self.nodes = nodes
+        self.background = background
         by_cell = indicators[: model.categories.max()].reshape(-1, indicators.shape[-1])
         self.chosen = by_cell.T.astype(bool, "C")  # (persons, cells)
         self.answers = self.chosen.astype(float)
@@ -66,7 +77,9 @@ class MarginalPosterior:
         """
         free = self.space.free
         log_likelihoods, weights = self._integrate(x, self.nodes)
-        counts = (self.answers.T @ weights).reshape(-1, *self.inputs.shape[1:], len(self.nodes))
+        counts = (self.answers.T @ weights).reshape(
+            self.space.model.categories.max(), 1, -1, len(self.nodes)
+        )
         with jax.enable_x64():
             log_prior, gradient, hessian = map(np.asarray, self._prior(x))
             parts = [
@@ -83,9 +96,15 @@ class MarginalPosterior:
             of_inputs = squares.reshape(len(self.to_free), -1) - means.T @ means
             self.measured_at = x
             self.measured = self.to_free.T @ of_inputs @ self.to_free, means @ self.to_free
+            if self.background:
+                self._add_groups(self.person_prior(x, self.nodes), weights, scores)
         likelihood_hessian, person_scores = self.measured
+        score = self.score_sum(counts, scores)
+        if self.background:
+            of_groups = self.person_prior(x, self.nodes).person_scores(weights).sum(0)
+            score[-len(of_groups) :] = of_groups
         terms: list[tuple[Array, Array, Array]] = [
-            (log_likelihoods.sum(), self.score_sum(counts, scores), likelihood_hessian),
+            (log_likelihoods.sum(), score, likelihood_hessian),
             (log_prior, gradient[free], hessian[np.ix_(free, free)]),
         ]
         if self.space.prior.pooling.in_use:
@@ -95,6 +114,23 @@ class MarginalPosterior:
         return Expansion(
             x, value, gradient, -hessian, log_likelihoods.sum(), weights, scores, person_scores
         )
+
+    def person_prior(self, x: NDArray, nodes: NDArray) -> PersonPrior:
+        assert self.background is not None
+        return PersonPrior.at(self.background, nodes, self.space.group_coordinates(x))
+
+    def _add_groups(self, prior: PersonPrior, weights: NDArray, scores: NDArray) -> None:
+        """Fill in the last coordinates of the measured Hessian and scores."""
+        hessian, person_scores = self.measured
+        own, by_mean, by_log_sd = prior.second_order(weights)
+        last = slice(-len(own), None)
+        for row, of_mean, of_log_sd in zip(
+            hessian[last], prior.of_mean.T, prior.of_log_sd.T, strict=True
+        ):
+            change = of_mean[:, None] * by_mean + of_log_sd[:, None] * by_log_sd
+            row[:] = self.score_sum(self.answers.T @ change, scores)
+        hessian[:, last] = hessian[last].T
+        hessian[last, last], person_scores[:, last] = own, prior.person_scores(weights)
 
     def quadrature_error(self, x: NDArray) -> float:
         """The root mean square error in a person's log-likelihood.
@@ -114,10 +150,18 @@ class MarginalPosterior:
         """Each person's log-likelihood, and posterior weights (persons, nodes)."""
         model = self.space.model
         theta = np.exp(x[self.space.log_sd_index]) * nodes
-        values = self.space.values(x)[..., None]
-        table = model.family.masked_log_weights(theta, values, model.categories[..., None])
+        values, categories, roles = self.space.values(x), model.categories[..., None], model.roles
+        if roles.groups > 1:
+            values = roles.without_dif.constrain(by_group(roles, roles.unconstrain(values)))[
+                :, :, 0
+            ]
+        table = model.family.specific.masked_log_weights(theta, values[..., None], categories)
         joint = self.answers @ log_softmax(table, 0).reshape(-1, len(nodes))
-        joint += log_softmax(-(nodes**2) / 2)
+        joint += (
+            self.person_prior(x, nodes).log_masses()
+            if self.background
+            else log_softmax(-(nodes**2) / 2)
+        )
         peak = joint.max(1, keepdims=True)
         joint -= peak  # in place, since this is the largest array
         weights = np.exp(joint.clip(LOG_TINY, out=joint), out=joint)
@@ -147,23 +191,39 @@ class MarginalPosterior:
 @lru_cache(64)
 def _programs(space: TraitCoordinates, flat: bool) -> tuple[Program, Program]:
     population = space.model.population_prior._replace(marker=space.model.marker and not flat)
+    groups = {name: (space.group_priors[name], index) for name, index in space.group_index.items()}
+    # In the table, every item has the tied parameters as inputs of its own.
+    tied = space.prior.tied
+    untied = (
+        space.prior
+        if tied is None
+        else space.prior._replace(free=space.prior.free | tied, tied=None)
+    )
     with jax.enable_x64():
-        prior = Program(_prior_derivatives, space.prior, population)
-        return prior, Program(_table_derivatives, response_function(space.model), space.prior)
+        prior = Program(_prior_derivatives, space.prior, population, {} if flat else groups)
+        return prior, Program(_table_derivatives, response_function(space.model), untied)
 
 
-def _log_prior(prior: ItemPrior, population: PopulationPrior, x: Array) -> Array:
+GroupPriors = dict[str, tuple[Density, Array]]  # with where their coordinates lie
+
+
+def _log_prior(
+    prior: ItemPrior, population: PopulationPrior, groups: GroupPriors, x: Array
+) -> Array:
     coordinates, log_sd, pools = split(prior, x)
     items, log_jacobian = prior.at(coordinates)
-    of_items = (prior.log_density(items, pools) + log_jacobian).sum()
-    return of_items + (prior.pool_log_density(pools) + population.scale_log_density({}, log_sd))[0]
+    total = (prior.log_density(items, pools) + log_jacobian).sum()
+    for name, (density, index) in groups.items():
+        own = x[index]
+        total += (density.log(jnp.exp(own)) + own if name == GROUP_SD else density.log(own)).sum()
+    return total + (prior.pool_log_density(pools) + population.scale_log_density({}, log_sd))[0]
 
 
 def _prior_derivatives(
-    prior: ItemPrior, population: PopulationPrior, x: Array
+    prior: ItemPrior, population: PopulationPrior, groups: GroupPriors, x: Array
 ) -> tuple[Array, Array, Array]:
     """The log prior's value, gradient and Hessian."""
-    value_and_gradient = jax.value_and_grad(partial(_log_prior, prior, population))
+    value_and_gradient = jax.value_and_grad(partial(_log_prior, prior, population, groups))
     (value, gradient), differentiate = jax.linearize(value_and_gradient, x)
     return value, gradient, jax.vmap(differentiate)(jnp.eye(len(x)))[1]
 
@@ -181,7 +241,9 @@ def _table_derivatives(
     rows = len(prior.free)
 
     def log_likelihood(inputs: Array) -> tuple[Array, Table]:
-        theta = nodes if len(inputs) == rows else jnp.exp(inputs[rows, ..., None]) * nodes
+        theta = nodes
+        if len(inputs) > rows:
+            theta = jnp.tile(jnp.exp(inputs[rows]), response.roles.groups)[..., None] * nodes
         table = response.log_probabilities(prior.at(inputs[:rows])[0], theta)
         total: Array = sum(count * logs for count, logs in zip(counts, table, strict=True))
         return total.sum(), table

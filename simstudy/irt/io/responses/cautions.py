@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from simstudy.irt.data import MISSING, Responses
 from simstudy.irt.io.sheets import folded, is_blank
+from simstudy.irt.keying import CLEARLY_NEGATIVE, item_rest, standardised
 from simstudy.text import listed
 
 REVERSED = "Reversed items"  # the topic of `reversed_items`
@@ -19,10 +20,6 @@ COPY_CORRELATION = 0.98
 # Two items may agree by chance among few persons, or if nearly everyone gives the same answer.
 FEWEST_SHARED = 30  # persons who answered both
 FEWEST_UNUSUAL = 5  # answers other than an item's commonest
-# An item–rest correlation this many SEs below 0 is no accident: an item that measures nothing
-# gets there once in 740 samples, and a sound one far more rarely.
-CLEARLY_NEGATIVE = -3.0
-NO_LOADING = 1e-6  # what rounding leaves of an item that shares no person with the others
 
 
 def copied_items(responses: Responses) -> str:
@@ -30,7 +27,7 @@ def copied_items(responses: Responses) -> str:
     names = responses.structure.items
     values = responses.values
     copies = []
-    scores = _standardised(values)
+    scores = standardised(values)
     products = np.abs(scores.T @ scores)
     lengths = np.sqrt(products.diagonal().clip(1))
     for item in range(1, len(names)):
@@ -87,7 +84,7 @@ def reversed_items(
     names = responses.structure.items
     clear, faint = {}, {}
     for items in groups:
-        correlations, z_values = _item_rest(responses.values[:, items])
+        correlations, z_values = item_rest(responses.values[:, items])
         for item, correlation, z in zip(items, correlations, z_values, strict=True):
             if z < CLEARLY_NEGATIVE:
                 clear[names[item]] = f"{names[item]} (r = {correlation:.2f})"
@@ -109,40 +106,3 @@ def reversed_items(
             "wrongly keyed (see `reverse=`), measure something else, or have too few answers."
         )
     return " ".join(sentences)
-
-
-def _standardised(values: NDArray) -> NDArray[np.float32]:
-    """(persons, items), with 0 for no answer and for a constant item."""
-    scores = np.zeros(values.shape, np.float32, order="F")
-    for item, answers in enumerate(values.T):
-        is_given = answers != MISSING
-        given = answers[is_given]
-        if len(given) and given.min() < given.max():
-            scores[is_given, item] = (given - given.mean()) / given.std()
-    return scores
-
-
-def _item_rest(values: NDArray) -> tuple[NDArray, NDArray]:
-    """Each item's correlation with the sum of the other items that point the majority's way, and z.
-
-    A plain sum of the others would cancel out where nearly half are reversed. So the signs of the
-    first principal component first part the items into those that point each way.
-    """
-    scores = _standardised(values)
-    is_given = values != MISSING
-    products = (scores.T @ scores).astype(float)
-    np.fill_diagonal(products, 0)
-    loadings = np.linalg.eigh(products).eigenvectors[:, -1]
-    signs = np.where(np.abs(loadings) > NO_LOADING, np.sign(loadings), 0)
-    majority = np.sign(signs.sum()) or signs[np.abs(signs).argmax()]  # a tie goes to the first
-    is_forward = signs != -majority
-
-    total = scores @ is_forward.astype(np.float32)
-    correlations, z = np.zeros((2, len(signs)))
-    for item, (score, given) in enumerate(zip(scores.T, is_given.T, strict=True)):
-        rest = (total - score * is_forward[item])[given].astype(float)
-        terms = score[given] * rest
-        if terms.any():
-            correlations[item] = terms.sum() / np.sqrt(len(rest) * (rest @ rest))
-            z[item] = terms.sum() / np.sqrt(terms @ terms)
-    return correlations, z

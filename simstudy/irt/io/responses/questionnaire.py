@@ -1,6 +1,5 @@
 """Answers as they were read, with their persons and an account of the reading."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,6 +12,7 @@ from simstudy.irt.io.responses.cautions import repeated_identifiers
 from simstudy.irt.io.responses.coding import Codes, Scale
 from simstudy.irt.io.responses.long_files import NamedColumn, Pivoted
 from simstudy.irt.io.sheets import Sheet
+from simstudy.irt.keying import reversed_answers
 from simstudy.text import listed
 
 
@@ -43,7 +43,7 @@ class Questionnaire:
 
     def unreversed(self) -> np.ndarray:
         """The answers in the file's direction."""
-        return _reverse(self.responses.values, self.responses.structure, self.reversed)
+        return reversed_answers(self.responses, self.reversed)
 
 
 def assemble(
@@ -61,7 +61,7 @@ def assemble(
     values = np.stack([found.categories(*pair) for pair in zip(columns, scales, strict=True)], 1)
     item_of = dict(zip(columns, structure.items, strict=True))
     reversed_items = [item for column, item in item_of.items() if column in reverse]
-    values = _reverse(values, structure, reversed_items)
+    values = reversed_answers(Responses(values, structure), reversed_items)
 
     persons = pd.DataFrame(index=sheet.rows)
     background = _background(sheet, used={*columns, id_column})
@@ -104,12 +104,6 @@ def assemble(
     if reversed_items:
         notes.append(f"Reversed: {listed(reversed_items, 30)}.")
     return Questionnaire(responses, persons, background, coding, notes, cautions)
-
-
-def _reverse(values: np.ndarray, structure: Structure, items: Sequence[str]) -> np.ndarray:
-    """Turn these items end for end, each on its own scale."""
-    top = np.array(structure.categories, np.int8) - 1
-    return np.where(np.isin(structure.items, items) & (values != MISSING), top - values, values)
 
 
 def _identifiers(sheet: Sheet, column: int | None) -> pd.Series | None:
