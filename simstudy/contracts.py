@@ -145,6 +145,8 @@ class Estimator(Protocol):
         gets the conditions' outlines.
     ``version``
         As for a `Generator`.
+    ``given(dataset, options) -> data``
+        For a method that takes part of the truth as known: what it receives in place of the data.
     ``prepare(device)``
         Runs once in each process before its first fit, with "cpu" or "gpu". Raises
         `InputError` when that device is missing.

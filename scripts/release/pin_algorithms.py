@@ -33,8 +33,9 @@ def current_pins(sources: Sources) -> dict[str, dict[str, str]]:
             if role == "generator":
                 statements.need("simstudy.design.streams")
                 statements.need("simstudy.irt.generation.simulation")
-            else:  # which imports its fitter by name
+            else:
                 statements.need(algorithm.kind.__module__, (algorithm.kind.__name__,))
+            if hasattr(getattr(algorithm, "kind", None), "fitter"):  # which it imports by name
                 fitter, function = algorithm.kind.fitter.split(":")
                 statements.need(f"simstudy.irt.estimators.{fitter}", (function,))
             statements.complete()

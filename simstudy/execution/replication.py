@@ -54,7 +54,9 @@ def estimate(
     """Fit a copy of the data, so that no method can alter what the next one sees."""
     rng = _rng(program, condition, replication, method)
     options = _copied_settings(program.methods[method].keywords)
-    result = program.estimators[method](_copied(dataset.data), rng, **options)
+    estimator = program.estimators[method]
+    data = estimator.given(dataset, options) if hasattr(estimator, "given") else dataset.data
+    result = estimator(_copied(data), rng, **options)
     outcome = _aligned(dataset, result)
     return program.transform(outcome, replication, method) if program.transform else outcome
 

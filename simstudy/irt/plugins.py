@@ -23,9 +23,13 @@ from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.generation.generator import check_passed_over, draw_test, generate
 from simstudy.irt.generation.idle_factors import check_factors
 from simstudy.irt.generation.settings import Settings
+from simstudy.irt.known_items.adaptive import AdaptiveOptions
+from simstudy.irt.known_items.score import KnownTest, ScoreOptions
 from simstudy.irt.naming import columns_of, pair_label
 from simstudy.irt.truth.alignment import Detail
 from simstudy.irt.truth.outline import Outline, why_not_default
+from simstudy.irt.truth.stated_truth import KnownScores, known_truth
+lazy from simstudy.irt.assessment.scoring import reliability
 lazy from simstudy.mcmc.compilation import prepare
 
 
@@ -126,12 +130,7 @@ class ModelEstimator:
         outcomes: Sequence[str] | str = (),
         **options: Any,
     ) -> list[Estimation]:
-        if not isinstance(datasets[0], Responses):
-            raise InputError(
-                f"`{self.kind.name}` fits simstudy.irt.Responses, but the generator made "
-                f"{type(datasets[0]).__name__}. Build them with Responses.from_array, or name your "
-                "own estimator in the method."
-            )
+        _check_type(self.kind.name, datasets[0])
         checked = self.kind.read(options)
         wanted = check_outcomes(outcomes, checked)
         datasets = [data.checked() for data in datasets]
@@ -153,6 +152,56 @@ class ModelEstimator:
             )
             estimations.append(_estimation(fit, compute_outcomes(wanted, fit, rng), detail))
         return estimations
+
+
+@dataclass(frozen=True)
+class KnownItemsEstimator:
+    """Scores the persons with the true items. ``kind`` lists its options."""
+
+    kind: type[ScoreOptions]
+    version: str
+    needs_outline = True
+
+    def validate(self, options: Mapping[str, Any], outline: Structure | None) -> None:
+        checked = self._read(options)
+        if isinstance(outline, Outline):
+            outline.check_method(model_named=True, recovery=True)
+        if isinstance(outline, Structure):
+            checked.check(outline)
+
+    def _read(self, options: Mapping[str, Any]) -> ScoreOptions:
+        """It always records the outcome "persons", which a design may name all the same."""
+        rest = {
+            k: v for k, v in options.items() if k != "outcomes" or v not in ("persons", ["persons"])
+        }
+        return self.kind.read(rest)
+
+    def given(self, dataset: Dataset, options: Mapping[str, Any]) -> KnownTest:
+        _check_type(self.kind.name, dataset.data)
+        answers = self._read(options).view.seen(dataset.data.checked())
+        return KnownTest(answers, known_truth(dataset, answers.structure).parameters)
+
+    def __call__(self, test: KnownTest, rng: np.random.Generator, /, **options: Any) -> Estimation:
+        checked = self._read(options)
+        checked.check(test.answers.structure)
+        answers, outcomes = checked.administer(test, rng)
+        scores = checked.score(answers, test.parameters)
+        for ability, value in zip(
+            test.parameters.abilities, reliability(scores).value, strict=True
+        ):
+            if checked.scores == "eap":
+                outcomes[f"reliability[{ability}]"] = value
+        estimates = {name: Estimate(float(value)) for name, value in outcomes.items()}
+        return Estimation(estimates, detail=KnownScores(answers.structure, *scores, checked.level))
+
+
+def _check_type(estimator: str, data: Any) -> None:
+    if not isinstance(data, Responses):
+        raise InputError(
+            f"`{estimator}` fits simstudy.irt.Responses, but the generator made "
+            f"{type(data).__name__}. Build them with Responses.from_array, or name your own "
+            "estimator in the method."
+        )
 
 
 def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], detail: Detail) -> Estimation:
@@ -179,7 +228,10 @@ ogive = ResponseGenerator(version="2")
 gibbs = ModelEstimator(GibbsOptions, version="6")
 nuts = ModelEstimator(NutsOptions, version="6")
 marginal_map = ModelEstimator(MapOptions, version="6")
+score = KnownItemsEstimator(ScoreOptions, version="1")
+adaptive = KnownItemsEstimator(AdaptiveOptions, version="1")
 
 GENERATORS = {name: ResponseGenerator(name, only=True) for name in MODELS}
 GENERATORS |= {DEFAULT_MODEL: cmggum, "ogive": ogive}
-ESTIMATORS = {estimator.kind.name: estimator for estimator in (gibbs, nuts, marginal_map)}
+ESTIMATORS: dict[str, Any] = {each.kind.name: each for each in (gibbs, nuts, marginal_map)}
+ESTIMATORS |= {each.kind.name: each for each in (score, adaptive)}

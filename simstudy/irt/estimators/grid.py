@@ -119,10 +119,13 @@ def pick(by_node: Array, node: Array, offsets: Sequence[int]) -> Array:
     first = np.arange(math.prod(leading)).reshape(*leading, 1) * nodes * persons
     index = apart(node * persons + first + jnp.arange(persons))
     shifts = persons * np.reshape(offsets, (-1, *[1] * node.ndim))
+    return look_up(by_node, index + shifts)
+
+
+def look_up(values: Array, index: Array) -> Array:
+    """By flat index, which is known to be in range."""
     return apart(
-        by_node.ravel()
-        .at[index + shifts]
-        .get(mode="promise_in_bounds", wrap_negative_indices=False)
+        values.ravel().at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
     )
 
 

@@ -25,6 +25,8 @@ def with_structure(truth: Truth, structure: Structure) -> Truth:
         truth = _merged(truth, structure)
     population = LatentRegression.around(Correlated(len(structure.traits)), structure)
     parameters = replace(truth.parameters, structure=structure)
+    if parameters.family.without_dif and not structure.groups:
+        parameters = replace(parameters.of_group(0), population=parameters.population)
     return truth._replace(parameters=parameters, population=population)
 
 

@@ -6,9 +6,10 @@ All of this happens after the fit, so the estimator sees none of it.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from simstudy.contracts import Dataset, Estimation, InputError
 from simstudy.irt.catalogue import DEFAULT_FAMILY, FAMILIES, related_models
@@ -30,12 +31,42 @@ from simstudy.irt.truth.alignment import (
 from simstudy.irt.truth.estimate_arrays import by_element, indices, stem, turned_by_position
 from simstudy.irt.truth.known_truth import KnownTruth
 from simstudy.irt.truth.outline import Outline, why_not_default
-from simstudy.irt.truth.recovery import BY_STYLE, BY_THETA, CURVES, RECOVERY
+from simstudy.irt.truth.recovery import BY_STYLE, BY_THETA, CURVES, RECOVERY, person_recovery
+from simstudy.irt.truth.restating import with_structure
 from simstudy.irt.truth.truth_table import OF_TRAITS, THETA, TruthTable
+
+
+class KnownScores(NamedTuple):
+    """What an estimator that knew the items leaves: scores on the true scale, and their SEs."""
+
+    structure: Structure  # as it saw the test
+    scores: NDArray
+    se: NDArray
+    level: float
+
+
+def known_truth(dataset: Dataset, structure: Structure) -> Truth:
+    """All of a data set's truth, with only the groups and covariates of this ``structure``."""
+    owner = getattr(dataset.align, "__self__", None)
+    truth = owner.truth if isinstance(owner, GeneratedTruth) else StatedTruth.of(dataset).whole()
+    return with_structure(truth, structure) if truth.background else truth
+
+
+def _with_known_recovery(dataset: Dataset, estimation: Estimation) -> Estimation:
+    structure, scores, se, level = estimation.detail
+    truth, estimates = known_truth(dataset, structure), dict(estimation.estimates)
+    abilities, units = truth.parameters.abilities, truth.parameters.sd
+    for ability, *columns, unit in zip(
+        abilities, scores.T, se.T, truth.theta.T, units, strict=True
+    ):
+        estimates.update(person_recovery(ability, *columns, unit, level, truth.styles))
+    return replace(estimation, estimates=estimates)
 
 
 def align_dataset(dataset: Dataset, estimation: Estimation) -> Aligned:
     """A fit of a data set of `Responses`, with its truth on the same scale."""
+    if isinstance(estimation.detail, KnownScores):
+        return _with_known_recovery(dataset, estimation), {}
     owner = getattr(dataset.align, "__self__", None)
     if isinstance(owner, GeneratedTruth):
         return owner.align(estimation)
@@ -99,6 +130,25 @@ class StatedTruth:
                 "and give the truths that model's names."
             )
         return Outline.of(self.structure, needs_model, self._why_no_traits(table))
+
+    def whole(self) -> Truth:
+        """With the traits centred and in their stated units, or an `InputError` if any item is not."""
+        table = TruthTable(self.truth, self.structure)
+        truth = self._known(
+            table, self.family or _family_of(table, DEFAULT_FAMILY), "unit-variance", None
+        )
+        parameters = truth.parameters
+        present = parameters.family.present(self.structure.categories)
+        parts = parameters.items[present], parameters.covariance, *parameters.population.values()
+        if not all(np.isfinite(part).all() for part in parts):
+            raise InputError(
+                "This estimator takes the test as known, so the truth must state every item "
+                "parameter, and any correlations, group parameters and effects. Add them, under a "
+                "built-in model's names."
+            )
+        return truth._replace(
+            parameters=replace(parameters, items=np.where(present, parameters.items, 1))
+        )
 
     def align(self, estimation: Estimation) -> Aligned:
         """Put the truth on the method's scale, and turn the estimated traits towards it."""

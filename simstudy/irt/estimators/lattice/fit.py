@@ -83,7 +83,9 @@ def fit_lattice(
             fits = [watch.result() for watch in watches]
             if all(fit.details["grid_holds"] for fit in fits):
                 break
-            reach = options.reach or max(reach, *map(_Watch.needed_reach, watches, fits, strict=True))
+            reach = options.reach or max(
+                reach, *map(_Watch.needed_reach, watches, fits, strict=True)
+            )
     return fits
 
 

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+lazy from scipy.interpolate import CubicSpline
 
 from simstudy.irt.background import EFFECT, Background
-from simstudy.irt.estimators.grid import Curves, Grid, along, pick
+from simstudy.irt.estimators.grid import Curves, Grid, along, look_up, pick
 from simstudy.irt.linear_algebra import invert_lower
 from simstudy.irt.populations.base import Components, Population, Values
 from simstudy.irt.unconstraining import Array
@@ -20,6 +21,7 @@ from simstudy.mcmc.hmc import acceptance
 from simstudy.mcmc.noise import Noise
 
 OPPOSITE_BLUR = 0.2  # how far a proposal's quantile may lie from the opposite one
+COARSER = 3
 LARGEST_LOG_WEIGHT = 80  # whose exponential float32 can still sum
 
 
@@ -82,6 +84,7 @@ class SampleMoments(NamedTuple):
 
 def move_each_trait(
     population: Population,
+    most_directions: int,
     curves: Curves,
     background: Background | None,
     values: Values,
@@ -92,7 +95,8 @@ def move_each_trait(
 
     It leaves the persons' posterior given the items and the population invariant. The proposal is
     the conditional density as a histogram over the grid's cells, and a Metropolis–Hastings step
-    removes the difference (the griddy Gibbs sampler of Ritter and Tanner, 1992).
+    removes the difference (the griddy Gibbs sampler of Ritter and Tanner, 1992). No trait has a
+    part in over ``most_directions`` of the curves.
     """
     (traits, persons), components = theta.shape, population.components(values)
     noise = Noise(key, normals=0, uniforms=(2 * traits + (len(components.means) > 1)) * persons)
@@ -114,10 +118,13 @@ def move_each_trait(
         if directions is None:
             line = _Line(own, partial(grid.evaluate, own))
         else:
-            line = _line_across(curves, own, others)
+            line = _line_across(curves, *own, others)
         return (*others, _redraw(grid, line, old, mean, own_precision, uniform)), None
 
-    by_trait = curves.coefficients if directions is None else directions[:, order].swapaxes(0, 1)
+    by_trait: Any = curves.coefficients
+    if directions is not None:
+        involved = jnp.argsort(directions.T == 0, 1)[:, :most_directions]
+        by_trait = involved, directions[involved[..., None], order[:, None]]
     inputs = by_trait, precision, linear, noise.uniform(traits, 2, persons)
     theta = jnp.stack(lax.scan(redraw, tuple(theta), inputs)[0])
     if background is None:
@@ -134,25 +141,22 @@ class _Line(NamedTuple):
     exact: Callable[[Array], Array]
 
 
-def _line_across(curves: Curves, directions: Array, others: list[Array]) -> _Line:
-    """Through splines along several ``directions``, whose first column is the trait's that varies."""
-    grid = curves.grid
+def _line_across(curves: Curves, involved: Array, directions: Array, others: list[Array]) -> _Line:
+    """Through the ``involved`` splines. The first column of their ``directions`` is the trait's.
+
+    Looking up is slow, so the rough line is a spline through only some of the grid's nodes.
+    """
+    grid, (_, nodes, persons) = curves.grid, curves.coefficients.shape
     weights = directions[:, :1]
     rest = along(directions[:, 1:], others) if others else 0 * weights
-    persons = curves.coefficients.shape[-1]
-
-    def at_nearest_nodes(coefficients: Array, weight: Array, rest: Array) -> Array:
-        place = grid.position(rest + weight * grid.nodes[:, None]) + 0.5
-        index = apart(place.astype(jnp.int32) * persons + jnp.arange(persons))
-        return (
-            coefficients.ravel()
-            .at[index]
-            .get(mode="promise_in_bounds", wrap_negative_indices=False)
-        )
-
-    rough = sum(map(at_nearest_nodes, curves.coefficients, weights, rest, strict=True))
+    some = np.linspace(-1, 1, nodes // COARSER + 1)
+    place = grid.position(rest[:, None] + weights[..., None] * grid.nodes[-1] * some[:, None]) + 0.5
+    node = involved[:, None, None] * nodes + place.astype(jnp.int32)
+    terms = look_up(curves.coefficients, apart(node * persons + jnp.arange(persons)))
+    between = CubicSpline(some, np.eye(len(some)))(np.linspace(-1, 1, nodes))
+    own = curves.coefficients[involved]
     return _Line(
-        apart(rough), lambda value: sum(grid.evaluate(curves.coefficients, rest + weights * value))
+        between @ sum(terms), lambda value: sum(grid.evaluate(own, rest + weights * value))
     )
 
 

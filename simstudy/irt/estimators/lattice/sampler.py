@@ -107,12 +107,15 @@ class LatticeSampler:
         self._move_groups = Program.vectorised(groups.move_groups, target)
         self._move_scale = Program.vectorised(moves.scale.step, prior, moves.units_are_free)
         # these on the persons,
-        on_grid = grid, directions
+        on_grid, most = (
+            (grid, directions),
+            int(np.count_nonzero(model.structure.directions, 0).max()),
+        )
         self._learn = Program(with_curves, joint.learn_likelihoods, (), *on_grid)
         of_joint = joint_steps, prior.population
         self._move_jointly = Program(with_curves, joint.move_jointly, of_joint, *on_grid)
         self._move_each_trait = Program(
-            with_curves, persons.move_each_trait, (population,), *on_grid
+            with_curves, persons.move_each_trait, (population, most), *on_grid
         )
         self._follow_groups = Program.vectorised(groups.follow_groups)
         self._rescale_persons = Program(scale.rescale_persons)
