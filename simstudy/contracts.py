@@ -20,7 +20,7 @@ type Estimates = Mapping[str, Estimate | ArrayLike]
 
 #: How a fit can end, and the numbers of each estimate. The store and the analysis share both.
 STATUSES = ("ok", "unconverged", "failed")
-NUMBERS = ("truth", "estimate", "sd", "lower", "upper")
+NUMBERS = ("truth", "estimate", "sd", "lower", "upper", "p_value")
 
 
 class InputError(ValueError):
@@ -51,7 +51,7 @@ class Streams(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """A point estimate with its standard error (or posterior SD) and interval.
+    """A point estimate with its standard error (or posterior SD), interval and p-value.
 
     Parameters
     ----------
@@ -59,13 +59,15 @@ class Estimate:
     sd : one for each value, or one for all.
     lower, upper : the interval; by default the normal one that ``sd`` gives.
     group : collects parameters for averaging; by default the name before any bracket.
+    p_value : of the test that the truth is the null. A test needs no ``value``.
     """
 
-    value: ArrayLike
+    value: ArrayLike | None = None
     sd: ArrayLike | None = None
     lower: ArrayLike | None = None
     upper: ArrayLike | None = None
     group: str | None = None
+    p_value: ArrayLike | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from simstudy.analysis.measures import ESTIMATE, Measure, Statistic
-from simstudy.analysis.moments import Array, Contributions, Term
+from simstudy.analysis.measures import ESTIMATE, USED, Measure, Median, Statistic
+from simstudy.analysis.moments import ESTIMATED, Array, Contributions, Scope, Term
 from simstudy.analysis.sorting import Batch, SeriesPiece
 
 
@@ -21,7 +21,8 @@ from simstudy.analysis.sorting import Batch, SeriesPiece
 class CellValues:
     """One measure in each cell of a batch. ``note`` holds strings as objects.
 
-    Of the ``n`` fits, ``partial`` ones give it for only some of their parameters.
+    Of the ``n`` fits, ``partial`` ones give it for only some of their parameters. The measure is
+    not about the ``exempt`` ones, as power is not about a fit whose truths are all the null.
     """
 
     value: Array
@@ -30,6 +31,7 @@ class CellValues:
     parameters: Array
     note: Array
     partial: Array
+    exempt: Array
 
 
 class Averages:
@@ -38,13 +40,16 @@ class Averages:
     def __init__(self, batch: Batch, measures: Iterable[Measure], jackknife: bool) -> None:
         self.batch, self._measures, self._jackknife = batch, list(measures), jackknife
         self._parts = {part for measure in self._measures for part in measure.parts}
-        self._terms = {ESTIMATE, *(part.term for part in self._parts)}
+        self._terms = {part.term for part in self._parts}
         self._terms |= {term for measure in self._measures for term in measure.mcse_terms}
+        self._scopes = {USED, *(term.scope for term in self._terms)}
         self._obstacles = {measure.obstacle for measure in self._measures if measure.obstacle}
         fits = len(batch.cell_of_fit)
         self._sums: dict[Any, Array] = defaultdict(lambda: np.zeros(batch.cells))
-        self._shifts: dict[Statistic, Array] = defaultdict(lambda: np.zeros(fits))
-        self._rows_of_fit: dict[Term, Array] = defaultdict(lambda: np.zeros(fits, np.int32))
+        self._shifts: dict[Statistic | Median, Array] = defaultdict(lambda: np.zeros(fits))
+        self._rows_of_fit: dict[Term | Scope, Array] = defaultdict(lambda: np.zeros(fits, np.int32))
+        #: By fit, the parameters that have a value in no other replication.
+        self._sole: dict[Term, Array] = defaultdict(lambda: np.zeros(fits, np.int32))
 
     def add(self, piece: SeriesPiece) -> None:
         rows, sample = piece.rows, {}
@@ -55,20 +60,30 @@ class Averages:
         tally("rows", rows.lengths)
         for obstacle in self._obstacles:
             tally(obstacle, obstacle.applies(rows))
+        for scope in self._scopes:
+            inside = scope.applies(rows)
+            tally(scope, rows.total(inside))
+            np.add.at(self._rows_of_fit[scope], piece.fit, inside.astype(np.int32))
         for term in self._terms:
             each = Contributions(term.values(rows), rows)
             moments = sample[term] = each.moments
             tally(("parameters", term), moments.n > 0)
             tally(("rows", term), moments.n)
             np.add.at(self._rows_of_fit[term], piece.fit, each.present.astype(np.int32))
+            is_sole = None
+            if self._jackknife and (moments.n == 1).any():
+                is_sole = each.present & rows.spread(moments.n == 1)
+                np.add.at(self._sole[term], piece.fit[is_sole], 1)
             for part in (part for part in self._parts if part.term is term):
-                statistic = part.statistic(moments)
+                statistic, shift = part.of(each, with_shifts=self._jackknife)
                 tally(part, np.where(moments.n > 0, statistic, 0))
-                if self._jackknife:
-                    shift = part.statistic(each.left_out) - rows.spread(statistic)
+                if shift is not None:
+                    if is_sole is not None:  # without this row, its parameter drops out
+                        shift = np.where(is_sole, -rows.spread(statistic), shift)
                     np.add.at(self._shifts[part], piece.fit, np.where(each.present, shift, 0))
         for measure in self._measures:
-            tally(measure, np.where(sample[measure.term].n > 0, measure.mcse(sample), 0))
+            if measure.mcse:
+                tally(measure, np.where(sample[measure.term].n > 0, measure.mcse(sample), 0))
 
     def _parameters(self, measure: Measure) -> Array:
         return self._sums["parameters", measure.term]
@@ -84,7 +99,7 @@ class Averages:
     def _left_out(self, measure: Measure) -> Array:
         """The measure without each replication in turn."""
         cell = self.batch.cell_of_fit
-        count = self._parameters(measure)[cell]
+        count = self._parameters(measure)[cell] - self._sole.get(measure.term, 0)
         averages = ((self._sums[part][cell] + self._shifts[part]) / count for part in measure.parts)
         return measure.combine(*averages)
 
@@ -98,8 +113,8 @@ class Averages:
     def estimate(self, measure: Measure) -> CellValues:
         """The measure with its closed-form SE for one parameter, and the jackknife's for more."""
         value, mcse = self._value(measure), self._sums[measure]
-        if self._jackknife:
-            several = self._parameters(measure) > 1
+        if self._jackknife or not measure.mcse:
+            several = (self._parameters(measure) > 1) | (not measure.mcse)
             mcse = np.where(several, self._jackknife_se(self._left_out(measure), measure), mcse)
         if measure.finish:
             value, mcse = measure.finish(value, mcse)
@@ -110,6 +125,13 @@ class Averages:
             values.note[extreme] = "all or none, so the Monte Carlo SE of zero is too small"
         return values
 
+    def without_bias(self, measure: Measure) -> Array:
+        """The measure less the jackknife's estimate of the bias that few replications give it."""
+        present, by_cell = self._rows_of_fit[measure.term] > 0, self.batch.by_cell
+        n, value = by_cell(present), self._value(measure)
+        left_out = by_cell(np.where(present, self._left_out(measure), 0)) / n
+        return value - (n - 1) * (left_out - value)
+
     def minus(self, reference: Averages, measure: Measure) -> CellValues:
         """The paired difference from the reference method."""
         difference = self._value(measure) - reference._value(measure)
@@ -117,30 +139,35 @@ class Averages:
         values = self._explained(measure, difference, self._jackknife_se(left_out, measure))
         if measure.obstacle:
             values.note[reference._obstructed(measure)] = measure.obstacle.reason
-        unpaired = self._sums["rows", ESTIMATE] == 0
+        unpaired = self._sums[USED] == 0
         values.note[unpaired] = "no pairs with the reference method"
         return values
 
     def _explained(self, measure: Measure, value: Array, mcse: Array) -> CellValues:
         """Say why a value or its SE is blank, or rests on fewer rows than the cell has."""
-        needs, parameters = measure.term.needs, self._parameters(measure)
+        needs, scope, parameters = measure.term.needs, measure.term.scope, self._parameters(measure)
         given = self._rows_of_fit[measure.term]
         n = self.batch.by_cell(given > 0).astype(int)
-        owed = np.minimum(self._rows_of_fit[ESTIMATE], parameters[self.batch.cell_of_fit])
+        owed = np.minimum(self._rows_of_fit[scope], parameters[self.batch.cell_of_fit])
         partial = self.batch.by_cell((given > 0) & (given < owed))
+        exempt, owed_rows = np.zeros_like(partial), self._sums["rows"]
+        if scope not in (ESTIMATED, USED):
+            is_exempt = (self._rows_of_fit[USED] > 0) & (self._rows_of_fit[scope] == 0)
+            exempt, owed_rows = self.batch.by_cell(is_exempt), self._sums[scope]
         mcse = np.where((n > 1) & np.isfinite(value) & np.isfinite(mcse), mcse, np.nan)
         rows = self._sums["rows", measure.term]
         few = rows < 3 * parameters
         reasons = [
-            (self._sums["rows", ESTIMATE] == 0, "no estimates"),
+            (self._sums[USED] == 0, USED.reason),
+            (self._sums[scope] == 0, scope.reason),
             (self._obstructed(measure), measure.obstacle.reason if measure.obstacle else ""),
             (n == 0, f"no valid {needs}"),
             (np.isnan(value) & few, "needs more replications"),
             (np.isnan(value), "undefined where the errors do not vary or are too few"),
             (np.isinf(value), f"some {needs} are infinite"),
             (np.isnan(mcse), "a Monte Carlo SE needs more replications"),
-            (rows < self._sums["rows"], f"rests only on the rows with valid {needs}"),
+            (rows < owed_rows, f"rests only on the rows with valid {needs}"),
         ]
         first = np.select([applies for applies, _ in reasons], range(len(reasons)), -1)
         notes = np.array([*(reason for _, reason in reasons), ""], object)
-        return CellValues(value, mcse, n, parameters.astype(int), notes[first], partial)
+        return CellValues(value, mcse, n, parameters.astype(int), notes[first], partial, exempt)

@@ -1,14 +1,16 @@
 """The chosen measures of every cell of a sorted table, and their paired differences."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from simstudy.analysis.averages import Averages, CellValues
 from simstudy.analysis.columns import check_choice
+from simstudy.analysis.correlation import correlation_with_truth
 from simstudy.analysis.custom import OwnMeasure, own_measure
-from simstudy.analysis.measures import CONTRASTED, GROUP_ONLY, MEASURES, Measure
+from simstudy.analysis.measures import CONTRASTED, CORRELATION, GROUP_ONLY, MEASURES, RATES, Measure
 from simstudy.analysis.moments import Array
 from simstudy.analysis.sorting import Batch, SortedTable
 from simstudy.contracts import InputError
@@ -21,7 +23,7 @@ MANY_FITS = 500_000
 
 _TYPES = {
     "row": int, "measure": "str", "value": float, "mcse": float, "n": int, "parameters": int,
-    "failed": int, "unconverged": int, "note": "str", "partial": int,
+    "failed": int, "unconverged": int, "note": "str", "partial": int, "exempt": int,
 }  # fmt: skip
 
 
@@ -57,30 +59,44 @@ def choose(measures: Measures | None, default: Sequence[str]) -> Chosen:
     return chosen
 
 
-def measure_cells(sorted_table: SortedTable, chosen: Chosen) -> pd.DataFrame:
-    """The measures of each cell, which is identified by ``row``, a position in the table."""
+def measure_cells(
+    sorted_table: SortedTable, chosen: Chosen, *, without_bias: bool = False
+) -> pd.DataFrame:
+    """The measures of each cell, which is identified by ``row``, a position in the table.
+
+    ``without_bias`` makes values from few replications comparable with those from many.
+    """
     built_in = [measure for measure in chosen.values() if isinstance(measure, Measure)]
+    built_in = [measure for measure in built_in if measure is not CORRELATION]
 
     def summarise(batch: Batch) -> dict[str, Array]:
-        averages = Averages(batch, built_in, jackknife=bool(batch.sizes.max() > 1))
+        averages = Averages(batch, built_in, jackknife=without_bias or batch.sizes.max() > 1)
         for piece in batch.pieces():
             averages.add(piece)
-        values = {
-            name: averages.estimate(measure)
-            if isinstance(measure, Measure)
-            else own_measure(name, measure, batch)
-            for name, measure in chosen.items()
-        }
+        values = {}
+        for name, measure in chosen.items():
+            if measure is CORRELATION:
+                values[name] = correlation_with_truth(batch)
+            elif isinstance(measure, Measure):
+                values[name] = averages.estimate(measure)
+                if without_bias:
+                    values[name] = replace(values[name], value=averages.without_bias(measure))
+            else:
+                values[name] = own_measure(name, measure, batch)
         return _stack(batch, values, np.ones(batch.cells, bool))
 
     return _collect(sorted_table, summarise)
+
+
+def has_contrast(name: str) -> bool:
+    return name not in ("precision_gain", "correlation") and not MEASURES[name].finish
 
 
 def contrast_cells(sorted_table: SortedTable, chosen: Chosen) -> pd.DataFrame:
     """Like `measure_cells`, for the differences from the reference method."""
     measures = {}
     for name, measure in chosen.items():
-        if not isinstance(measure, Measure) or measure.finish or name == "precision_gain":
+        if not (isinstance(measure, Measure) and has_contrast(name)):
             raise InputError(
                 f"{name!r} has no paired contrast. Choose another, such as one of {CONTRASTED}.",
                 "measures",
@@ -109,17 +125,27 @@ def contrast_cells(sorted_table: SortedTable, chosen: Chosen) -> pd.DataFrame:
 
 
 def _stack(batch: Batch, values: Mapping[str, CellValues], wanted: Array) -> dict[str, Array]:
-    """Lay out the wanted cells' measures as columns. Outcomes get those that need no truth."""
+    """Lay out the wanted cells' measures as columns.
+
+    Outcomes get those that need no truth, and tests those that need no estimate.
+    """
     columns, index = batch.sorted_table.columns, batch.index
     owner, (estimated, failed, unconverged) = batch.marked_fits(
         columns.estimated(index), *(columns.has_status(s, index) for s in ("failed", "unconverged"))
     )
-    has_truth = batch.by_cell(batch.fits_with(~np.isnan(columns.number("truth", index)))) > 0
-    kept = [has_truth | (each.n > 0) | (name == "mean") for name, each in values.items()]
+    has_truth, has_estimate, has_p_value = (
+        batch.by_cell(batch.fits_with(~np.isnan(columns.number(name, index)))) > 0
+        for name in ("truth", "estimate", "p_value")
+    )
+    is_estimator = has_estimate | ~has_p_value
+    kept = [
+        (each.n > 0) | ((has_truth | (name == "mean")) & (is_estimator | (name in RATES)))
+        for name, each in values.items()
+    ]
     cell, measure = np.nonzero(np.column_stack(kept) & wanted[:, None])
     stacked = {
         field: np.column_stack([getattr(each, field) for each in values.values()])[cell, measure]
-        for field in ("value", "mcse", "n", "parameters", "note", "partial")
+        for field in ("value", "mcse", "n", "parameters", "note", "partial", "exempt")
     }
     return stacked | {
         "row": batch.examples[cell],

@@ -1,6 +1,7 @@
 """Checking a table of estimates and reading its columns as arrays."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, Literal
@@ -13,6 +14,9 @@ from simstudy.contracts import NUMBERS, STATUSES, InputError
 
 type Policy = Literal["include", "exclude"]
 type Test = Literal["interval", "wald"]
+
+#: An interval whose ends are this near the normal one's, as a share of its margin, is that one.
+SAME_INTERVAL = 1e-3
 
 
 def check_choice(key: str, value: Any, choices: Sequence[Any]) -> None:
@@ -49,6 +53,7 @@ class SummaryOptions:
     level: float = 0.95
     null: float = 0.0
     test: Test = "interval"
+    alpha: float | None = None
 
     def __post_init__(self) -> None:
         check_choice("unconverged", self.unconverged, ("include", "exclude"))
@@ -59,6 +64,15 @@ class SummaryOptions:
             raise InputError(
                 f"level is {self.level}, but must lie between 0 and 1, such as 0.95.", "level"
             )
+        if self.alpha is not None and not 0 < self.alpha < 1:
+            raise InputError(
+                f"alpha is {self.alpha}, but must lie between 0 and 1, such as 0.05.", "alpha"
+            )
+
+    @property
+    def nominal_size(self) -> float:
+        """The tests' α: by default, that which goes with the intervals' level."""
+        return self.alpha or round(1 - self.level, 12)
 
 
 class EstimateColumns:
@@ -72,6 +86,9 @@ class EstimateColumns:
                 "The table has only one of 'lower' and 'upper'. Give both; a one-sided "
                 "interval has an infinite end."
             )
+        p_values = self._numbers.get("p_value", np.empty(0))
+        if ((p_values < 0) | (p_values > 1)).any():
+            raise InputError("Some p-values lie outside 0 to 1. Correct or blank them.", "p_value")
         self._status = _statuses(table["status"]) if "status" in table else None
 
     def has_status(self, status: str, index: Array) -> Array:
@@ -85,8 +102,10 @@ class EstimateColumns:
         return self._numbers[name][index]
 
     def estimated(self, index: Array) -> Array:
-        """Which rows hold an estimate, converged or not."""
-        return np.isfinite(self.number("estimate", index)) & ~self.has_status("failed", index)
+        """Which rows hold an estimate or a p-value, converged or not."""
+        given = np.isfinite(self.number("estimate", index))
+        given |= np.isfinite(self.number("p_value", index))
+        return given & ~self.has_status("failed", index)
 
     def usable(self, index: Array) -> Array:
         """Which rows count under the policy for unconverged fits."""
@@ -94,25 +113,54 @@ class EstimateColumns:
             return self.estimated(index)
         return self.estimated(index) & ~self.has_status("unconverged", index)
 
-    def rows(self, index: Array, partner: Array, lengths: Array) -> SortedRows:
+    def completed(self, index: Array) -> dict[str, Array]:
         """Gather rows, blank what must not count, and complete the intervals."""
-        truth, estimate, sd, lower, upper = (self.number(name, index) for name in NUMBERS)
+        numbers = {name: self.number(name, index) for name in NUMBERS}
+        _, estimate, sd, lower, upper, p_value = numbers.values()
         unusable = ~self.usable(index)
+        p_value[unusable] = np.nan
+        unusable |= ~np.isfinite(estimate)
         estimate[unusable] = np.nan
         sd[unusable | (sd < 0)] = np.nan
-        margin = NormalDist().inv_cdf((1 + self.options.level) / 2) * sd
+        margin = _critical(1 - self.options.level) * sd
         absent = np.isnan(lower) & np.isnan(upper)
         np.subtract(estimate, margin, out=lower, where=absent)
         np.add(estimate, margin, out=upper, where=absent)
         invalid = unusable | ~(lower <= upper)
         lower[invalid] = upper[invalid] = np.nan
+        return numbers
 
-        null = self.options.null
-        if self.options.test == "wald":
-            rejected = np.where(np.isnan(sd), np.nan, abs(estimate - null) > margin)
-        else:
-            rejected = np.where(invalid, np.nan, (lower > null) | (upper < null))
-        return SortedRows(truth, estimate, sd, lower, upper, rejected, partner, lengths)
+    def rows(self, index: Array, partner: Array, lengths: Array) -> SortedRows:
+        """Whole series of `completed` rows, with their tests."""
+        numbers = self.completed(index)
+        p_value = numbers.pop("p_value")
+        rejected = self._rejected_by_interval(numbers)
+        # Where some of a parameter's fits give a p-value, no other test stands in for the rest.
+        given = np.logical_or.reduceat(~np.isnan(p_value), np.cumsum(lengths) - lengths)
+        if given.any():
+            by_p_value = np.where(np.isnan(p_value), np.nan, p_value < self.options.nominal_size)
+            has_wald_test = (self.options.test == "wald") & ~np.isnan(rejected)
+            rejected = np.where(np.repeat(given, lengths) & ~has_wald_test, by_p_value, rejected)
+        return SortedRows(
+            **numbers, rejected=rejected, partner=partner, lengths=lengths, null=self.options.null
+        )
+
+    def _rejected_by_interval(self, numbers: Mapping[str, Array]) -> Array:
+        """An interval tests at its own level. Only the normal one can be redrawn at another."""
+        estimate, sd, lower, upper = (numbers[n] for n in ("estimate", "sd", "lower", "upper"))
+        null, alpha, level = self.options.null, self.options.nominal_size, self.options.level
+        if self.options.test == "interval" and math.isclose(alpha, 1 - level):
+            return np.where(np.isnan(lower), np.nan, (lower > null) | (upper < null))
+        has_test = ~np.isnan(sd)
+        if self.options.test == "interval":
+            margin = _critical(1 - level) * sd
+            for end, normal in ((lower, estimate - margin), (upper, estimate + margin)):
+                has_test &= abs(end - normal) <= SAME_INTERVAL * margin
+        return np.where(has_test, abs(estimate - null) > _critical(alpha) * sd, np.nan)
+
+
+def _critical(alpha: float) -> float:
+    return NormalDist().inv_cdf(1 - alpha / 2)
 
 
 def _numbers(column: pd.Series) -> Array:

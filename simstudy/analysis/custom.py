@@ -1,4 +1,9 @@
-"""A researcher's own measure: one function of a table, with a jackknife SE."""
+"""A researcher's own measure: one function of a table, with an SE from half-samples.
+
+Leaving out half of the replications at a time is valid for medians and other quantiles, where
+leaving out one is not (Shao and Wu's delete-d jackknife). Unlike the bootstrap, it never shows
+the function a replication twice.
+"""
 
 from collections.abc import Callable
 
@@ -12,14 +17,12 @@ from simstudy.contracts import InputError
 
 type OwnMeasure = Callable[[pd.DataFrame], float]
 
-#: Past this many replications, `BUNDLES` equal bundles are left out in turn. That keeps the
-#: cost linear, and estimates the SE itself to about 5%.
-ONE_AT_A_TIME = 2000
-BUNDLES = 200
+#: So many half-samples estimate the SE itself to about 3.5%.
+HALVES = 400
 
 
 def own_measure(name: str, function: OwnMeasure, batch: Batch) -> CellValues:
-    """Apply ``function`` to each cell's usable rows, and again without each replication."""
+    """Apply ``function`` to each cell's usable rows, and again to random halves of them."""
     usable = batch.sorted_table.columns.usable(batch.index)
     index, fit = batch.index[usable], batch.fit[usable]
     members = pd.Series(fit).groupby(batch.cell_of_fit[fit]).indices
@@ -31,20 +34,30 @@ def own_measure(name: str, function: OwnMeasure, batch: Batch) -> CellValues:
         n[cell] = len(distinct)
         value[cell] = _call(name, function, rows)
         if n[cell] > 1 and np.isfinite(value[cell]):
-            bundle = replication if n[cell] <= ONE_AT_A_TIME else replication % BUNDLES
-            mcse[cell] = _jackknife(name, function, rows, bundle)
+            mcse[cell] = _half_sample_se(name, function, rows, replication)
     note = np.select(
         [n == 0, ~np.isfinite(value), np.isnan(mcse)],
-        ["no estimates", "the function gave no finite value", "the jackknife is undefined"],
+        [
+            "no estimates",
+            "the function gave no finite value",
+            "undefined on half of the replications",
+        ],
         "",
     )
-    return CellValues(value, mcse, n, batch.sizes, note.astype(object), partial=np.zeros_like(n))
+    none = np.zeros_like(n)
+    return CellValues(value, mcse, n, batch.sizes, note.astype(object), partial=none, exempt=none)
 
 
-def _jackknife(name: str, function: OwnMeasure, rows: pd.DataFrame, bundle: Array) -> float:
-    count = bundle.max() + 1
-    left_out = [_call(name, function, rows[bundle != omitted]) for omitted in range(count)]
-    return float(np.sqrt((count - 1) * np.var(left_out)))
+def _half_sample_se(
+    name: str, function: OwnMeasure, rows: pd.DataFrame, replication: Array
+) -> float:
+    count, rng = replication.max() + 1, np.random.default_rng(0)
+    left_out = count // 2
+    values = [
+        _call(name, function, rows[rng.permutation(count)[replication] >= left_out])
+        for _ in range(HALVES)
+    ]
+    return float(np.sqrt((count - left_out) / left_out * np.var(values, ddof=1)))
 
 
 def _call(name: str, function: OwnMeasure, rows: pd.DataFrame) -> float:

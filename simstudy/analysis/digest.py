@@ -29,7 +29,15 @@ from simstudy.analysis.variation import variation_explained
 from simstudy.contracts import StoredStudy
 
 #: The measures whose variation is split among the factors.
-DECOMPOSED = ("bias", "mean_absolute_bias", "mean_rmse", "coverage", "power", "mean")
+DECOMPOSED = (
+    "bias",
+    "mean_absolute_bias",
+    "mean_rmse",
+    "coverage",
+    "power",
+    "type_1_error",
+    "mean",
+)
 
 COUNTS = ["failed", "unconverged", "pending"]
 
@@ -131,9 +139,10 @@ class Digest:
     @cached_property
     def groups(self) -> pd.DataFrame:
         """By group: the most ``parameters`` in any cell, and whether it is an ``outcome``."""
-        by_group = self.summary.assign(bias=self.summary["measure"] == "bias").groupby("group")
+        summary, group = self.summary, self.summary["group"]
+        has_truth = summary["measure"].isin(["bias", "power"]).groupby(group).any()
         return pd.DataFrame(
-            {"parameters": by_group["parameters"].max(), "outcome": ~by_group["bias"].any()}
+            {"parameters": summary["parameters"].groupby(group).max(), "outcome": ~has_truth}
         )
 
     @cached_property
@@ -195,7 +204,7 @@ class Digest:
         """
         what = ["group", *(["parameter"] if by_parameter else []), "measure"]
         columns = ["condition", "method", *what, "value", "mcse", "n", "parameters", "note"]
-        columns.append("partial")
+        columns += ["partial", "exempt"]
         counts = self.counts[self.counts["method"] != self.reference] if contrast else self.counts
         found = (
             pd.concat(parts).reindex(columns=columns) if parts else pd.DataFrame(columns=columns)
@@ -207,8 +216,10 @@ class Digest:
         table = table.sort_values(["condition", "method"], kind="stable")
         table = table.merge(counts[["condition", "method", "ok", *COUNTS]], how="left")
         usable = table.pop("ok") + table["unconverged"] * (self.options.unconverged == "include")
-        partial = table.pop("partial").astype(float).fillna(0).astype(int)
-        table["lacking"] = (usable - table["n"] + partial).clip(lower=0)
+        partial, exempt = (
+            table.pop(name).astype(float).fillna(0).astype(int) for name in ("partial", "exempt")
+        )
+        table["lacking"] = (usable - exempt - table["n"] + partial).clip(lower=0)
         compares = contrast or table["measure"] == "precision_gain"
         note_scales(table, table["method"], compares, self.health.scales, self.reference)
         table["unconverged_policy"] = pd.Series(self.options.unconverged, table.index, "category")

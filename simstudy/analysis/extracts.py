@@ -25,9 +25,9 @@ class EstimateSample:
         index = sorted_table.order[sorted_table.columns.usable(sorted_table.order)]
         priority = table["replication"].to_numpy()[index] + self._random.random(len(index))
         first = np.sort(np.argpartition(priority, min(SAMPLED_ROWS, len(index) - 1))[:SAMPLED_ROWS])
-        rows = sorted_table.columns.rows(index[first], np.array([]), np.array([]))
+        numbers = sorted_table.columns.completed(index[first])
         labels = table[["condition", "method", "group", "parameter"]].iloc[index[first]]
-        new = labels.assign(priority=priority[first], **{n: getattr(rows, n) for n in NUMBERS})
+        new = labels.assign(priority=priority[first], **numbers)
         self._kept = pd.concat([self._kept, new], ignore_index=True)
         if len(self._kept) > SAMPLED_ROWS:
             self._kept = self._kept.nsmallest(SAMPLED_ROWS, "priority").sort_index()

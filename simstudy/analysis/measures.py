@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simstudy.analysis.moments import Array, Contributions, Moments, Sample, SortedRows, Term
+from simstudy.analysis.medians import median_with_shifts
+from simstudy.analysis.moments import Array, Contributions, Moments, Sample, Scope, SortedRows, Term
 
 
 def _covers(rows: SortedRows, target: Array) -> Array:
@@ -29,6 +30,16 @@ def _where_known(values: Array, other: Array) -> Array:
 
 _ESTIMATES, _SES, _INTERVALS = "estimates", "standard errors", "intervals"
 _PAIRS = "pairs with the reference method"
+_TESTS = "p-values, or intervals at the level of the test"
+
+USED = Scope(lambda r: r.used, "no estimates")
+NULL = Scope(lambda r: r.used & r.is_null, "no truth is the null")
+NOT_NULL = Scope(lambda r: r.used & ~r.is_null & ~np.isnan(r.truth), "every truth is the null")
+
+
+def _rejected(scope: Scope) -> Term:
+    return Term(lambda r: np.where(scope.applies(r), r.rejected, np.nan), _TESTS, scope)
+
 
 ESTIMATE = Term(lambda r: r.estimate, _ESTIMATES)
 ERROR = Term(lambda r: r.error, _ESTIMATES)
@@ -39,7 +50,7 @@ ERROR_WITH_SD = Term(lambda r: _where_known(r.error, r.sd), _SES)
 COVERED = Term(lambda r: _covers(r, r.truth), _INTERVALS)
 COVERED_WITHOUT_BIAS = Term(_covers_without_bias, _INTERVALS)
 WIDTH = Term(lambda r: r.upper - r.lower, _INTERVALS)
-REJECTED = Term(lambda r: r.rejected, _INTERVALS)
+ABSOLUTE_ERROR = Term(lambda r: abs(r.error), _ESTIMATES)
 PAIRED_ERROR = Term(lambda r: _where_known(r.error, r.of_partner(r.error)), _PAIRS)
 REFERENCE_ERROR = Term(lambda r: _where_known(r.of_partner(r.error), r.error), _PAIRS)
 ERROR_DIFFERENCE = Term(lambda r: r.error - r.of_partner(r.error), _PAIRS)
@@ -51,6 +62,23 @@ class Statistic:
 
     term: Term
     statistic: Callable[[Moments], Array]
+
+    def of(self, each: Contributions, *, with_shifts: bool) -> tuple[Array, Array | None]:
+        """Its value in each series, and how leaving out each row would shift that."""
+        value = self.statistic(each.moments)
+        if not with_shifts:
+            return value, None
+        return value, self.statistic(each.left_out) - each.rows.spread(value)
+
+
+@dataclass(frozen=True)
+class Median:
+    """The median of one term for one parameter. It stands in for a `Statistic`."""
+
+    term: Term
+
+    def of(self, each: Contributions, *, with_shifts: bool) -> tuple[Array, Array | None]:
+        return median_with_shifts(each)
 
 
 @dataclass(frozen=True)
@@ -80,14 +108,14 @@ class Measure:
     ----------
     label : its name in figures and tables
     parts : averaged over parameters, then passed to ``combine``
-    mcse : the closed-form Monte Carlo SE for a single parameter
+    mcse : the closed-form Monte Carlo SE for a single parameter; without one, the jackknife's
     mcse_terms : what that needs beyond the parts' terms
     finish : turns the value and its SE into those of a function that the jackknife cannot follow
     """
 
     label: str
-    parts: tuple[Statistic, ...]
-    mcse: Callable[[Sample], Array]
+    parts: tuple[Statistic | Median, ...]
+    mcse: Callable[[Sample], Array] | None = None
     combine: Callable[..., Array] = lambda part: part
     obstacle: Obstacle | None = None
     finish: Callable[[Array, Array], tuple[Array, Array]] | None = None
@@ -174,6 +202,9 @@ def _ratio(numerator: Array, denominator: Array) -> Array:
     return np.where(denominator > 0, numerator / denominator, np.nan)
 
 
+#: It is no average over parameters, so `analysis.correlation` computes it.
+CORRELATION = Measure("Correlation with the truth", ())
+
 MEASURES: dict[str, Measure] = {
     "mean": _average("Mean", ESTIMATE),
     "bias": _average("Bias", ERROR),
@@ -210,7 +241,11 @@ MEASURES: dict[str, Measure] = {
     "coverage": _proportion("Coverage", COVERED),
     "bias_eliminated_coverage": _proportion("Bias-eliminated coverage", COVERED_WITHOUT_BIAS),
     "interval_width": _average("Interval width", WIDTH),
-    "power": _proportion("Power", REJECTED),
+    "power": _proportion("Power", _rejected(NOT_NULL)),
+    "type_1_error": _proportion("Type I error", _rejected(NULL)),
+    "rejection_rate": _proportion("Rejection rate", _rejected(USED)),
+    "median_bias": Measure("Median bias", (Median(ERROR),)),
+    "median_absolute_error": Measure("Median absolute error", (Median(ABSOLUTE_ERROR),)),
     "mean_absolute_bias": Measure(
         "Mean absolute bias",
         (Statistic(ERROR, lambda errors: abs(errors.mean)),),
@@ -239,12 +274,26 @@ MEASURES: dict[str, Measure] = {
     "mean_rmse": Measure(
         "Mean RMSE", (Statistic(SQUARED_ERROR, _root_mean),), lambda s: _root_mcse(s[SQUARED_ERROR])
     ),
+    "correlation": CORRELATION,
 }
 
-#: Measures that only repeat others in a table that has one row per parameter.
-GROUP_ONLY = ("mean_absolute_bias", "bias_noise_floor", "mean_rmse")
+#: Measures that repeat others, or have no meaning, in a table that has one row per parameter.
+GROUP_ONLY = ("mean_absolute_bias", "bias_noise_floor", "mean_rmse", "correlation")
+
+#: The measures of a test, which need no estimate.
+RATES = ("type_1_error", "power", "rejection_rate")
+
+#: Measures that cannot be negative, beside the proportions.
+SIZES = (
+    "empirical_se", "model_se", "mse", "rmse", "interval_width", "mean_absolute_bias",
+    "bias_noise_floor", "corrected_bias", "mean_rmse", "median_absolute_error",
+)  # fmt: skip
+
+#: The notes of cells that a measure is not about.
+OUT_OF_SCOPE = (NULL.reason, NOT_NULL.reason)
 
 #: Measures that are compared between methods unless others are named.
 CONTRASTED = (
-    "mean", "bias", "mean_absolute_bias", "mean_rmse", "coverage", "interval_width", "power",
+    "mean", "bias", "mean_absolute_bias", "rmse", "mean_rmse", "coverage", "interval_width",
+    "power", "type_1_error",
 )  # fmt: skip

@@ -19,6 +19,17 @@ ROUNDING = 1e-14
 
 
 @dataclass(frozen=True)
+class Scope:
+    """The rows that a measure is about, and what to say of a cell that has none."""
+
+    applies: Callable[[SortedRows], Array]
+    reason: str
+
+
+ESTIMATED = Scope(lambda rows: ~np.isnan(rows.estimate), "no estimates")
+
+
+@dataclass(frozen=True)
 class Term:
     """A quantity that each replication contributes, such as its squared error.
 
@@ -27,6 +38,7 @@ class Term:
 
     values: Callable[[SortedRows], Array]
     needs: str
+    scope: Scope = ESTIMATED
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,7 @@ class Contributions:
     """What each row adds to the moments of its series."""
 
     def __init__(self, values: Array, rows: SortedRows) -> None:
-        self.rows, self.present = rows, ~np.isnan(values)
+        self.rows, self.values, self.present = rows, values, ~np.isnan(values)
         values = values if self.present.all() else np.where(self.present, values, 0.0)
         n = rows.total(self.present)
         mean = rows.total(values) / n
@@ -78,6 +90,7 @@ class SortedRows:
 
     A row that is not to be used has NaN as its estimate, SD and interval. ``partner`` is the
     position of the reference method's row for the same parameter and replication, or -1.
+    ``rejected`` says whether the test rejects that the truth is ``null``, and is NaN without one.
     """
 
     truth: Array
@@ -88,6 +101,7 @@ class SortedRows:
     rejected: Array
     partner: Array
     lengths: Array
+    null: float
 
     @cached_property
     def starts(self) -> Array:
@@ -96,6 +110,16 @@ class SortedRows:
     @cached_property
     def error(self) -> Array:
         return self.estimate - self.truth
+
+    @cached_property
+    def used(self) -> Array:
+        """Which rows have an estimate or a test."""
+        return ~(np.isnan(self.estimate) & np.isnan(self.rejected))
+
+    @cached_property
+    def is_null(self) -> Array:
+        """Which truths are the null, but for the rounding error of a difference."""
+        return abs(self.truth - self.null) <= ROUNDING * max(1, abs(self.null))
 
     def total(self, values: Array) -> Array:
         """Sum each series."""
@@ -116,5 +140,6 @@ class SortedRows:
             lacking = np.isnan(mine) | np.isnan(theirs)
             mine[lacking] = theirs[lacking] = np.nan
             of_method[name], other[name] = mine, theirs
-        shared = {"partner": np.broadcast_to(-1, len(mine)), "lengths": self.lengths[chosen]}
+        shared: dict[str, Any] = {"lengths": self.lengths[chosen], "null": self.null}
+        shared["partner"] = np.broadcast_to(-1, len(mine))
         return SortedRows(**of_method, **shared), SortedRows(**other, **shared)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis import measures as definitions
-from simstudy.analysis.cells import measure_cells
+from simstudy.analysis.cells import choose, measure_cells
 from simstudy.analysis.columns import SummaryOptions, check_choice
 from simstudy.analysis.outcomes import with_outcomes_apart
 from simstudy.analysis.sorting import SortedTable
@@ -17,14 +17,15 @@ MEASURES = tuple(
 
 
 def replications_needed(
-    estimates: pd.DataFrame, measure: str, target_mcse: float
+    estimates: pd.DataFrame, measure: str, target_mcse: float, options: SummaryOptions | None = None
 ) -> dict[int, int]:
     """For each ``condition``, the total number of replications that its least precise cell needs.
 
     Each method and group's SE is scaled by the 1/√n law. Failed fits are taken to go on at
     their present rate. A cell with too few replications for an SE asks for twice as many. Cells
     in which more replications cannot help, such as coverage without intervals, are passed over,
-    and if that leaves none the answer is zero.
+    and if that leaves none the answer is zero. A target for ``power`` holds for the type I error
+    too, so that null conditions have one.
     """
     check_choice("measure", measure, MEASURES)
     if not target_mcse > 0:
@@ -38,9 +39,8 @@ def replications_needed(
         estimates = with_outcomes_apart(estimates[wanted])
     by = [name for name in ("condition", "group", "method") if name in estimates]
     definition = definitions.MEASURES[measure]
-    cells = measure_cells(
-        SortedTable(estimates, by, (), None, SummaryOptions()), {measure: definition}
-    )
+    chosen = choose(["power", "type_1_error"] if measure == "power" else measure, ())
+    cells = measure_cells(SortedTable(estimates, by, (), None, options or SummaryOptions()), chosen)
     value, mcse, n = (cells[name].to_numpy() for name in ("value", "mcse", "n"))
 
     binomial = (cells["parameters"].to_numpy() == 1) | (mcse < 1e-12)

@@ -51,7 +51,8 @@ class SortedTable:
     ) -> None:
         optional = ("replication", "group", "parameter", "status", *NUMBERS)
         present = [name for name in optional if name in table]
-        require_columns(table, ["estimate", "truth", *by, *average_over, *present])
+        given = "p_value" if "p_value" in table else "estimate"
+        require_columns(table, [given, "truth", *by, *average_over, *present])
         self.table, self.by, self.columns = table, list(by), EstimateColumns(table, options)
         within = [c for c in ("group", "parameter", *average_over) if c in table and c not in by]
         self.pooled = [name for name in within if name not in ("group", "parameter")]
@@ -188,10 +189,17 @@ class Batch:
         """
         if not self.sorted_table.pooled:
             return self.cell_of_fit, [self.fits_with(marked) for marked in by_row]
+        data_set, fit = self.data_sets()
+        return self.cell_of_fit[fit], [np.bincount(data_set, marked) > 0 for marked in by_row]
+
+    def data_sets(self) -> tuple[Array, Array]:
+        """Each row's data set and each data set's fit, which has one for each pooled condition."""
+        if not self.sorted_table.pooled:
+            return self.fit, np.arange(len(self.cell_of_fit))
         key, names = self.fit.astype(np.int64), self.sorted_table.pooled
         base = _extend(key, self.sorted_table.table[names].iloc[self.index], names)
-        fit, keys = pd.factorize(key)
-        return self.cell_of_fit[keys // base], [np.bincount(fit, marked) > 0 for marked in by_row]
+        data_set, keys = pd.factorize(key)
+        return data_set, keys // base
 
     def pieces(self) -> Iterator[SeriesPiece]:
         sorted_table = self.sorted_table

@@ -30,14 +30,15 @@ def performance(
     level: float = 0.95,
     null: float = 0.0,
     test: Test = "interval",
+    alpha: float | None = None,
 ) -> pd.DataFrame:
     """Performance measures with their Monte Carlo SEs, for a table of estimates from any tool.
 
     Parameters
     ----------
-    table : one row per estimate. It needs ``estimate`` and ``truth``, and may have
-        ``replication``, ``method``, ``group``, ``parameter``, ``sd``, ``lower``, ``upper`` and
-        ``status``. Rows whose truth is NaN are outcomes, which have only a ``mean``.
+    table : one row per estimate. It needs ``truth``, and ``estimate`` or ``p_value``. It may
+        have ``replication``, ``method``, ``group``, ``parameter``, ``sd``, ``lower``, ``upper``
+        and ``status``. Rows whose truth is NaN are outcomes, which have only a ``mean``.
     by : the columns whose combinations get rows of their own. A combination that holds several
         parameters gets their average, with a jackknife SE over replications.
     measures : names of built-in measures and functions of your own, or a mapping from names to
@@ -47,8 +48,10 @@ def performance(
     reference : the method that ``precision_gain`` compares with. By default the first.
     unconverged : whether rows whose status is ``unconverged`` count.
     level : of the normal intervals that ``sd`` gives where ``lower`` and ``upper`` are missing.
-    null, test : power is the share of intervals that exclude ``null``. With ``test="wald"``
-        the normal interval is used even where another is given.
+    null, test, alpha : a test rejects if its p-value is below ``alpha``, by default 1 − ``level``,
+        or without one if its interval excludes ``null``. With ``test="wald"``, the normal
+        interval is used wherever there is an ``sd``. The rate is ``type_1_error`` where the truth
+        is ``null``, and ``power`` elsewhere.
 
     Returns
     -------
@@ -56,7 +59,7 @@ def performance(
     ``failed``, ``unconverged``, ``unconverged_policy``, and a ``note`` that explains any blank.
     """
     sorted_table = _arrange(
-        table, by, average_over, reference, SummaryOptions(unconverged, level, null, test)
+        table, by, average_over, reference, SummaryOptions(unconverged, level, null, test, alpha)
     )
     chosen = choose(measures, default_measures(sorted_table.by, sorted_table.methods))
     numbers = measure_cells(sorted_table, chosen)
@@ -107,7 +110,7 @@ def _labelled(numbers: pd.DataFrame, sorted_table: SortedTable, compares: Any) -
     table = sorted_table.table
     labels = sorted_table.labels(numbers.pop("row"))
     labels.attrs = {}
-    del numbers["partial"]
+    del numbers["partial"], numbers["exempt"]
     if "scale" in table and "method" in labels:
         scales = scales_by_method(table)
         note_scales(numbers, labels["method"], compares, scales, sorted_table.reference_name)

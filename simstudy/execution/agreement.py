@@ -9,7 +9,7 @@ lazy from scipy.special import ndtri, stdtrit
 from simstudy.design.checksum import is_other_data
 from simstudy.design.layout import GENERATOR
 from simstudy.execution.repeats import FitKey, Result, ResultsByFit
-from simstudy.store.rows import ESTIMATE, SD, TRUTH
+from simstudy.store.rows import ESTIMATE, P_VALUE, SD, TRUTH
 
 DATA = "its data"  # the names of what differs, where that is no single estimate
 WHOLE = "which estimates it gives"
@@ -17,8 +17,8 @@ WHOLE = "which estimates it gives"
 #: The chance that one fit of a sampler seems to differ. A difference takes two such fits.
 FALSE_ALARM = 1e-3
 #: The Monte Carlo SE of each of the `NUMBERS`, as a multiple of the mean's. That of a 2.5% quantile
-#: is 2.7, and tails mix more slowly than that.
-_RELATIVE_ERRORS = (1, 1, 2, 4, 4)
+#: is 2.7, and tails mix more slowly than that. A p-value's is not in units of the SD.
+_RELATIVE_ERRORS = (1, 1, 2, 4, 4, 1)
 
 type Differences = dict[FitKey, set[str]]
 
@@ -68,6 +68,7 @@ def beyond_sampling_error(old: Result, new: Result) -> set[str]:
     error = old.numbers[:, [SD]] * np.sqrt(1 / old.effective_draws + 1 / new.effective_draws)
     margin = critical * np.where(np.isnan(error), np.inf, error) * _RELATIVE_ERRORS
     margin[:, TRUTH] = np.inf  # aligning may turn it, and the data's checksum covers it
+    margin[:, P_VALUE] = critical * np.sqrt(1 / old.effective_draws + 1 / new.effective_draws)
     return _beyond(old, new, margin + _margin(old, SINGLE_PRECISION))
 
 
@@ -108,7 +109,9 @@ def _margin(result: Result, tolerance: Tolerance) -> np.ndarray:
     sizes = np.abs(np.nan_to_num(result.numbers, posinf=0, neginf=0))
     # A number that is zero but for rounding errors is judged by the rest of its row.
     floor = 1e-14 * np.maximum(sizes.max(axis=1, keepdims=True, initial=0), tolerance != SAME_BITS)
-    return tolerance.relative * sizes + tolerance.of_sd * sizes[:, [SD]] + floor
+    units = np.repeat(sizes[:, [SD]], sizes.shape[1], axis=1)
+    units[:, P_VALUE] = 1  # a shift of one SD moves a p-value by less than this
+    return tolerance.relative * sizes + tolerance.of_sd * units + floor
 
 
 def _beyond(old: Result, new: Result, margin: np.ndarray) -> set[str]:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import product
 from statistics import NormalDist
 from typing import Any
 
@@ -12,14 +13,14 @@ import numpy as np
 from simstudy.contracts import NUMBERS, Estimate, Estimation, Truth
 from simstudy.design.program import Outcome
 from simstudy.execution.replication import ContractError
-from simstudy.store.rows import FAILED, FIT, OK, UNCONVERGED, Rows
+from simstudy.store.rows import ESTIMATE, FAILED, FIT, OK, P_VALUE, UNCONVERGED, Rows
 
 _INDEXED = re.compile(r"(.+)\[(\d+(?:,\d+)*)\]")
 _NAN = math.nan
 
 
 class InvalidEstimate(ValueError):
-    """An estimator returned NaN, or an impossible SE or interval."""
+    """An estimator returned NaN, or an impossible SE, interval or p-value."""
 
 
 class Recorder:
@@ -28,7 +29,7 @@ class Recorder:
         self._fits: list[tuple[Any, ...]] = []
         self._numbers: list[float] = []
         self._labels: list[int] = []
-        self._names: dict[tuple[str, str | None], int] = {}
+        self._names: dict[tuple[str, str | None, str | None], int] = {}  # with group and alias
         self._notes: dict[int, dict[str, Any]] = {}
         self._with_outcomes: set[tuple[int, tuple[Any, ...], tuple[str, ...]]] = set()
 
@@ -81,9 +82,10 @@ class Recorder:
             np.array(self._fits, FIT),
             np.array(self._numbers, float).reshape(-1, len(NUMBERS)),
             np.array(self._labels, np.int32),
-            [(name, str(group or name.partition("[")[0])) for name, group in self._names],
+            [(name, str(group or name.partition("[")[0])) for name, group, _ in self._names],
             self._notes,
             unmatched,
+            {position: alias for position, (_, _, alias) in enumerate(self._names) if alias},
         )
 
     def _pair(
@@ -91,15 +93,21 @@ class Recorder:
     ) -> tuple[list[int], list[float]]:
         numbers: list[float] = []
         labels, seen, outcomes = [], set(), 0
-        for name, group, true, value, sd, lower, upper in _elements(estimation, truth):
+        for name, group, alias, true, value, sd, lower, upper, p in _elements(estimation, truth):
+            if p < 0 or p > 1:
+                raise InvalidEstimate(f"the p-value of {name} is {p}")
+            if value is None:  # a test alone
+                if true is not None and math.isnan(p):
+                    raise InvalidEstimate(f"the p-value of {name} is NaN or masked")
+                value = _NAN
+            elif true is not None and not math.isfinite(value):
+                what = "NaN or masked" if math.isnan(value) else value
+                raise InvalidEstimate(f"the estimate of {name} is {what}")
             if true is None:
                 true = _NAN
                 outcomes += 1
                 if not math.isfinite(value):  # missing, and the fit's other numbers stand
                     value = sd = lower = upper = _NAN
-            elif not math.isfinite(value):
-                what = "NaN or masked" if math.isnan(value) else value
-                raise InvalidEstimate(f"the estimate of {name} is {what}")
             if lower is None:
                 lower = value - self._z * sd
             if upper is None:
@@ -109,8 +117,8 @@ class Recorder:
             if name in seen:
                 raise ContractError(f"{name} is estimated twice. Return it once.")
             seen.add(name)
-            labels.append(self._names.setdefault((name, group), len(self._names)))
-            numbers += (true, value, sd, lower, upper)
+            labels.append(self._names.setdefault((name, group, alias), len(self._names)))
+            numbers += (true, value, sd, lower, upper, p)
         if outcomes == len(labels):
             _check_outcomes_alone(estimation, truth, numbers)
         elif outcomes:
@@ -138,7 +146,8 @@ def _check_outcomes_alone(estimation: Estimation, truth: Truth, numbers: list[fl
             f"{list(estimation.estimates)[:10]} and the generator {list(truth)[:10]}. "
             "Use the same names, or truth={} for a study of outcomes alone."
         )
-    if all(map(math.isnan, numbers[1 :: len(NUMBERS)])):
+    step = len(NUMBERS)
+    if all(map(math.isnan, numbers[ESTIMATE::step] + numbers[P_VALUE::step])):
         names = ", ".join(list(estimation.estimates)[:10])
         raise InvalidEstimate(f"the estimate of {names} is NaN, masked or infinite")
 
@@ -159,36 +168,70 @@ def _array_name(name: Any) -> Any:
 
 
 def _elements(estimation: Estimation, truth: Truth) -> Iterator[tuple[Any, ...]]:
-    """Each scalar's name, group, truth, value, SD and bounds. Arrays count from 1."""
+    """Each scalar's name, group, alias, truth, value, SD, bounds and p-value."""
     for name, estimate in estimation.estimates.items():
         if not isinstance(name, str):
             raise ContractError(f"the estimate {name!r} needs text as its name.")
         if not isinstance(estimate, Estimate):
             estimate = Estimate(estimate)
-        value, group, lower, upper = estimate.value, estimate.group, estimate.lower, estimate.upper
+        value, group = estimate.value, estimate.group
         sd = _NAN if estimate.sd is None else estimate.sd
-        if isinstance(value, float) and isinstance(sd, float) and lower is None and upper is None:
-            yield name, group, _true_value(truth, name), float(value), float(sd), None, None
-            continue
-        if isinstance(value, tuple):
-            raise ContractError(
-                f"{name} is a tuple. Return Estimate(value, sd=se), or a list for several values."
-            )
-        _check_order(name, value, truth.get(name), sd, lower, upper)
-        values = _as_floats(name, value)
-        names = _flat_names(name, values.shape)
-        if name in truth:
-            trues = _like(values, truth[name], name, "truth", one_for_all=False)
+        p = _NAN if estimate.p_value is None else estimate.p_value
+        has_bounds = estimate.lower is not None or estimate.upper is not None
+        if (
+            isinstance(value, float)
+            and isinstance(sd, float)
+            and isinstance(p, float)
+            and not has_bounds
+        ):
+            true = _true_value(truth, name)
+            yield name, group, None, true, float(value), float(sd), None, None, float(p)
         else:
-            trues = [_true_value(truth, element) for element in names]
-        sds, lowers, uppers = (
-            [None] * len(names) if part is None else _like(values, part, name, what)
-            for part, what in ((sd, "sd"), (lower, "lower bound"), (upper, "upper bound"))
+            yield from _array_elements(name, estimate, truth)
+
+
+def _array_elements(name: str, estimate: Estimate, truth: Truth) -> Iterator[tuple[Any, ...]]:
+    """As `_elements`, for one estimate of any shape. Arrays count from 1."""
+    value, sd, p_value = estimate.value, estimate.sd, estimate.p_value
+    is_test = value is None and p_value is not None
+    if is_test and any(part is not None for part in (sd, estimate.lower, estimate.upper)):
+        raise ContractError(f"{name} has an SE or an interval, but no value. Give its estimate.")
+    given = p_value if is_test else value
+    if isinstance(given, tuple):
+        raise ContractError(
+            f"{name} is a tuple. Return Estimate(value, sd=se), or a list for several values."
         )
-        groups = [group] * len(names)
-        yield from zip(
-            names, groups, trues, values.ravel().tolist(), sds, lowers, uppers, strict=True
-        )
+    _check_order(name, given, truth.get(name), sd, estimate.lower, estimate.upper, p_value)
+    array = _as_floats(name, given)
+    names = _flat_names(name, array.shape)
+    absent, unknown = [None] * len(names), [_NAN] * len(names)
+    if name in truth:
+        trues = _like(array, truth[name], name, "truth", one_for_all=False)
+    else:
+        trues = [_true_value(truth, element) for element in names]
+    return zip(
+        names,
+        [estimate.group] * len(names),
+        _aliases(name, array.shape, truth.get(name), given) or absent,
+        trues,
+        absent if is_test else array.ravel().tolist(),
+        unknown if sd is None else _like(array, sd, name, "sd"),
+        absent if estimate.lower is None else _like(array, estimate.lower, name, "lower bound"),
+        absent if estimate.upper is None else _like(array, estimate.upper, name, "upper bound"),
+        unknown if p_value is None else _like(array, p_value, name, "p-value", one_for_all=False),
+        strict=True,
+    )
+
+
+def _aliases(name: str, shape: tuple[int, ...], *parts: Any) -> list[str]:
+    """Such as "beta[age]", from the first pandas object whose labels are distinct texts."""
+    for part in parts:
+        if hasattr(part, "axes") and part.shape == shape:
+            labels = [label for axis in part.axes for label in axis]
+            is_text = all(isinstance(label, str) for label in labels)
+            if is_text and all(axis.is_unique for axis in part.axes):
+                return [f"{name}[{','.join(cell)}]" for cell in product(*part.axes)]
+    return []
 
 
 def _check_order(name: str, *parts: Any) -> None:

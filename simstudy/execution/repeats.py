@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simstudy.contracts import NUMBERS
 from simstudy.design.code.values import MutableValues
 from simstudy.design.layout import GENERATOR
 from simstudy.design.program import Parcel, StudyProgram
@@ -30,7 +31,7 @@ class Result:
     """A fit's `NUMBERS` by name, or a data set's checksum, or an error."""
 
     names: list[str] = field(default_factory=list)
-    numbers: np.ndarray = field(default_factory=lambda: np.empty((0, 5)))
+    numbers: np.ndarray = field(default_factory=lambda: np.empty((0, len(NUMBERS))))
     checksum: float = 0.0
     error: str | None = None
     seconds: float = 0.0

@@ -90,7 +90,8 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
         except (Exception, SystemExit) as error:
             result.error = error
             return result
-    result.estimates = pd.DataFrame(rows.names, columns=["parameter", "group"]).join(
+    names = [(rows.aliases.get(i, name), group) for i, (name, group) in enumerate(rows.names)]
+    result.estimates = pd.DataFrame(names, columns=["parameter", "group"]).join(
         pd.DataFrame(rows.numbers, columns=list(NUMBERS))
     )
     return result

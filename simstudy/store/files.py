@@ -7,6 +7,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -41,7 +42,7 @@ def write_table(path: Path, table: pa.Table) -> None:
     """
     sink = pa.BufferOutputStream()
     texts = ["condition", "method", "status", "scale", "error", "warnings", "traceback"]
-    texts += ["parameter.list.element", "group.list.element"]
+    texts += ["parameter.list.element", "group.list.element", "alias.list.element"]
     with pq.ParquetWriter(
         sink, table.schema, use_dictionary=texts, write_statistics=False, store_schema=False
     ) as writer:
@@ -54,13 +55,33 @@ def write_table(path: Path, table: pa.Table) -> None:
 
 
 def read_table(path: Path, columns: list[str] | None, as_categories: list[str]) -> pa.Table:
-    """Those of the columns that the file has."""
+    """Those of the columns that the file has, and blank p-values and aliases if it has none."""
     content = path.read_bytes()
     start = content.rfind(_SEAL) + len(_SEAL)
     if content[start : start + len(_BLANK)] != _checksum(content, start):
         raise DamagedFile(f"{path} is damaged")
-    file = pq.ParquetFile(pa.BufferReader(content), read_dictionary=as_categories)
-    return file.read(columns, use_threads=False)
+    metadata = pq.read_metadata(pa.BufferReader(content))
+    stored = {metadata.schema.column(i).path for i in range(metadata.num_columns)}
+    categories = [name for name in as_categories if name in stored]
+    file = pq.ParquetFile(pa.BufferReader(content), metadata=metadata, read_dictionary=categories)
+    table = file.read(columns, use_threads=False)
+    if "parameter" in table.column_names:
+        for name in {"p_value", "alias"}.intersection(columns or ()) - set(table.column_names):
+            table = table.append_column(name, _blanks(name, table["parameter"].combine_chunks()))
+    return table.select(
+        [name for name in columns or table.column_names if name in table.column_names]
+    )
+
+
+def _blanks(name: str, like: pa.ListArray) -> pa.ListArray:
+    count = len(like.values)
+    if name == "alias":
+        values = pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), [""])
+    else:
+        values = pa.array(np.full(count, np.nan))
+    return pa.ListArray.from_arrays(
+        like.offsets, values, pa.list_(pa.field("element", values.type))
+    )
 
 
 def _checksum(content: bytes | bytearray, start: int) -> bytes:

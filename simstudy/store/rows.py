@@ -8,7 +8,7 @@ import numpy as np
 
 from simstudy.contracts import NUMBERS
 
-TRUTH, ESTIMATE, SD = (NUMBERS.index(name) for name in ("truth", "estimate", "sd"))
+TRUTH, ESTIMATE, SD, P_VALUE = map(NUMBERS.index, ("truth", "estimate", "sd", "p_value"))
 OK, UNCONVERGED, FAILED = range(3)  # positions in `STATUSES`
 #: In a warning's class or text: the ConvergenceWarning of statsmodels and scikit-learn, and so on.
 NOT_CONVERGED = re.compile(
@@ -35,12 +35,13 @@ class Rows:
     Attributes
     ----------
     fits : one `FIT` record each. Conditions and methods go by their position in the plan.
-    numbers : (estimates, 5), the `NUMBERS` of every fit in turn.
+    numbers : (estimates, 6), the `NUMBERS` of every fit in turn.
     labels : (estimates,), positions in ``names``.
     names : pairs of parameter and group.
     notes : by position in ``fits``, the scale, diagnostics, error, warnings and traceback of the
         fits that have any.
     unmatched : by method, the truths and the estimates that found no partner in one fit.
+    aliases : by position in ``names``, such as "beta[age]" for "beta[1]" of a pandas Series.
     """
 
     fits: np.ndarray
@@ -49,3 +50,4 @@ class Rows:
     names: list[tuple[str, str]]
     notes: dict[int, dict[str, Any]]
     unmatched: dict[int, tuple[set[str], set[str]]] = field(default_factory=dict)
+    aliases: dict[int, str] = field(default_factory=dict)

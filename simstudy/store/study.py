@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from simstudy.contracts import NUMBERS, STATUSES, InputError
 from simstudy.design.identity import key_of
 from simstudy.design.layout import Keyed
+from simstudy.store.aliases import with_aliases
 from simstudy.store.files import read_table
 from simstudy.store.index import scan
 from simstudy.store.manifest import layout_path, planned_replications, read_layout, read_manifest
@@ -162,18 +163,21 @@ class Stored:
         return None
 
     def _estimates(self, fits: np.ndarray) -> pd.DataFrame:
-        names = ["group", "parameter"]
+        names = ["group", "parameter", "alias"]
         table = self._read(fits, [*names, *NUMBERS], [f"{name}.list.element" for name in names])
         rows = np.repeat(np.arange(len(fits)), fits["estimates"])
         columns = {name: values[rows] for name, values in self._labels(fits).items()}
         status = columns.pop("status")
+        texts = {}
         for name in names:
             values = pc.list_flatten(table[name]).combine_chunks()
             # Categories in the order met, which is the same however the files fell.
             codes, used = pd.factorize(values.indices.to_numpy())
-            columns[name] = pd.Categorical.from_codes(
-                codes, values.dictionary.take(used).to_pylist()
-            )
+            texts[name] = pd.Categorical.from_codes(codes, values.dictionary.take(used).to_pylist())
+        columns["group"] = texts["group"]
+        columns["parameter"] = with_aliases(
+            texts["parameter"], texts["alias"], fits["condition"][rows]
+        )
         columns |= {name: pc.list_flatten(table[name]).to_numpy() for name in NUMBERS}
         return pd.DataFrame(columns | {"status": status})
 

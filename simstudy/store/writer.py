@@ -94,6 +94,8 @@ class Writer:
             name: pa.array([pair[i] for pair in rows.names], pa.string()).take(rows.labels)
             for i, name in enumerate(("parameter", "group"))
         }
+        aliases = [rows.aliases.get(i, "") for i in range(len(rows.names))]
+        flat["alias"] = pa.array(aliases, pa.string()).take(rows.labels)
         flat |= {name: pa.array(rows.numbers[:, i]) for i, name in enumerate(NUMBERS)}
         offsets = pa.array(np.r_[0, rows.fits["estimates"].cumsum()], pa.int32())
         lists = {name: pa.ListArray.from_arrays(offsets, values) for name, values in flat.items()}

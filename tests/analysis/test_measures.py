@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from simstudy.analysis import cells, contrasts, performance, sorting
+from simstudy.analysis import cells, contrasts, custom, performance, sorting
 
 RSIMSUM = {
     "thetamean": "mean",
@@ -112,7 +112,7 @@ def test_errors_of_group_averages_match_their_spread_over_repeated_studies(simul
     rows = simulate(30, 12, ("a", "b"), studies=1000, bias=0.25)
     tables = [performance(rows, ["study", "method"]), contrasts(rows, "study")]
     for table in tables:
-        own = table[table["method"] == "b"]
+        own = table[(table["method"] == "b") & (table["measure"] != "type_1_error")]
         ratios = own.groupby("measure").apply(
             lambda m: (m["mcse"] ** 2).mean() ** 0.5 / m["value"].std()
         )
@@ -153,16 +153,14 @@ def test_a_huge_offset_costs_no_precision(simulate):
     np.testing.assert_allclose(far, near, rtol=1e-5)
 
 
-def test_an_own_measure_gets_the_jackknife_over_replications(simulate):
+def test_an_own_measure_gets_an_se_over_whole_replications(simulate):
     def mean_error(rows):
         return (rows["estimate"] - rows["truth"]).mean()
 
-    table = performance(simulate(methods=("a", "b")), "method", measures=["bias", mean_error])
+    table = performance(simulate(31, methods=("a", "b")), "method", measures=["bias", mean_error])
     built_in, own = (table[table["measure"] == name] for name in ("bias", "mean_error"))
-    np.testing.assert_allclose(own[["value", "mcse", "n"]], built_in[["value", "mcse", "n"]])
-
-    many = performance(simulate(3000, 1), measures=["bias", mean_error])
-    assert many["mcse"][1] == pytest.approx(many["mcse"][0], rel=4 / (2 * 199) ** 0.5)
+    np.testing.assert_allclose(own[["value", "n"]], built_in[["value", "n"]])
+    np.testing.assert_allclose(own["mcse"], built_in["mcse"], rtol=4 / (2 * custom.HALVES) ** 0.5)
 
 
 def test_bias_is_taken_within_item_sets(simulate):

@@ -23,9 +23,8 @@ def test_the_least_precise_method_decides(simulate):
 def test_the_answer_reaches_the_target(simulate, measure):
     def rows(replications):
         table = simulate(replications, 3, ("a", "b"))
-        return table.assign(
-            truth=table["truth"] / 4, estimate=table["estimate"] - table["truth"] * 0.75
-        )
+        truth = 0 if measure == "type_1_error" else table["truth"] / 4
+        return table.assign(truth=truth, estimate=table["estimate"] - table["truth"] + truth)
 
     def worst(table):
         return performance(table, "method", measures=measure)["mcse"].max()

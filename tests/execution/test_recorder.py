@@ -38,8 +38,8 @@ def test_estimates_pair_with_truths_by_flattened_name():
 def test_the_interval_is_the_given_one_or_else_the_normal_one_at_the_level():
     estimates = {"a": Estimate(1.0, 2.0), "b": Estimate(1, 2, 0, 9), "c": 1, "d": Estimate([1], 2)}
     a, b, c, d = recorded(estimates, {"a": 0}, level=0.8).values()
-    np.testing.assert_allclose([a[3:], d[3:]], [stats.norm(1, 2).interval(0.8)] * 2)
-    assert b[2:].tolist() == [2, 0, 9]
+    np.testing.assert_allclose([a[3:5], d[3:5]], [stats.norm(1, 2).interval(0.8)] * 2)
+    assert b[2:5].tolist() == [2, 0, 9]
     assert np.isnan(c[2:]).all()
 
 
@@ -60,6 +60,11 @@ def test_the_interval_is_the_given_one_or_else_the_normal_one_at_the_level():
         ({"mu": "1"}, ContractError, "real numbers"),
         ({"mu": None}, ContractError, "real numbers"),
         ({"b": [1, np.inf]}, InvalidEstimate, r"b\[2\] is inf"),
+        ({"mu": Estimate(p_value=1.2)}, InvalidEstimate, "p-value of mu is 1.2"),
+        ({"mu": Estimate(p_value=np.nan)}, InvalidEstimate, "p-value of mu is NaN"),
+        ({"mu": Estimate(np.nan, p_value=0.2)}, InvalidEstimate, "estimate of mu is NaN"),
+        ({"mu": Estimate(sd=1, p_value=0.2)}, ContractError, "no value"),
+        ({"b": Estimate([1, 2], p_value=0.2)}, ContractError, r"its p-value \(\)"),
         ({"mu": Estimate(1.0, sd=-1.0)}, InvalidEstimate, "sd -1"),
         ({"mu": Estimate(1.0, lower=2, upper=0)}, InvalidEstimate, "interval 2.0 to 0.0"),
     ],
