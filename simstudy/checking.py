@@ -78,7 +78,9 @@ class Checked(BaseModel):
     def _keys_of(cls, tables: list[str]) -> list[str]:
         """The keys of this table, or of the optional table inside it that ``tables`` names."""
         if tables and tables[0] in cls.model_fields:
-            for kind in get_args(cls.model_fields[tables[0]].annotation):
-                if hasattr(kind, "model_fields"):
-                    return list(kind.model_fields)
+            kinds = list(get_args(cls.model_fields[tables[0]].annotation))
+            for kind in kinds:
+                if hasattr(kind, "_keys_of"):
+                    return kind._keys_of(tables[1:])
+                kinds += get_args(kind)  # as in a list of tables
         return list(cls.model_fields)

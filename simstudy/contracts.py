@@ -8,7 +8,7 @@ from __future__ import annotations  # so that signatures can be shown without lo
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 if TYPE_CHECKING:  # a dataclass would load a lazy import that its fields name
     import numpy as np
@@ -21,6 +21,8 @@ type Estimates = Mapping[str, Estimate | ArrayLike]
 #: How a fit can end, and the numbers of each estimate. The store and the analysis share both.
 STATUSES = ("ok", "unconverged", "failed")
 NUMBERS = ("truth", "estimate", "sd", "lower", "upper", "p_value")
+#: The keys of a design's ``[report]`` that change what a measure is.
+SUMMARY_CHOICES = ("unconverged", "null", "test", "alpha")
 
 
 class InputError(ValueError):
@@ -35,6 +37,13 @@ class InputError(ValueError):
     def __init__(self, message: str, key: str | None = None) -> None:
         super().__init__(message)
         self.key = key
+
+
+class Variant(TypedDict):
+    """What a method that ``vary`` made stands for: the design's method, and the options' labels."""
+
+    method: str
+    options: dict[str, Any]
 
 
 class Streams(Protocol):
@@ -121,6 +130,8 @@ class Generator(Protocol):
         goes to the estimators' ``validate``.
     ``check_factors(conditions, factors)``
         Raises `InputError` for a factor that none of the conditions' settings makes use of.
+    ``describe(settings) -> mapping``
+        Every setting in force, for the report. By default, those given and the signature's own.
     ``version``
         Stands in the fingerprint in place of the code. It changes whenever results would.
     ``paths``
@@ -147,6 +158,8 @@ class Estimator(Protocol):
         gets the conditions' outlines.
     ``version``
         As for a `Generator`.
+    ``describe(options, outline) -> mapping``
+        As for a `Generator`.
     ``prepare(device)``
         Runs once in each process before its first fit, with "cpu" or "gpu". Raises
         `InputError` when that device is missing.
@@ -172,7 +185,10 @@ class StoredStudy(Protocol):
 
     @property
     def manifest(self) -> Mapping[str, Any]:
-        """The design (under "design", shaped like its file) and the runs' provenance."""
+        """The design (under "design", shaped like its file) and the runs' provenance.
+
+        It may have each `Variant` under "variants", and the "settings" in force.
+        """
 
     def state(self) -> str:
         """A hash that changes whenever anything that the tables or the report show does."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from simstudy.design.plan import Plan
 from simstudy.design.study import Study, plan_study
+from simstudy.execution import RunError
 from simstudy.execution.options import Resources, RunOptions, parse_shard
 from simstudy.execution.progress import Display
 from simstudy.execution.run import run_fits
@@ -70,8 +71,14 @@ def run_plan(
 ) -> tuple[Stored, Outputs | None]:
     """Run the missing fits. With ``report``, also write the files once no fit is pending."""
     folder = Path("results", plan.name) if out is None else Path(out).expanduser()
-    run_fits(plan, folder, resources, options)
+    try:
+        run_fits(plan, folder, resources, options)
+    except RunError as error:
+        error.args = ("\n".join([str(error), *plan.hints]),)
+        raise
     stored = open_study(folder)
+    for hint in plan.hints if stored.totals()["failed"] else ():
+        Display().warn(hint)
     if not report or stored.totals()["pending"]:
         return stored, None
 

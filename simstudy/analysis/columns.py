@@ -4,13 +4,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
 
 from simstudy.analysis.moments import Array, SortedRows
-from simstudy.contracts import NUMBERS, STATUSES, InputError
+from simstudy.contracts import NUMBERS, STATUSES, SUMMARY_CHOICES, InputError
 
 type Policy = Literal["include", "exclude"]
 type Test = Literal["interval", "wald"]
@@ -68,6 +68,13 @@ class SummaryOptions:
             raise InputError(
                 f"alpha is {self.alpha}, but must lie between 0 and 1, such as 0.05.", "alpha"
             )
+
+    @classmethod
+    def of(cls, design: Mapping[str, Any], report: Mapping[str, Any] | None = None) -> Self:
+        """Those of a stored design, or of another ``report`` table in place of its own."""
+        report = design.get("report", {}) if report is None else report
+        chosen = {key: report[key] for key in SUMMARY_CHOICES if key in report}
+        return cls(level=design.get("level", 0.95), **chosen)
 
     @property
     def nominal_size(self) -> float:

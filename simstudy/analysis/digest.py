@@ -1,7 +1,7 @@
 """Everything that tables, figures and the report need, from one pass over a stored study."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -20,13 +20,15 @@ from simstudy.analysis.columns import SummaryOptions, check_choice
 from simstudy.analysis.extracts import OUTLIERS, EstimateSample, largest_errors
 from simstudy.analysis.grid import ConditionGrid
 from simstudy.analysis.health import Health
-from simstudy.analysis.measures import CONTRASTED
+from simstudy.analysis.measures import CONTRASTED, MEASURES
 from simstudy.analysis.outcomes import with_outcomes_apart
 from simstudy.analysis.selection import selection_rates
+from simstudy.analysis.solutions import solutions
 from simstudy.analysis.sorting import SortedTable
 from simstudy.analysis.summaries import note_scales
 from simstudy.analysis.variation import variation_explained
-from simstudy.contracts import StoredStudy
+from simstudy.analysis.worst import BADNESS, worst_parameters
+from simstudy.contracts import InputError, StoredStudy
 
 #: The measures whose variation is split among the factors.
 DECOMPOSED = (
@@ -42,12 +44,23 @@ DECOMPOSED = (
 COUNTS = ["failed", "unconverged", "pending"]
 
 
+#: A group of up to so many parameters is also shown by parameter.
+SMALL_GROUP = 6
+#: The measures by which one method may be called better than another.
+RANKED = ("rmse", "mean_rmse", "median_absolute_error", "power")
+
+
 @dataclass(frozen=True)
 class Digest:
     """A stored study under one set of summary-time choices. Each table is made when first used.
 
     The tables here have a ``condition`` number in place of factor columns; ``grid.named`` puts
     those back.
+
+    Attributes
+    ----------
+    report : the design's ``[report]``, with the choices that overrule it.
+    apart : the groups whose parameters each count as a group.
     """
 
     study: StoredStudy
@@ -55,26 +68,59 @@ class Digest:
     grid: ConditionGrid
     counts: pd.DataFrame
     reference: str
+    report: Mapping[str, Any]
+    apart: tuple[str, ...] = ()
 
     @classmethod
     def of(
-        cls,
-        study: StoredStudy,
-        where: Mapping[str, Any] | None = None,
-        reference: str | None = None,
-        **options: Any,
+        cls, study: StoredStudy, where: Mapping[str, Any] | None = None, **choices: Any
     ) -> Digest:
-        progress = study.progress()
-        grid = ConditionGrid.of(study.factors, study.methods, progress).where(where or {})
-        reference = reference or grid.methods[0]
-        check_choice("reference", reference, grid.methods)
-        level = study.manifest["design"].get("level", 0.95)
+        design, progress = study.manifest["design"], study.progress()
+        grid = ConditionGrid.of(study, progress).where(where or {})
+        report = dict(design.get("report", {}))
+        if report.get("reference") not in (*grid.methods, *map(grid.family, grid.methods)):
+            report.pop("reference", None)  # `where` has left it out
+        report |= choices
+        reference = grid.methods_named("reference", report.get("reference", grid.methods[0]))[0]
+        if "measures" in report:
+            report["measures"] = list(choose(report["measures"], ()))
+            for name in report["measures"]:
+                check_choice("measure", name, list(MEASURES))
         counts = grid.numbered(progress).sort_values(["condition", "method"], ignore_index=True)
-        return cls(study, SummaryOptions(level=level, **options), grid, counts, reference)
+        return cls(study, SummaryOptions.of(design, report), grid, counts, reference, report)
 
-    @property
+    @cached_property
     def design(self) -> Mapping[str, Any]:
-        return self.study.manifest["design"]
+        """As stored, but a selection's classes name each variant of their methods."""
+        design = self.study.manifest["design"]
+        if not (selection := design.get("selection")):
+            return design
+        classes = {
+            name: [
+                m for member in members for m in self.grid.methods if self.grid.family(m) == member
+            ]
+            for name, members in selection.get("classes", {}).items()
+        }
+        return design | {"selection": selection | {"classes": classes}}
+
+    def label(self, name: Any) -> str:
+        """What readers see for a factor, level, method, option or group."""
+        return self.report.get("labels", {}).get(str(name), str(name))
+
+    def measure_label(self, measure: str) -> str:
+        return self.report.get("labels", {}).get(measure, MEASURES[measure].label)
+
+    def describe(self, condition: int, factors: Sequence[str] | None = None) -> str:
+        return self.grid.describe(condition, factors, self.label)
+
+    def relabelled(self, labels: Mapping[str, str]) -> Digest:
+        """A copy with further labels, which shares the tables."""
+        _ = self._pass
+        merged = self.report.get("labels", {}) | {str(k): str(v) for k, v in labels.items()}
+        copy = replace(self, report={**self.report, "labels": merged})
+        shared = {name: value for name, value in vars(self).items() if name != "itemised"}
+        vars(copy).update(shared | vars(copy))
+        return copy
 
     @property
     def title(self) -> str:
@@ -138,12 +184,79 @@ class Digest:
 
     @cached_property
     def groups(self) -> pd.DataFrame:
-        """By group: the most ``parameters`` in any cell, and whether it is an ``outcome``."""
-        summary, group = self.summary, self.summary["group"]
-        has_truth = summary["measure"].isin(["bias", "power"]).groupby(group).any()
-        return pd.DataFrame(
-            {"parameters": summary["parameters"].groupby(group).max(), "outcome": ~has_truth}
-        )
+        """By group, the most ``parameters`` in any cell, and what kind it is.
+
+        An ``outcome`` has no truth, and is ``binary`` if it is only ever 0 or 1. A group is
+        ``estimated`` if it has errors. It is ``tested`` if it has p-values, or intervals about
+        both null and other truths.
+        """
+        summary, sample = self.summary, self.sample
+
+        def has(rows: pd.DataFrame, marked: pd.Series) -> pd.Series:
+            return pd.Series(parameters.index.isin(rows.loc[marked, "group"]), parameters.index)
+
+        parameters = summary.groupby("group")["parameters"].max()
+        measure, is_known = summary["measure"], summary["value"].notna()
+        has_size = has(summary, is_known & (measure == "type_1_error"))
+        has_power = has(summary, is_known & (measure == "power"))
+        kinds = {
+            "outcome": ~has(summary, measure.isin(["bias", "power"])),
+            "binary": ~has(sample, sample["estimate"].notna() & ~sample["estimate"].isin([0, 1])),
+            "estimated": has(summary, measure == "bias"),
+            "tested": has(sample, sample["p_value"].notna()) | (has_size & has_power),
+        }
+        return pd.DataFrame({"parameters": parameters, **kinds})
+
+    def groups_that_are(self, kind: str) -> list[str]:
+        return list(self.groups.index[self.groups[kind]])
+
+    @cached_property
+    def itemised(self) -> Digest:
+        """The same study, with each parameter of a small group as a group of its own."""
+        groups = self.groups
+        small = groups.index[groups["parameters"].between(2, SMALL_GROUP) & ~groups["outcome"]]
+        return replace(self, apart=tuple(small)) if len(small) else self
+
+    @cached_property
+    def worst(self) -> pd.DataFrame:
+        """In each cell of several parameters, the worst one by each measure of `BADNESS`."""
+        several = self.groups.index[(self.groups["parameters"] > 1) & ~self.groups["outcome"]]
+        by = ["condition", "group", "parameter", "method"]
+        parts = []
+        for chunk in self._chunks() if len(several) else ():
+            table = self._sorted(chunk[chunk["group"].isin(several)], by)
+            cells = _labelled(measure_cells(table, choose(list(BADNESS), ())), table)
+            parts.append(worst_parameters(cells))
+        return pd.concat(parts, ignore_index=True) if parts else worst_parameters(self.summary[:0])
+
+    def against(self, method: str) -> pd.DataFrame:
+        """Every other method's paired difference from one, in the `RANKED` measures."""
+        if method not in self._against:
+            other = replace(self, reference=method)
+            vars(other)["health"] = self.health
+            self._against[method] = other.contrasted(RANKED)
+        return self._against[method]
+
+    @cached_property
+    def _against(self) -> dict[str, pd.DataFrame]:
+        return {}
+
+    @cached_property
+    def solutions(self) -> pd.DataFrame:
+        """By ``condition``, which stands for the other factors' levels, method and group."""
+        if "solve" not in self.design:
+            raise InputError("This study has no solutions. Add [solve] to its design.")
+        ladder, positions = list(self.grid.factors.values())[-1], self.grid.codes.to_numpy()
+        found = solutions(self._chunks(), positions, ladder, self.design["solve"], self.options)
+        rows = [(*cell, s.level, s.lower, s.upper, s.note) for *cell, s in found]
+        columns = ["condition", "method", "group", "solution", "lower", "upper", "note"]
+        table = pd.DataFrame(rows, columns=columns).astype({"condition": int, "solution": float})
+        search = np.unique(positions[:, :-1], axis=0, return_inverse=True)[1]
+        of_search = self.counts.groupby(search[self.counts["condition"]])["planned"].sum()
+        planned = of_search.to_numpy()[search[table["condition"]]] // len(self.grid.methods)
+        table.insert(len(columns) - 1, "replications", planned)
+        order = [table["method"].map(list(self.grid.methods).index), search[table["condition"]]]
+        return table.iloc[np.lexsort(order)].reset_index(drop=True)
 
     @cached_property
     def variation(self) -> pd.DataFrame:
@@ -182,9 +295,11 @@ class Digest:
             pa.default_memory_pool().release_unused()  # Arrow keeps what it read the files with
             labels = {name: _in_order(stored[name]) for name in ("group", "parameter")}
             chunk = with_outcomes_apart(self.grid.numbered(stored.assign(**labels)))
+            if self.apart:
+                chunk = chunk.assign(group=_with_parameters_apart(chunk, self.apart))
             if keep_factors:
                 factors = [name for name in self.grid.factors if name != "condition"]
-                chunk = chunk.join(stored[factors])
+                chunk = self.grid.with_options(chunk.join(stored[factors]))
             if len(chunk):
                 yield chunk
 
@@ -233,6 +348,18 @@ def _in_order(labels: pd.Series) -> pd.Categorical:
     """Categories in the order of first appearance, which is the estimator's own."""
     codes, names = pd.factorize(labels)
     return pd.Categorical.from_codes(codes, names.astype("str"))
+
+
+def _with_parameters_apart(chunk: pd.DataFrame, groups: Sequence[str]) -> pd.Categorical:
+    """Each row's group, or its parameter if it is in one of these groups."""
+    group, parameter = chunk["group"].cat, chunk["parameter"].cat
+    names = pd.Index(list(dict.fromkeys([*group.categories, *parameter.categories])))
+    codes = np.where(
+        chunk["group"].isin(groups),
+        names.get_indexer(parameter.categories)[parameter.codes],
+        group.codes,
+    )
+    return _in_order(pd.Series(pd.Categorical.from_codes(codes, names)))
 
 
 def _labelled(numbers: pd.DataFrame, sorted_table: SortedTable) -> pd.DataFrame:

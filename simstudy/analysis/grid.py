@@ -1,7 +1,8 @@
 """A stored study's conditions, numbered so that no factor's name can clash with a column's."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,47 +11,108 @@ import pandas as pd
 from simstudy.analysis.columns import check_choice, encode
 from simstudy.analysis.moments import Array
 from simstudy.analysis.summaries import beside
-from simstudy.contracts import InputError
+from simstudy.contracts import NUMBERS, InputError, StoredStudy, Variant
+
+#: An option that is named like one of these, or like a factor, gets an underscore in its column.
+_TAKEN = (
+    *NUMBERS, "condition", "method", "group", "parameter", "replication", "status", "scale",
+    "measure", "value", "mcse", "n", "note", "reference", "error", "seconds",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
 class ConditionGrid:
-    """The factors' levels, and in ``codes`` each condition's position in every factor."""
+    """The factors' levels, and in ``codes`` each condition's position in every factor.
+
+    ``variants`` says what the methods that ``vary`` made stand for. Each of their options has a
+    column, as a factor has.
+    """
 
     factors: Mapping[str, Sequence[Any]]
     methods: Sequence[str]
     codes: pd.DataFrame
+    variants: Mapping[str, Variant] = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, factors: Mapping[str, Sequence[Any]], methods: Sequence[str], table: pd.DataFrame
-    ) -> ConditionGrid:
+    def of(cls, study: StoredStudy, table: pd.DataFrame) -> ConditionGrid:
         """The conditions that occur in a table, in the design's order."""
+        factors, methods = study.factors, study.methods
+        variants = study.manifest.get("variants", {})
         if not factors:
-            return cls(factors, methods, pd.DataFrame(index=range(1)))
+            return cls(factors, methods, pd.DataFrame(index=range(1)), variants)
         codes = pd.DataFrame({name: _positions(table[name], factors[name]) for name in factors})
         distinct = codes.drop_duplicates().sort_values(list(factors), ignore_index=True)
-        return cls(factors, methods, distinct)
+        return cls(factors, methods, distinct, variants)
 
     def __len__(self) -> int:
         return len(self.codes)
 
     def where(self, selection: Mapping[str, Any]) -> ConditionGrid:
-        """Keep one level, or a list of levels, of some factors or of ``method``."""
-        codes, methods = self.codes, self.methods
+        """Keep one level, or a list of levels, of some factors, options or ``method``."""
+        grid = self.select(selection)
+        if not len(grid) or not grid.methods:
+            raise InputError(f"The study has no condition with {dict(selection)}. Select others.")
+        return replace(grid, codes=grid.codes.reset_index(drop=True))
+
+    def select(self, selection: Mapping[str, Any]) -> ConditionGrid:
+        """As `where`, but conditions keep their numbers, and none may be left."""
+        codes, methods = self.codes, list(self.methods)
         for name, wanted in selection.items():
-            check_choice("where", name, [*self.factors, "method"])
-            levels = list(self.factors.get(name, self.methods))
+            check_choice("where", name, [*self.factors, *self.options, "method"])
             chosen = list(wanted) if isinstance(wanted, list | tuple) else [wanted]
+            if name == "method":
+                named = [method for each in chosen for method in self.methods_named(name, each)]
+                methods = [method for method in dict.fromkeys(named) if method in methods]
+                continue
+            levels = list(self.factors[name]) if name in self.factors else self.levels_of(name)
             for level in chosen:
                 check_choice(name, level, levels)
-            if name == "method":
-                methods = chosen
-            else:
+            if name in self.factors:
                 codes = codes[codes[name].isin([levels.index(level) for level in chosen])]
-        if not len(codes) or not methods:
-            raise InputError(f"The study has no condition with {dict(selection)}. Select others.")
-        return ConditionGrid(self.factors, methods, codes.reset_index(drop=True))
+            else:
+                methods = [method for method in methods if self.options[name].get(method) in chosen]
+        return replace(self, methods=methods, codes=codes)
+
+    def family(self, method: str) -> str:
+        """The design's name for a method, which all of its variants share."""
+        return self.variants[method]["method"] if method in self.variants else method
+
+    def methods_named(self, key: str, name: str) -> list[str]:
+        """The method of that name, or all of its variants. An error is about ``key``."""
+        check_choice(
+            key, name, list(dict.fromkeys([*map(self.family, self.methods), *self.methods]))
+        )
+        return [method for method in self.methods if name in (method, self.family(method))]
+
+    @cached_property
+    def options(self) -> dict[str, dict[str, Any]]:
+        """By the column of each varied option, its value in the methods that vary it."""
+        options: dict[str, dict[str, Any]] = {}
+        for method, variant in self.variants.items():
+            for column, label in variant["options"].items():
+                while column in _TAKEN or column in self.factors:
+                    column += "_"
+                options.setdefault(column, {})[method] = label
+        return options
+
+    def levels_of(self, option: str) -> list[Any]:
+        return list(dict.fromkeys(self.options[option].values()))
+
+    def column_named(self, name: str) -> str:
+        """The column of what a design calls ``name``, which may have gained an underscore."""
+        columns = [*self.factors, *self.options]
+        return f"{name}_" if name not in columns and f"{name}_" in columns else name
+
+    def with_options(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Add each varied option's column after ``method``. Other methods have it blank."""
+        if not self.options:
+            return table
+        table, (codes, methods) = table.copy(deep=False), encode(table["method"])
+        for column, values in reversed(self.options.items()):
+            labels = pd.Series([values.get(method) for method in methods]).to_numpy()
+            table = table.rename(columns={column: f"{column}_"})
+            table.insert(table.columns.get_loc("method") + 1, column, labels[codes])
+        return table
 
     @property
     def varying(self) -> dict[str, Array]:
@@ -81,17 +143,25 @@ class ConditionGrid:
         """The inverse of `numbered`."""
         numbers = table.drop(columns="condition").reset_index(drop=True)
         text = numbers.select_dtypes("category").columns
-        return beside(self.levels(table["condition"]), numbers.astype(dict.fromkeys(text, "str")))
+        numbers = self.with_options(numbers.astype(dict.fromkeys(text, "str")))
+        return beside(self.levels(table["condition"]), numbers)
 
     def level_of(self, factor: str, conditions: Any) -> Array:
         """The position of each condition's level."""
         return self.codes[factor].to_numpy()[np.asarray(conditions, int)]
 
-    def describe(self, condition: int, factors: Sequence[str] | None = None) -> str:
+    def describe(
+        self,
+        condition: int,
+        factors: Sequence[str] | None = None,
+        label: Callable[[Any], str] = str,
+    ) -> str:
         """Such as "persons = 500, correlation = low"."""
         names = self.varying if factors is None else factors
         codes = self.codes.iloc[condition]
-        return ", ".join(f"{name} = {self.factors[name][codes[name]]}" for name in names)
+        return ", ".join(
+            f"{label(name)} = {label(self.factors[name][codes[name]])}" for name in names
+        )
 
 
 def _positions(column: pd.Series, levels: Sequence[Any]) -> Array:

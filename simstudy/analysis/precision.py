@@ -49,7 +49,7 @@ def replications_needed(
         binary = is_binary.groupby([estimates[name] for name in by])
         binomial &= binary.transform("all").to_numpy()[cells["row"]]
     if definition.proportion or measure == "mean":
-        mcse = np.where(binomial, np.fmax(mcse, _cautious_binomial_se(value, n)), mcse)
+        mcse = np.where(binomial, np.fmax(mcse, cautious_binomial_se(value, n)), mcse)
     condition = estimates["condition"].to_numpy()[cells["row"]]
     so_far, too_few = done[condition].to_numpy(), np.isnan(mcse) & (n > 0) & (n < 3)
     scaled = np.clip(so_far * (mcse / target_mcse) ** 2, 1, 2**53)
@@ -57,7 +57,7 @@ def replications_needed(
     return pd.Series(needed.astype(int)).groupby(condition).max().to_dict()
 
 
-def _cautious_binomial_se(share: np.ndarray, n: np.ndarray) -> np.ndarray:
+def cautious_binomial_se(share: np.ndarray, n: np.ndarray) -> np.ndarray:
     """The SE of a proportion that is moved towards one half, so that it is never zero.
 
     Two successes and two failures are added (Agresti and Coull). After all or none, the rate is

@@ -43,23 +43,36 @@ def status(folder: Folder) -> None:
 def report(
     folder: Folder,
     unconverged: Annotated[
-        Literal["include", "exclude"],
-        typer.Option(case_sensitive=False, help="Whether unconverged fits count."),
-    ] = "include",
+        Literal["include", "exclude"] | None,
+        typer.Option(case_sensitive=False, help="Whether unconverged fits count; by default, yes."),
+    ] = None,
     reference: Annotated[
         str | None,
         typer.Option(metavar="METHOD", help="What others are compared with; by default the first."),
     ] = None,
-    null: Annotated[float, typer.Option(help="The value that power tests against.")] = 0.0,
+    measures: Annotated[
+        str | None, typer.Option(metavar="A,B", help="The measures of the tables and figures.")
+    ] = None,
+    alpha: Annotated[
+        float | None, typer.Option(help="The tests' level; by default, 1 minus the intervals'.")
+    ] = None,
+    null: Annotated[float | None, typer.Option(help="The value under test; by default 0.")] = None,
     test: Annotated[
-        Literal["interval", "wald"],
-        typer.Option(case_sensitive=False, help="Whether power uses the given or normal interval."),
-    ] = "interval",
+        Literal["interval", "wald"] | None,
+        typer.Option(case_sensitive=False, help="wald tests by the SE wherever there is one."),
+    ] = None,
 ) -> None:
-    """Rebuild the tables, the figures and report.html."""
+    """Rebuild the tables, the figures and report.html. Later runs keep the options given."""
     stored = open_study(folder)
-    choices = {"unconverged": unconverged, "reference": reference, "null": null, "test": test}
-    show_outputs(folder, write_outputs(folder, force=True, **choices))
+    choices = {
+        "unconverged": unconverged,
+        "reference": reference,
+        "measures": measures.replace(",", " ").split() if measures else None,
+        "alpha": alpha,
+        "null": null,
+        "test": test,
+    }
+    show_outputs(folder, write_outputs(folder, choices))
     show_totals(stored)
     show_problems(stored)
 

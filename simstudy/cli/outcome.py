@@ -1,6 +1,7 @@
 """Printing where a study stands: its totals, its problems and the files written."""
 
 import shlex
+from itertools import groupby
 from pathlib import Path
 
 from simstudy.cli.printing import complain, show, show_table
@@ -10,11 +11,12 @@ lazy from simstudy.store.study import Stored
 
 
 def show_outputs(folder: Path, outputs: Outputs) -> None:
-    header, *rows = outputs.headline
-    if rows:
-        show()
-        show_table(header, rows)
-        show(outputs.caption)
+    for is_table, lines in groupby(outputs.headline, key=bool):
+        header, *rows = lines
+        if is_table and rows:
+            show()
+            show_table(header, rows, most=len(rows))
+    show(outputs.caption)
     places = dict.fromkeys(Path(file).parts[0] for file in outputs.files)
     show("\nWritten:" + "".join(f"\n  {folder / place}" for place in places))
 
@@ -27,7 +29,7 @@ def show_totals(stored: Stored) -> None:
     if stored.hidden:
         show(f"{count(stored.hidden, 'stored fit')} outside this design: hidden, and kept.")
     rounds = stored.manifest["rounds"].values()
-    if missed := sum(state["settled"] and not state["reached"] for state in rounds):
+    if missed := sum(state["settled"] and state.get("reached") is False for state in rounds):
         show(f"{count(missed, 'condition')} did not reach the target precision.")
 
 

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from simstudy.cli.outcome import show_outputs, show_problems, show_totals
-from simstudy.cli.printing import MAX_ROWS, show, show_table
+from simstudy.cli.printing import MAX_ROWS, complain, show, show_table
 from simstudy.execution import RunError
 from simstudy.execution.text import count, duration
 lazy from simstudy.design.study import plan_study
@@ -60,16 +60,28 @@ def plan(
     checked = plan_study(design, replications=replications)
     layout = checked.layout
     show(f"{checked.record()['title']}\n")
-    if layout.factors:
-        rows = [list(layout.levels_of(each).values()) for each in layout.conditions[:MAX_ROWS]]
-        show_table(list(layout.factors), rows, len(layout.conditions))
+    solve = checked.design.solve
+    factors = [name for name in layout.factors if not solve or name != solve.factor]
+    conditions = [each for each in layout.conditions if not solve or each.levels[-1] == 0]
+    if factors:
+        rows = [
+            [layout.levels_of(each)[name] for name in factors] for each in conditions[:MAX_ROWS]
+        ]
+        show_table(factors, rows, len(conditions))
         show()
     show(f"Methods: {', '.join(layout.method_names)}")
-    up_to = "up to " if checked.design.precision else ""
-    fewest = f"{checked.first_round:,} to " if checked.design.precision else ""
-    fits = len(layout.conditions) * checked.last_round * len(layout.methods)
+    for hint in checked.hints:
+        complain(hint)
+    if solve:
+        low, high = solve.between
+        show(
+            f"Seeking the {solve.factor} from {low} to {high} with {solve.measure} {solve.target}."
+        )
+    up_to = "" if checked.design.replications else "up to "
+    fewest = f"{checked.first_round:,} to " if checked.design.precision else up_to
+    fits = len(conditions) * checked.last_round * len(layout.methods)
     show(
-        f"{count(len(layout.conditions), 'condition')} x "
+        f"{count(len(conditions), 'condition')} x "
         f"{fewest}{count(checked.last_round, 'replication')} x "
         f"{count(len(layout.methods), 'method')} = {up_to}{count(fits, 'fit')}"
     )

@@ -24,6 +24,8 @@ def is_misspelling(word: str, key: str) -> bool:
 def setting_key(design: Design, setting: str) -> str:
     """Where a setting of the generator, or a key inside one, stands in the design."""
     name = setting.partition(".")[0]
+    if design.solve and name == design.solve.factor:
+        return "solve.factor"
     if name in design.factors:
         return f"factors.{setting}"
     if any(name in condition for condition in design.conditions):
@@ -70,6 +72,8 @@ def check_keywords(
         if key not in named and not open_ended:
             misplaced = key in Design.model_fields
             remedy = "Move it above the first [table]." if misplaced else suggest(key, named)
+            if key == "vary":
+                remedy = "To vary a method's options, write vary = { option = [1, 2] }."
             raise InputError(f"{name} has no such setting. {remedy}", place(key))
     for key, parameter in named.items():
         if parameter.default is parameter.empty and key not in (*given, *supplied):
@@ -79,6 +83,11 @@ def check_keywords(
 
 def check_size(design: Design, conditions: int) -> None:
     precision = design.precision
+    if design.solve:
+        if precision or design.replications:
+            key = "precision" if precision else "replications"
+            raise InputError("[solve] decides the replications. Remove one of the two.", key)
+        return
     if precision is None and design.replications is None:
         raise InputError(
             "it is missing. Add it above the first [table], or give a [precision].", "replications"

@@ -34,7 +34,7 @@ def make_grid(design: Design) -> tuple[dict[str, Factor], list[tuple[int, ...]]]
         if name in design.data or name in factors:
             other = "[data]" if name in design.data else "[[conditions]]"
             raise InputError(f"it is also set in {other}. Keep one of them.", f"factors.{name}")
-        factors[name] = _factor(levels, f"factors.{name}")
+        factors[name] = read_factor(levels, f"factors.{name}")
     crossed = [range(len(factors[name].labels)) for name in design.factors]
     if (size := len(listed) * math.prod(map(len, crossed))) > MAX_CONDITIONS:
         raise InputError(
@@ -53,7 +53,7 @@ def make_grid(design: Design) -> tuple[dict[str, Factor], list[tuple[int, ...]]]
     return factors, rows
 
 
-def _factor(levels: Any, key: str) -> Factor:
+def read_factor(levels: Any, key: str) -> Factor:
     if isinstance(levels, Mapping):
         factor = Factor([str(name) for name in levels], list(levels.values()))
     elif isinstance(levels, list | tuple | range | np.ndarray):
@@ -114,7 +114,7 @@ def _listed(design: Design) -> tuple[dict[str, Factor], list[tuple[int, ...]]]:
                 positions[mark] = len(values)
                 values.append(value)
             column.append(positions[mark])
-        factors[name] = _factor(values, f"conditions.{name}")
+        factors[name] = read_factor(values, f"conditions.{name}")
         columns.append(column)
     rows = list(zip(*columns, strict=True)) or [()]
     if len(set(rows)) < len(rows):

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.checking import Checked, suggest
-from simstudy.contracts import InputError
+from simstudy.contracts import InputError, Variant
 from simstudy.design.checks import (
     at_key,
     check_distinct,
@@ -20,6 +20,8 @@ from simstudy.design.checks import (
 from simstudy.design.dependencies import Dependencies
 from simstudy.design.grid import make_grid
 from simstudy.design.identity import key_of, plain
+from simstudy.design.in_force import defaults_of, settings_in_force
+from simstudy.design.ladder import FIRST_REPLICATIONS, solved_factor
 from simstudy.design.layout import (
     GENERATOR,
     INTERVAL_LEVEL,
@@ -33,9 +35,11 @@ from simstudy.design.layout import (
     by_label,
 )
 from simstudy.design.program import Call, Parcel, StudyProgram
+from simstudy.design.report_checks import check_report, check_solve
 from simstudy.design.resolver import DEFAULT_ESTIMATOR, Resolved, ResolvedMethod, Resolver
 from simstudy.design.schema import Design
 from simstudy.design.validators import run_validators
+from simstudy.design.variants import expand_methods, lists_taken_whole
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,9 @@ class Plan:
     is_file : whether the design came from a file, and not from Python.
     inputs : the digest of each file that a setting names.
     dependencies : what else the `GENERATOR` and each method, by position, may depend on.
+    variants : the methods that ``vary`` made.
+    settings : those in force, for the report.
+    hints : what may be a mistake, and is worth saying if fits fail.
     """
 
     design: Design
@@ -59,6 +66,9 @@ class Plan:
     parcel: Parcel
     inputs: dict[Path, str]
     dependencies: dict[int, Dependencies]
+    variants: dict[str, Variant]
+    settings: dict[str, Any]
+    hints: list[str]
 
     def with_layout(self, layout: Layout) -> Plan:
         """The plan with the keys and streams under which a folder holds its fits."""
@@ -67,15 +77,17 @@ class Plan:
 
     @property
     def first_round(self) -> int:
-        """The replications that every condition gets."""
+        """The replications that every condition gets, or under ``[solve]`` the first levels."""
+        if self.design.solve:
+            return FIRST_REPLICATIONS
         precision = self.design.precision
         return precision.minimum if precision else self.design.replications or 0
 
     @property
     def last_round(self) -> int:
         """The most replications that a condition can get."""
-        precision = self.design.precision
-        return precision.maximum if precision else self.first_round
+        rounds = self.design.precision or self.design.solve
+        return rounds.maximum if rounds else self.first_round
 
     @property
     def has_own_code(self) -> bool:
@@ -85,14 +97,19 @@ class Plan:
     def record(self) -> dict[str, Any]:
         """The design for the manifest, shaped like its file."""
         keys = {
-            key: dict(value) if isinstance(value, Checked) else value
+            key: value.model_dump(exclude_none=True) if isinstance(value, Checked) else value
             for key, value in self.design
             if key in self.design.model_fields_set and value is not None
         }
         return plain({"title": self.name, "level": self.design.level} | keys)
 
 
-def make_plan(design: Design, name: str, folder: Path, *, is_file: bool) -> Plan:
+def make_plan(written: Design, name: str, folder: Path, *, is_file: bool) -> Plan:
+    every_method, variants = expand_methods(written)
+    every_factor = written.factors | solved_factor(written)
+    design = written.model_copy(update={"methods": every_method, "factors": every_factor})
+    if design.solve:
+        check_solve(design.solve)
     factors, rows = make_grid(design)
     check_size(design, len(rows))
     shared_streams = _factors_sharing_streams(design, list(factors))
@@ -136,7 +153,8 @@ def make_plan(design: Design, name: str, folder: Path, *, is_file: bool) -> Plan
         )
         parcel = Parcel.pack(program, resolver.sources, resolver.names, resolver.code)
         varying = [key for key in factors if len(levels[key]) > 1]
-        run_validators(design, program, methods, varying)
+        outlines = run_validators(design, program, methods, varying)
+        in_force = settings_in_force(program, methods, outlines, factors)
 
     generator_key = key_of(by_label(generator.parts))
     layout = Layout(
@@ -147,11 +165,29 @@ def make_plan(design: Design, name: str, folder: Path, *, is_file: bool) -> Plan
         methods=[method.entry for method in methods],
     )
     check_distinct(layout)
+    if design.report:
+        check_report(design.report, layout, variants)
+    defaults = {
+        method.entry.name: defaults_of(method.estimator, 2)
+        for method in methods
+        if not hasattr(method.estimator, "validate")
+    }
     of_data = [generator, *fixed.values(), *(level for each in levels.values() for level in each)]
     dependencies = {GENERATOR: Dependencies.joined(each.dependencies for each in of_data)}
     dependencies |= dict(enumerate(method.dependencies for method in methods))
     return Plan(
-        design, name, folder, is_file, layout, program, parcel, resolver.inputs, dependencies
+        design=written,
+        name=name,
+        folder=folder,
+        is_file=is_file,
+        layout=layout,
+        program=program,
+        parcel=parcel,
+        inputs=resolver.inputs,
+        dependencies=dependencies,
+        variants=variants,
+        settings=in_force,
+        hints=lists_taken_whole(written, defaults),
     )
 
 

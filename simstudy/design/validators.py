@@ -16,8 +16,8 @@ from simstudy.design.streams import ReplicationStreams, seeding_globals
 
 def run_validators(
     design: Design, program: StudyProgram, methods: list[ResolvedMethod], varying_factors: list[str]
-) -> None:
-    """Call the optional checks that `Generator` and `Estimator` describe."""
+) -> list[Any]:
+    """Call the optional checks of `Generator` and `Estimator`. Return each condition's outline."""
     generator: Any = program.generator
     key_of_setting = partial(setting_key, design)
     conditions = [call.keywords for call in program.conditions]
@@ -40,6 +40,7 @@ def run_validators(
                 extra = [outlines] if method.needs_outline else []
                 with at_key(f"selection.criteria.{criterion}"):
                     check(method.entry.name, method.options, criterion, best, *extra)
+    return outlines
 
 
 @contextmanager

@@ -79,8 +79,8 @@ class Driver(ExitStack):
         """Start the cluster, with no more workers than so many replications can occupy."""
         if self._pool is None:
             most = max(1, math.ceil(replications / self._resources.batch))
-            if precision := self._plan.design.precision:
-                most *= precision.maximum
+            if not self._plan.design.replications:  # later rounds are larger
+                most *= self._plan.last_round
             self._pool = self.enter_context(open_pool(self._plan, self._resources, most))
         return self._pool
 

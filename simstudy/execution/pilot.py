@@ -10,6 +10,7 @@ from statistics import median_low
 
 import numpy as np
 
+from simstudy.contracts import InputError
 from simstudy.design.plan import Plan
 from simstudy.execution.driver import Driver
 from simstudy.execution.ledger import Costs
@@ -79,6 +80,11 @@ def forecast(plan: Plan, resources: Resources, finish: Callable[[Path], object])
     Each worker's first fit of a condition may compile, so only later ones are extrapolated. All
     else that the pilot spends, ``finish`` included, is taken to be spent once by the study too.
     """
+    if plan.design.solve:
+        raise InputError(
+            "--pilot cannot tell how many replications [solve] will need. Pilot a design that has "
+            "one likely level in its place."
+        )
     count, total = len(plan.layout.conditions), plan.first_round
     methods = len(plan.layout.methods)
     sample = np.random.default_rng(0).permutation(count)[:MAX_CONDITIONS].tolist()

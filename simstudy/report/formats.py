@@ -1,10 +1,11 @@
-"""Rounding to match Monte Carlo SEs, and tables as CSV, Markdown and LaTeX.
+"""Rounding to match Monte Carlo SEs, and tables as CSV and Markdown.
 
 Labels come from users, so each format escapes whatever it would otherwise interpret.
 """
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +14,12 @@ import pyarrow as pa
 import pyarrow.csv
 
 BLANK = "–"
+LONGEST_WORD = 32  # characters
 
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+|inf)(e[-+]?\d+)?"
 #: A number as this module writes it, perhaps with its SE and the fits that it lacks.
 #: Spreadsheets evaluate no such cell.
-_FIGURE = rf"{_NUMBER}%?( \({_NUMBER}\))?( \[lacks [\d,]+\])?"
-
-_LATEX = {
-    **{character: rf"\{character}" for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
-    "*": "{*}", "×": r"$\times$", "−": "$-$", "±": r"$\pm$", "≤": r"$\le$", "≥": r"$\ge$",
-    BLANK: "--",
-}  # fmt: skip
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi - pi rho varsigma "
-    "sigma tau upsilon phi chi psi omega"
-)
-_LATEX |= {chr(ord("α") + i): f"$\\{name}$" for i, name in enumerate(_GREEK.split()) if name != "-"}
+FIGURE = rf"{_NUMBER}%?( \({_NUMBER}\))?( \[lacks [\d,]+\])?"
 
 
 def rounded(value: float, mcse: float = math.nan, digits: int = 2) -> tuple[str, str]:
@@ -72,14 +61,41 @@ def shortened(text: Any, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 1 - tail]}…{text[len(text) - tail :]}"
 
 
+def abridged(text: Any, width: int) -> str:
+    """Leave out whole words from the middle. A word is cut only if it is absurdly long."""
+    words = [shortened(word, max(width, LONGEST_WORD)) for word in one_line(text).split(" ")]
+    start, end = len(words) // 2, len(words) // 2
+    short = " ".join(words)
+    while len(short) > width:
+        if start > max(1, len(words) - end):
+            start -= 1
+        elif end < len(words) - 1:
+            end += 1
+        else:
+            break
+        short = " ".join([*words[:start], "…", *words[end:]])
+    return short
+
+
+def in_words(items: Sequence[Any]) -> str:
+    """Such as "a, b and c"."""
+    *first, last = map(str, items)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def in_a_sentence(label: str) -> str:
+    """Lower case for "Power", but not for "RMSE"."""
+    return label[0].lower() + label[1:] if label[1:2].islower() else label
+
+
 def is_figures(column: pd.Series) -> bool:
     """Whether a column holds only numbers, and so is aligned to the right."""
-    return bool(column.astype("str").str.fullmatch(f"{_FIGURE}|{BLANK}|").all())
+    return bool(column.astype("str").str.fullmatch(f"{FIGURE}|{BLANK}|").all())
 
 
 def _inert(cells: pd.Series) -> pd.Series:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    risky = cells.str.match(r"\s*[-=+@]|[\t\r]") & ~cells.str.fullmatch(_FIGURE)
+    risky = cells.str.match(r"\s*[-=+@]|[\t\r]") & ~cells.str.fullmatch(FIGURE)
     return cells.mask(risky, "'" + cells[risky]) if risky.any() else cells
 
 
@@ -102,43 +118,11 @@ def markdown_text(text: Any) -> str:
 def markdown(table: pd.DataFrame, caption: str = "") -> str:
     """A pipe table under its caption."""
     rule = ["--:" if is_figures(column) else ":--" for _, column in table.items()]
-    header, *body = ([markdown_text(cell) for cell in row] for row in _rows(table))
+    header, *body = ([markdown_text(cell) for cell in row] for row in rows_of(table))
     lines = [f"| {' | '.join(row)} |\n" for row in (header, rule, *body)]
     return (f"{markdown_text(caption)}\n\n" if caption else "") + "".join(lines)
 
 
-def latex_text(text: Any) -> str:
-    text = one_line(text)
-    if re.fullmatch(_FIGURE, text) and text.startswith("-"):
-        text = "−" + text[1:]
-    return text.translate(str.maketrans(_LATEX))
-
-
-def latex(table: pd.DataFrame, caption: str = "") -> str:
-    """A ``booktabs`` table; one that is longer than a page is a ``longtable``."""
-    alignment = "".join("r" if is_figures(column) else "l" for _, column in table.items())
-    header, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in _rows(table))
-    title, head = rf"\caption{{{latex_text(caption)}}}", [r"\toprule", header, r"\midrule"]
-    if len(table) > 45:
-        lines = [r"% Needs \usepackage{booktabs,longtable}", r"{\footnotesize"]
-        lines += [rf"\begin{{longtable}}{{{alignment}}}", title + r" \\", *head, r"\endfirsthead"]
-        lines += [*head, r"\endhead", *body, r"\bottomrule", r"\end{longtable}}"]
-    else:
-        lines = [r"% Needs \usepackage{booktabs}", r"\begin{table}", r"\centering\footnotesize"]
-        lines += [title, rf"\begin{{tabular}}{{{alignment}}}", *head, *body, r"\bottomrule"]
-        lines += [r"\end{tabular}", r"\end{table}"]
-    return "\n".join(lines) + "\n"
-
-
-def write_table(table: pd.DataFrame, stem: Path, caption: str) -> list[Path]:
-    """Write a table of rounded text as ``stem``.csv, .md and .tex."""
-    paths = [stem.with_name(f"{stem.name}.{suffix}") for suffix in ("csv", "md", "tex")]
-    stem.parent.mkdir(parents=True, exist_ok=True)
-    write_csv(table, paths[0])
-    paths[1].write_text(markdown(table, caption), encoding="utf-8")
-    paths[2].write_text(latex(table, caption), encoding="utf-8")
-    return paths
-
-
-def _rows(table: pd.DataFrame) -> list[list[Any]]:
+def rows_of(table: pd.DataFrame) -> list[list[Any]]:
+    """The header, and then the body."""
     return [list(table.columns), *table.to_numpy(object).tolist()]

@@ -10,22 +10,28 @@ from typing import Any
 import pandas as pd
 
 from simstudy.analysis.digest import Digest
-from simstudy.report.findings import findings
+from simstudy.analysis.measures import MEASURES
+from simstudy.report import methods
+from simstudy.report.choices import with_values
+from simstudy.report.findings import Finding
 from simstudy.report.formats import BLANK, rounded, shortened
 from simstudy.report.headline import headline
 from simstudy.report.html import Picture, render
-from simstudy.report.tables import Table, bias_measure, policy
+from simstudy.report.tables import Table, policy
 
 MOST_RUNS = 20
+LEADING_FIGURES = 2
 
 
 def report_page(
-    study: Digest, folder: Path, tables: Sequence[Table], pictures: Mapping[str, Picture]
+    study: Digest,
+    folder: Path,
+    tables: Sequence[Table],
+    pictures: Mapping[str, Picture],
+    findings: Sequence[Finding] = (),
 ) -> str:
+    """The first of the ``pictures`` go with the findings."""
     health, runs = study.health, study.study.manifest.get("runs", [])
-    leading = [bias_measure(study), "mean_rmse"] if "mean_rmse" in pictures else ["outcomes"]
-    if "selection_rates" in pictures:
-        leading = ["selection_rates"]
     shown_runs = f" (the last {MOST_RUNS} follow)" if len(runs) > MOST_RUNS else ""
     return render(
         "study.html",
@@ -33,14 +39,17 @@ def report_page(
         totals=study.totals,
         policy=policy(study),
         remarks=study.study.remarks(),
-        findings=findings(study),
-        leading=leading,
+        findings=findings,
+        leading=[name for name in pictures if name != "convergence"][:LEADING_FIGURES],
         pictures=pictures,
         tables=tables,
-        aims=study.design.get("aims") or _default_aims(study),
-        data=_data(study),
+        aims=methods.aims(study),
+        design_in_words=methods.design_in_words(study),
+        data=methods.data_settings(study),
         estimands=_estimands(study),
-        methods=_methods(study),
+        methods=methods.method_settings(study),
+        run_times=methods.run_times(study),
+        analysis=methods.analysis_in_words(study, with_values(study.summary, list(MEASURES))),
         errors=_messages(study, folder, health.errors),
         warnings=_messages(study, folder, health.warnings),
         worst=_listed(
@@ -65,46 +74,6 @@ def notebook_view(study: Digest) -> str:
     return render("notebook.html", title=study.title, policy=caption, headline=table)
 
 
-def _text(value: Any, nested: bool = False, width: int = 600) -> str:
-    """A setting as a reader would write it."""
-    if isinstance(value, Mapping):
-        text, brackets = ", ".join(f"{k} = {_text(v, True)}" for k, v in value.items()), "{}"
-    elif isinstance(value, list | tuple):
-        text, brackets = ", ".join(_text(item, True) for item in value), "[]"
-    else:
-        return str(value)
-    return shortened(text.join(brackets) if nested else text, width)
-
-
-def _default_aims(study: Digest) -> str:
-    factors = ", ".join(study.grid.varying)
-    return (
-        f"To assess the performance of {', '.join(study.grid.methods)}"
-        + (f" across levels of {factors}." if factors else ".")
-        + " (Set aims in the design file to state your own.)"
-    )
-
-
-def _data(study: Digest) -> dict[str, str]:
-    design, planned = study.design, study.counts["planned"]
-    facts = {name: _text(value) for name, value in design.get("data", {}).items()}
-    for name, levels in (design.get("factors") or {}).items():
-        facts[f"{name} (factor)"] = _text(levels)
-    for name in ("conditions", "exclude", "common_random_numbers"):
-        if design.get(name):
-            facts[f"Design: {name.replace('_', ' ')}"] = _text(design[name])
-    low, high = planned.min(), planned.max()
-    size = f"{low:,}" if low == high else f"{low:,} to {high:,}"
-    facts["Number of conditions"], facts["Replications in each"] = f"{len(study.grid):,}", size
-    if design.get("precision"):
-        facts["Run to a precision"] = _text(design["precision"])
-        rounds = study.study.manifest.get("rounds", {}).values()
-        facts["Conditions that missed it"] = (
-            f"{sum(r['settled'] and not r['reached'] for r in rounds):,}"
-        )
-    return facts
-
-
 def _estimands(study: Digest) -> pd.DataFrame:
     rows = []
     for group, sample in list(study.sample.groupby("group", sort=False))[:100]:
@@ -116,21 +85,6 @@ def _estimands(study: Digest) -> pd.DataFrame:
         listed = ", ".join(names if len(names) <= 3 else [names[0], "…", names[-1]])
         rows.append((group, study.groups.loc[group, "parameters"], listed, values))
     return pd.DataFrame(rows, columns=["Group", "Parameters", "Names", "True values"])
-
-
-def _methods(study: Digest) -> pd.DataFrame:
-    settings, health = study.design.get("methods", {}), study.health
-    columns = {
-        "Method": list(study.grid.methods),
-        "Settings": [_text(settings.get(name, "")) for name in study.grid.methods],
-        "Scale": [health.scales.get(name, "") for name in study.grid.methods],
-        "Median seconds": [rounded(float(x))[0] for x in health.seconds["median"]],
-        "Total seconds": [rounded(float(x))[0] for x in health.seconds["sum"]],
-        "Seconds compiling": [
-            rounded(float(x))[0] if x else "" for x in health.seconds["compiling"]
-        ],
-    }
-    return pd.DataFrame({name: cells for name, cells in columns.items() if any(cells)})
 
 
 def _replay(study: Digest, folder: Path, fit_id: str) -> str:
@@ -146,7 +100,7 @@ def _messages(study: Digest, folder: Path, examples: pd.DataFrame) -> list[dict[
             "fits": fit["fits"],
             "method": fit["method"],
             "message": shortened(fit["message"], 500),
-            "condition": study.grid.describe(fit["condition"]),
+            "condition": study.describe(fit["condition"]),
             "replay": _replay(study, folder, fit["fit_id"]),
             "traceback": trace[-4000:] if isinstance(trace := fit.get("traceback"), str) else "",
         }
@@ -161,7 +115,7 @@ def _listed(
     if fits.empty:
         return pd.DataFrame()
     columns = {
-        "Condition": [study.grid.describe(condition) for condition in fits["condition"]],
+        "Condition": [study.describe(condition) for condition in fits["condition"]],
         "Method": list(fits["method"]),
         "Status": list(fits["status"]),
         **{
@@ -175,12 +129,12 @@ def _listed(
 
 def _run(run: Mapping[str, Any]) -> dict[str, str]:
     facts = {
-        name: _text(value, width=4000)
+        name: methods.as_written(value)
         for name, value in run.items()
         if name not in ("id", "machines", "variables")
     }
     facts = {name.replace("_", " "): text for name, text in facts.items()}
     for number, machine in enumerate(run.get("machines", []), 1):
         differences = {k: v for k, v in machine.items() if v is not None and v != run.get(k)}
-        facts[f"machine {number}"] = _text(differences)
+        facts[f"machine {number}"] = methods.as_written(differences)
     return facts

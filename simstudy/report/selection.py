@@ -69,7 +69,7 @@ def _silent(study: Digest, criterion: str) -> str:
     return f"These methods do not return {criterion}, so do not compete: {names}." if names else ""
 
 
-def findings(study: Digest) -> Iterator[tuple[str, str]]:
+def findings(study: Digest) -> Iterator[str]:
     """For each criterion, what it selects most often."""
     rows = rates(study)
     for criterion in rows["group"].cat.categories:
@@ -79,12 +79,12 @@ def findings(study: Digest) -> Iterator[tuple[str, str]]:
             top = cell[cell["value"] == cell["value"].max()]
             winners = " and ".join(top["candidate"])
             part = f"{winners} in {top['value'].iloc[0]:.0%} of {top['n'].iloc[0]:,} replications"
-            where = study.grid.describe(condition)
+            where = study.describe(condition)
             parts.append(f"{part} at {where}" if where else part)
         if not parts:
-            text = "No replication has this criterion from two or more rivals."
+            text = f"No replication has {criterion} from two or more rivals."
         else:
             text = f"Most often it selects {'; '.join(parts[:MOST_DESCRIBED])}."
             if len(parts) > MOST_DESCRIBED:
                 text += f" The table has {len(parts) - MOST_DESCRIBED:,} more conditions."
-        yield f"Selection by {criterion}", f"{text} {_silent(study, criterion)}".strip()
+        yield f"Selection by {criterion}. {text} {_silent(study, criterion)}".strip()

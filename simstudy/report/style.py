@@ -23,10 +23,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from simstudy.report.formats import shortened
+from simstudy.report.formats import abridged
 
 PAGE_WIDTH = 7.2  # inches: two journal columns
 DPI = 300
+TITLE_SIZE, SMALLEST_SIZE = 8, 5  # points
 GREY, LIGHT_GREY = "#555555", "#b5b5b5"
 
 # Okabe and Ito's colours, ordered so that neighbours also differ in lightness.
@@ -65,11 +66,22 @@ def styled() -> Iterator[None]:
 
 
 def literal(text: Any, width: int = 40, lines: int = 1) -> str:
-    """A user's label, wrapped or cut to fit, with no dollar sign read as mathematics."""
-    short = shortened(text, width * lines)
+    """A user's label, wrapped or abridged between words, with no $ read as mathematics."""
+    short = abridged(text, width * lines)
     if lines > 1:
-        short = "\n".join(textwrap.wrap(short, width))
+        bound = short.replace(" = ", "\0=\0") if len(short) > width else short
+        if max(map(len, bound.split(" "))) > width:
+            bound = short
+        wrapped = textwrap.wrap(bound, width, break_long_words=False, break_on_hyphens=False)
+        short = "\n".join(wrapped).replace("\0", " ")
     return short.replace("$", r"\$")
+
+
+def fitted(text: Any, width: int, lines: int) -> tuple[str, dict[str, float]]:
+    """A `literal`, and the font at which even a word longer than ``width`` fits."""
+    label = literal(text, width, lines)
+    longest = max(map(len, label.split("\n")))
+    return label, {"fontsize": max(TITLE_SIZE * min(1, width / max(longest, 1)), SMALLEST_SIZE)}
 
 
 def look(index: int) -> dict[str, Any]:
@@ -151,13 +163,13 @@ def panels(
         ax.yaxis.set_major_locator(MaxNLocator(6 if height > 2 else 5, steps=[1, 2, 5, 10]))
         if wrapped:
             names = (rows[row], columns[column])[:: -1 if len(rows) > 1 else 1]
-            ax.set_title(literal(": ".join(filter(None, names)), room, 2))
+            ax.set_title(*fitted(": ".join(filter(None, names)), room, 3))
             continue
         if row == 0:
-            ax.set_title(literal(columns[column], room, 2))
+            ax.set_title(*fitted(columns[column], room, 3))
         if column == across - 1:
             ax.yaxis.set_label_position("right")
-            ax.set_ylabel(literal(rows[row], int(12 * height), 3), rotation=270, va="bottom")
+            ax.set_ylabel(*fitted(rows[row], int(12 * height), 3), rotation=270, va="bottom")
     return Panels(figure, axes, width / across)
 
 
@@ -166,7 +178,7 @@ def label_levels(
 ) -> None:
     """Name categories along the x axis, slanted, upright or thinned as the width demands."""
     step = math.ceil(len(labels) / max(3, int(inches * 9)))
-    shown = [literal(label, 18) for label in labels[::step]]
+    shown = [literal(label, 28) for label in labels[::step]]
     crowded = 0.062 * (max(map(len, shown)) + 0.3) * len(shown) > inches - 0.1
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     if len(shown) > max(3, inches * 5):

@@ -1,39 +1,49 @@
-"""A study's tables for reading: wide, rounded, and each with its counts of failed fits."""
+"""A study's tables for reading: rounded, and each with its counts of failed fits."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from simstudy.analysis.cells import has_contrast
 from simstudy.analysis.digest import Digest
-from simstudy.analysis.measures import MEASURES
+from simstudy.analysis.measures import GROUP_ONLY, RATES
 from simstudy.analysis.summaries import beside
-from simstudy.report import selection
-from simstudy.report.formats import BLANK, with_error
+from simstudy.analysis.worst import BADNESS
+from simstudy.report import reference_values, selection, solutions, wide
+from simstudy.report.choices import averaged, bias_measure, rates_of_tests, rows_for, with_values
+from simstudy.report.formats import BLANK, markdown, with_error, write_csv
+from simstudy.report.latex import latex
+from simstudy.report.wide import COUNTS, heading, joined, labels_of, without_constants
 
 #: A table for reading stops here. The CSV files beside it hold every row.
 MOST_ROWS = 2000
-
-_SHORT = {
-    "mean_absolute_bias": "Mean |bias|",
-    "corrected_bias": "Corrected bias",
-    "relative_se_error": "SE error (%)",
-    "bias_eliminated_coverage": "Bias-eliminated",
-    "interval_width": "Width",
-}
+#: More methods than this would not fit across a page, and get rows.
+MOST_COLUMNS = 6
+IN_PARENTHESES = "Monte Carlo SEs are in parentheses."
 
 
 @dataclass(frozen=True)
 class Table:
+    """The first ``stubs`` columns of its ``cells`` are labels."""
+
     name: str
     title: str
     caption: str
     cells: pd.DataFrame
+    stubs: int = 0
 
-
-def heading(measure: str) -> str:
-    return _SHORT.get(measure, MEASURES[measure].label)
+    def write(self, folder: Path) -> list[Path]:
+        """As CSV, Markdown and LaTeX."""
+        csv, md, tex = (folder / f"{self.name}.{suffix}" for suffix in ("csv", "md", "tex"))
+        folder.mkdir(parents=True, exist_ok=True)
+        write_csv(self.cells, csv)
+        md.write_text(markdown(self.cells, f"{self.title}. {self.caption}"), encoding="utf-8")
+        source = latex(self.cells, self.title, self.name, self.caption, self.stubs)
+        tex.write_text(source, encoding="utf-8")
+        return [csv, md, tex]
 
 
 def policy(study: Digest) -> str:
@@ -56,144 +66,236 @@ def policy(study: Digest) -> str:
     )
 
 
-def lacks(value: float, fits: float) -> str:
-    """What follows a figure that some fits gave no value for."""
-    return f" [lacks {int(fits):,}]" if fits and not np.isnan(value) else ""
+def about_tests(study: Digest) -> str:
+    """What counts as a rejection."""
+    options = study.options
+    kind = "Wald intervals" if options.test == "wald" else "intervals"
+    rule = f"{kind} that exclude {options.null:g}"
+    if (p_values := study.sample["p_value"]).notna().any():
+        is_mixed = options.test == "wald" or p_values[study.sample["lower"].notna()].hasnans
+        rule = f"p-values below α, or else {rule}" if is_mixed else "p-values below α"
+    return (
+        f"Tests are at α = {options.nominal_size:g}, and rejections are {rule}. Their rate is the "
+        f"type I error where the truth is {options.null:g}, and the power elsewhere."
+    )
 
 
-def about_lacking(long: pd.DataFrame) -> str:
-    if not (long["value"].notna() & (long["lacking"] > 0)).any():
-        return ""
-    return "A figure lacks the fits that did not fail but gave no value for it, as with a NaN SE."
-
-
-def wide(
-    study: Digest, long: pd.DataFrame, measures: Sequence[str], digits: int = 2
-) -> pd.DataFrame:
-    """One row per group, condition and method, and one column per measure, up to `MOST_ROWS`."""
-    keys = ["group", "condition", "method"]
-    long = long[long["measure"].isin(measures)]
-    row = long.groupby(keys).ngroup().to_numpy()
-    long, row = long[row < MOST_ROWS], row[row < MOST_ROWS]
-    cells = long.groupby(keys)[["n", "failed", "unconverged"]].max().reset_index()
-    columns = {}
-    for measure in measures:
-        is_measure = (long["measure"] == measure).to_numpy()
-        column = np.full(len(cells), "", object)
-        column[row[is_measure]] = [
-            with_error(value, mcse, digits) + lacks(value, lacking)
-            for value, mcse, lacking in long[["value", "mcse", "lacking"]][is_measure].values
-        ]
-        columns[heading(measure)] = column
-    counts = {"Fits": cells["n"], "Failed": cells["failed"], "Unconverged": cells["unconverged"]}
-    return _labelled(study, cells, columns | counts)
-
-
-def _labelled(study: Digest, cells: pd.DataFrame, columns: Mapping[str, object]) -> pd.DataFrame:
-    """Put the group, the factors that vary and the method before some columns."""
-    labels = [study.grid.levels(cells["condition"])[list(study.grid.varying)]]
-    if "group" in cells:
-        labels.insert(0, cells[["group"]])
-    if len(study.grid.methods) > 1 or labels[-1].columns.empty:
-        labels.append(cells[["method"]])
-    return beside(pd.concat(labels, axis=1), pd.DataFrame(columns)).astype("str")
-
-
-def _notes(long: pd.DataFrame) -> str:
+def _notes(study: Digest, long: pd.DataFrame) -> str:
     """What the blanks mean, and any other note, by measure."""
     noted = long.loc[long["note"] != "", ["note", "measure"]].drop_duplicates()
     sentences = [
-        f"{', '.join(map(heading, measures))}: {note}."
+        f"{', '.join(heading(study, measure) for measure in measures)}: {note}."
         for note, measures in noted.groupby("note")["measure"]
     ]
     return " ".join(sentences)
 
 
+def _finished(
+    name: str, title: str, sentences: Sequence[str], labels: pd.DataFrame, *numbers: pd.DataFrame
+) -> Table:
+    labels, constants = without_constants(labels)
+    cut = f"Only the first {MOST_ROWS:,} rows are shown." if len(labels) > MOST_ROWS else ""
+    caption = " ".join(filter(None, [constants, *sentences, cut]))
+    return Table(name, title, caption, joined(labels, *numbers).head(MOST_ROWS), labels.shape[1])
+
+
 def _table(
     study: Digest, name: str, title: str, about: str, long: pd.DataFrame, measures: Sequence[str]
 ) -> Iterator[Table]:
-    long = long[long["measure"].isin(measures)]
+    """Methods are columns where they fit. A count that is the same throughout goes to the notes."""
+    long = rows_for(long, measures)
     if long.empty:
         return
-    cells = wide(
-        study, long, [measure for measure in measures if (long["measure"] == measure).any()]
-    )
-    cut = f"Only the first {MOST_ROWS:,} rows are shown." if len(cells) == MOST_ROWS else ""
-    parts = [about, "Monte Carlo SEs are in parentheses.", policy(study)]
-    parts += [about_lacking(long), _notes(long), cut]
-    yield Table(name, title, " ".join(filter(None, parts)), cells)
+    notes = _notes(study, long)
+    measures = with_values(long, measures) or list(long["measure"].unique())
+    long = long[long["measure"].isin(measures)]
+    cell = long.groupby(["group", "condition", "method"]).ngroup()
+    replications = long.groupby(cell)["n"].max()
+    counts = [count for count in ("failed", "unconverged") if long[count].any()]
+    sentences = [about, IN_PARENTHESES]
+    if replications.nunique() > 1:
+        counts.insert(0, "n")
+    else:
+        sentences.append(f"Each cell has {replications.iloc[0]:,} replications.")
+    sentences += [policy(study), wide.about_lacking(long), notes]
 
-
-def split(study: Digest, long: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows of parameters, and those of outcomes."""
-    outcome = long["group"].isin(study.groups.index[study.groups["outcome"]])
-    return long[~outcome], long[outcome]
-
-
-def averaged(study: Digest) -> bool:
-    """Whether any group with a truth has several parameters."""
-    return bool((study.groups.loc[~study.groups["outcome"], "parameters"] > 1).any())
-
-
-def bias_measure(study: Digest) -> str:
-    """Signed bias for single parameters, and wherever the truth's variation rules out the other."""
-    absolute = study.summary.loc[study.summary["measure"] == "mean_absolute_bias", "value"]
-    return "mean_absolute_bias" if averaged(study) and absolute.notna().any() else "bias"
-
-
-def rmse_measure(study: Digest) -> str:
-    return "mean_rmse" if averaged(study) else "rmse"
+    methods = long["method"].nunique()
+    if 1 < methods <= MOST_COLUMNS:
+        parts = wide.methods_as_columns(
+            study, long[cell < methods * (MOST_ROWS + 1)], measures, counts
+        )
+        yield _finished(name, title, sentences, *parts)
+    else:
+        labels, values, counted = wide.measures_as_columns(study, long[cell <= MOST_ROWS], measures)
+        yield _finished(
+            name, title, sentences, labels, values, counted[[COUNTS[c] for c in counts]]
+        )
 
 
 def study_tables(study: Digest) -> Iterator[Table]:
     """The tables of a methods paper. One that would be empty is left out."""
+    if "solve" in study.design:
+        cells = solutions.cells(study)
+        yield Table("solutions", f"The {solutions.question(study)}", policy(study), cells)
+        yield fit_counts(study)
+        return
     if len(selection.rates(study)):
         cells = selection.cells(study)
         cut = f" Only the first {MOST_ROWS:,} rows are shown." if len(cells) > MOST_ROWS else ""
-        about = f"{selection.rules(study)} Monte Carlo SEs are in parentheses. {policy(study)}{cut}"
+        about = f"{selection.rules(study)} {IN_PARENTHESES} {policy(study)}{cut}"
         yield Table("selection", "Selection rates", about, cells.head(MOST_ROWS))
-    parameters, outcomes = split(study, study.summary)
-    if averaged(study):
-        accuracy = ["bias", "mean_absolute_bias", "bias_noise_floor", "corrected_bias", "mean_rmse"]
-        about = (
-            "Averages over the parameters of each group. The noise floor is the mean absolute "
-            "bias that an unbiased estimator would show; near it, the SE is conservative. The "
-            "corrected bias is the root mean square of the biases with that noise removed, so it "
-            "can exceed the plain averages."
-        )
+    if measures := study.report.get("measures"):
+        about = _about(study, measures)
+        yield from _table(study, "results", "Performance", about, study.summary, measures)
     else:
-        accuracy, about = ["bias", "relative_bias", "mse", "rmse"], ""
-    yield from _table(study, "accuracy", "Bias and RMSE", about, parameters, accuracy)
-
-    spreads = ["empirical_se", "model_se", "relative_se_error", "precision_gain"]
-    about = f"Precision gain is over {study.reference}." if len(study.grid.methods) > 1 else ""
-    yield from _table(study, "standard_errors", "Standard errors", about, parameters, spreads)
-
-    intervals = ["coverage", "bias_eliminated_coverage", "interval_width", "power"]
-    test = "Wald intervals" if study.options.test == "wald" else "intervals"
-    about = (
-        f"The nominal level is {100 * study.options.level:g}%. Power is the share of {test} "
-        f"that exclude {study.options.null:g}."
-    )
-    yield from _table(study, "intervals", "Intervals", about, parameters, intervals)
+        yield from _usual_tables(study)
+    outcomes = rows_for(study.summary, ["mean"], study.groups_that_are("outcome"))
     about = "Means of the quantities that have no true value."
     yield from _table(study, "outcomes", "Outcomes", about, outcomes, ["mean"])
-
-    parameters, outcomes = split(study, study.contrasts)
-    title = f"Differences from {study.reference}"
-    about = f"Each method minus {study.reference}, on the same data sets and parameters."
-    if bias_measure(study) == "mean_absolute_bias":
-        about += " Mean absolute biases differ in their noise floors too."
-    compared = [bias_measure(study), "mean_rmse", "coverage", "interval_width"]
-    yield from _table(study, "differences", title, about, parameters, compared)
-    yield from _table(study, "outcome_differences", f"{title}: outcomes", about, outcomes, ["mean"])
+    yield from _beside_references(study)
+    yield from _parameters(study)
+    yield from _worst_parameters(study)
+    yield from _differences(study)
     yield from _variation(study)
     yield fit_counts(study)
 
 
+def _about(study: Digest, measures: Sequence[str]) -> str:
+    """What a reader must know of some measures."""
+    sentences = []
+    if (study.groups.loc[~study.groups["outcome"], "parameters"] > 1).any():
+        sentences.append("Figures are averages over the parameters of each group.")
+    if {"rmse", "mean_rmse"} <= set(measures):
+        sentences.append(
+            "The mean RMSE averages the parameters' RMSEs; the RMSE pools their errors."
+        )
+    if "bias_noise_floor" in measures:
+        sentences.append(
+            "The noise floor is the mean absolute bias that an unbiased estimator would show; "
+            "near it, the SE is conservative."
+        )
+    if "corrected_bias" in measures:
+        sentences.append(
+            "The corrected bias is the root mean square of the biases without Monte Carlo noise, "
+            "so it can exceed the plain averages."
+        )
+    if "precision_gain" in measures and len(study.grid.methods) > 1:
+        sentences.append(f"Precision gain is over {study.label(study.reference)}.")
+    if "coverage" in measures:
+        sentences.append(f"The nominal level is {100 * study.options.level:g}%.")
+    if set(measures) & set(RATES):
+        sentences.append(about_tests(study))
+    return " ".join(sentences)
+
+
+def _usual_tables(study: Digest) -> Iterator[Table]:
+    estimated = study.summary[study.summary["group"].isin(study.groups_that_are("estimated"))]
+    accuracy = ["bias", "relative_bias", "mse", "rmse"]
+    if averaged(study):
+        accuracy = ["bias", "mean_absolute_bias", "bias_noise_floor", "corrected_bias"]
+        accuracy += ["mean_rmse", "rmse"]
+    spreads = ["empirical_se", "model_se", "relative_se_error", "precision_gain"]
+    intervals = ["coverage", "bias_eliminated_coverage", "interval_width"]
+    for name, title, long, measures in (
+        ("accuracy", "Bias and RMSE", estimated, accuracy),
+        ("standard_errors", "Standard errors", estimated, spreads),
+        ("intervals", "Intervals", estimated, intervals),
+        ("tests", "Tests", rates_of_tests(study, study.summary), list(RATES)),
+    ):
+        if name == "accuracy" or with_values(long, measures):
+            yield from _table(study, name, title, _about(study, measures), long, measures)
+
+
+def parameter_rows(study: Digest) -> tuple[pd.DataFrame, list[str]]:
+    """The summary of each parameter of the small groups, and the measures worth showing."""
+    if (itemised := study.itemised) is study:
+        return study.summary[:0], []
+    usual = ["bias", "rmse", "coverage"]
+    if study.groups["tested"].any():
+        usual += ["type_1_error", "power"]
+    measures = [name for name in study.report.get("measures", usual) if name not in GROUP_ONLY]
+    whole = [name for name in study.groups.index if name not in itemised.apart]
+    return itemised.summary[~itemised.summary["group"].isin(whole)], measures
+
+
+def _parameters(study: Digest) -> Iterator[Table]:
+    about = "The parameters of the smaller groups, one by one."
+    yield from _table(study, "parameters", "By parameter", about, *parameter_rows(study))
+
+
+def _worst_parameters(study: Digest) -> Iterator[Table]:
+    worst = study.worst[~study.worst["group"].isin(study.itemised.apart)]
+    is_tested = worst["group"].isin(study.groups_that_are("tested"))
+    worst = worst[is_tested | (worst["measure"] != "type_1_error")]
+    if worst.empty:
+        return
+    shown = zip(worst["parameter"], worst["value"], worst["mcse"], strict=True)
+    worst = worst.assign(
+        group=pd.Categorical(worst["group"], study.groups.index),
+        text=[f"{name}: {with_error(value, mcse)}" for name, value, mcse in shown],
+    )
+    table = worst.pivot(index=["group", "condition", "method"], columns="measure", values="text")
+    measures = [name for name in BADNESS if name in table]
+    table = table[measures].sort_index().fillna(BLANK)
+    about = (
+        "In each of the larger groups, the parameter with the lowest coverage, the highest type I "
+        "error or the largest bias. As the worst of many, it looks worse than it is."
+    )
+    yield _finished(
+        "worst_parameters",
+        "Worst parameters",
+        [about, IN_PARENTHESES, policy(study)],
+        labels_of(study, table.index.to_frame(index=False)),
+        pd.DataFrame(table.to_numpy(), columns=[heading(study, name) for name in measures]),
+    )
+
+
+def _beside_references(study: Digest) -> Iterator[Table]:
+    measures = dict.fromkeys(entry["measure"] for entry in study.report.get("reference_values", ()))
+    found = [
+        rows.assign(source=entry["label"], theirs=reference_values.in_text(entry))
+        for measure in measures
+        for entry, rows in reference_values.matches(
+            study, rows_for(study.summary, [measure]), measure
+        )
+    ]
+    if not found:
+        return
+    rows = pd.concat(found, ignore_index=True)
+    labels = labels_of(study, rows)
+    labels.insert(0, "measure", [heading(study, m) for m in rows["measure"]], allow_duplicates=True)
+    labels.insert(0, "source", rows["source"], allow_duplicates=True)
+    numbers = pd.DataFrame({"Reference": rows["theirs"], "This study": wide.texts(rows)})
+    sentences = [IN_PARENTHESES, policy(study)]
+    yield _finished("reference_values", "Beside the reference values", sentences, labels, numbers)
+
+
+def _differences(study: Digest) -> Iterator[Table]:
+    if len(study.grid.methods) < 2:
+        return
+    reference, contrasts = study.label(study.reference), study.contrasts
+    compared = [bias_measure(study), "rmse"]
+    compared += ["mean_rmse"] if averaged(study) else []
+    compared += ["coverage", "interval_width"]
+    compared += ["type_1_error", "power"] if study.groups["tested"].any() else []
+    if chosen := study.report.get("measures"):
+        compared = list(filter(has_contrast, chosen))
+    is_outcome = contrasts["group"].isin(study.groups_that_are("outcome"))
+    of_parameters = study.contrasted(compared) if chosen and compared else contrasts[~is_outcome]
+    title = f"Differences from {reference}"
+    about = f"Each method minus {reference}, on the same data sets and parameters."
+    floors = " Mean absolute biases differ in their noise floors too."
+    about_all = about + floors if "mean_absolute_bias" in compared else about
+    yield from _table(study, "differences", title, about_all, of_parameters, compared)
+    title = f"{title}: outcomes"
+    yield from _table(study, "outcome_differences", title, about, contrasts[is_outcome], ["mean"])
+
+
 def _variation(study: Digest) -> Iterator[Table]:
     shares = study.variation
-    measures = (bias_measure(study), "mean_rmse", "coverage", "mean")
+    measures = [bias_measure(study), "mean_rmse", "coverage", "mean"]
+    if study.groups["tested"].any():
+        measures += ["type_1_error", "power"]
     shares = shares[shares["measure"].isin(measures) & shares["share"].notna()]
     if shares.empty:
         return
@@ -206,7 +308,7 @@ def _variation(study: Digest) -> Iterator[Table]:
     extra["Noise alone"] = noise.clip(upper=1).to_numpy()
     percent = beside(terms, pd.DataFrame(extra)).map(lambda x: BLANK if np.isnan(x) else f"{x:.0%}")
     labels = table.index.to_frame(index=False).astype("str")
-    labels["measure"] = labels["measure"].map(heading)
+    labels["measure"] = [heading(study, measure) for measure in labels["measure"]]
     caption = [
         "The share of each measure's variation between cells that each factor and interaction "
         "explains. The last column is the share that Monte Carlo error would produce by itself.",
@@ -214,16 +316,18 @@ def _variation(study: Digest) -> Iterator[Table]:
         policy(study),
     ]
     cells = pd.concat([labels, percent], axis=1).head(MOST_ROWS)
-    yield Table("variation", "Sources of variation", " ".join(caption), cells)
+    yield Table("variation", "Sources of variation", " ".join(caption), cells, stubs=2)
 
 
 def fit_counts(study: Digest) -> Table:
     """The status of the fits, with the cells in most trouble first if not all can be shown."""
-    counts, caption = study.counts, policy(study)
+    counts, sentences = study.counts, [policy(study)]
     if len(counts) > 200:
         counts = counts.sort_values(["failed", "unconverged"], ascending=False, kind="stable")
-        caption += " The cells with most failures come first."
-    counts = counts.head(MOST_ROWS).reset_index(drop=True)
+        sentences.append("The cells with most failures come first.")
+    counts = counts.head(MOST_ROWS + 1).reset_index(drop=True)
     names = {"Planned": "planned", "OK": "ok", "Unconverged": "unconverged", "Failed": "failed"}
     columns = {title: counts[name] for title, name in (names | {"Pending": "pending"}).items()}
-    return Table("fit_counts", "Fits", caption, _labelled(study, counts, columns))
+    return _finished(
+        "fit_counts", "Fits", sentences, labels_of(study, counts), pd.DataFrame(columns)
+    )

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from simstudy.contracts import InputError
+from simstudy.contracts import SUMMARY_CHOICES, InputError
 from simstudy.design.layout import GENERATOR, Layout
 from simstudy.design.plan import Plan
 from simstudy.store import keys
@@ -88,10 +88,9 @@ class Folder:
     def shows_plan(self) -> bool:
         """Whether the manifest already has this layout and number of replications."""
         design = self.plan.record()
-        return self.previous.get("layout") == self.plan.layout.name and all(
-            self.previous["design"].get(key) == design.get(key)
-            for key in ("replications", "precision")
-        )
+        if self.previous.get("layout") != self.plan.layout.name:
+            return False
+        return _rules_of_rounds(self.previous["design"]) == _rules_of_rounds(design)
 
     def changes(self) -> Changes:
         """The stored fits that the plan would displace."""
@@ -134,6 +133,8 @@ class Folder:
                 "format": manifests.FORMAT,
                 "name": plan.name,
                 "design": plan.record(),
+                "variants": plan.variants,
+                "settings": plan.settings,
                 "design_folders": design_folders,
                 "layout": plan.layout.name,
                 "rounds": old["rounds"] if self.shows_plan and not new_rounds else {},
@@ -194,6 +195,14 @@ def claim(path: Path, plan: Plan, shard: tuple[int, int] | None = None) -> Itera
     finally:
         driver.release()
         folder.starting.release(force=True)
+
+
+def _rules_of_rounds(design: dict[str, Any]) -> list[Any]:
+    """All that decides how many replications each condition gets."""
+    rules = [design.get(key) for key in ("replications", "precision", "solve")]
+    if "replications" not in design:
+        rules += [design.get("report", {}).get(key) for key in SUMMARY_CHOICES]
+    return rules
 
 
 def _refuse_if_busy(path: Path, driver: str, *, may_share: bool) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from simstudy.contracts import InputError
+from simstudy.design.ladder import first_search_round
 from simstudy.design.layout import Layout
 
 FORMAT = 2
@@ -58,13 +59,17 @@ def earlier_layouts(folder: Path, current: str | None) -> dict[str, Layout]:
 
 
 def planned_replications(manifest: Mapping[str, Any], layout: Layout) -> np.ndarray:
-    """By condition. With a precision target, this is as far as its rounds have come."""
-    design = manifest["design"]
-    first = design["precision"]["minimum"] if "precision" in design else design["replications"]
-    rounds = manifest["rounds"]
-    return np.array(
-        [rounds[c.key]["planned"] if c.key in rounds else first for c in layout.conditions]
-    )
+    """By condition. With a precision target or a search, this is as far as its rounds have come."""
+    design, rounds = manifest["design"], manifest["rounds"]
+    if "solve" in design:
+        planned = first_search_round(layout)
+    else:
+        first = design["precision"]["minimum"] if "precision" in design else design["replications"]
+        planned = np.full(len(layout.conditions), first)
+    for position, condition in enumerate(layout.conditions):
+        if condition.key in rounds:
+            planned[position] = rounds[condition.key]["planned"]
+    return planned
 
 
 def _read(path: Path) -> Any:

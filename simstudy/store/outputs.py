@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 from simstudy.store.files import write_json
 
@@ -16,13 +17,18 @@ class Outputs:
     ----------
     state : the state of the stored fits, and then the choices that they were summarised with.
     files : their paths from the folder. No other file is ever removed.
-    headline, caption : what `simstudy run` prints: a table of text, header first.
+    headline, caption : what `simstudy run` prints: tables of text, each with its header first and
+        an empty row before the next.
+    choices : those that overruled the design's ``[report]``. A later run keeps them.
+    overruled : what the design then said of each. If it says something else now, it wins.
     """
 
     state: str = ""
     files: list[str] = field(default_factory=list)
     headline: list[list[str]] = field(default_factory=list)
     caption: str = ""
+    choices: dict[str, Any] = field(default_factory=dict)
+    overruled: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def read(cls, folder: Path) -> Outputs:

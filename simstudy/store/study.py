@@ -81,7 +81,7 @@ class Stored:
         counts = np.bincount(cells, minlength=np.prod(shape)).reshape(-1, len(STATUSES))
         conditions, methods = np.indices(shape[:2]).reshape(2, -1)
         planned = self.planned[conditions]
-        return pd.DataFrame(
+        table = pd.DataFrame(
             {
                 **self._factor_columns(conditions),
                 "method": pd.Categorical.from_codes(methods, self.methods),
@@ -90,6 +90,7 @@ class Stored:
                 "pending": planned - counts.sum(axis=1),
             }
         )
+        return table[planned > 0].reset_index(drop=True)  # a search passes over most levels
 
     def fits(self, status: str | None = None) -> pd.DataFrame:
         fits = self.entries

@@ -10,12 +10,19 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from simstudy.analysis.digest import Digest
-from simstudy.analysis.measures import MEASURES
 from simstudy.analysis.moments import Array
 from simstudy.report import style
-from simstudy.report.figures.common import Series, captioned, evenly, margins, shown, study_figure
+from simstudy.report.figures.common import (
+    Series,
+    by_parameter,
+    captioned,
+    evenly,
+    groups_of,
+    shown,
+    study_figure,
+)
 from simstudy.report.figures.measured import Measured, ideal
-from simstudy.report.formats import shortened
+from simstudy.report.formats import abridged
 from simstudy.report.style import GREY, LIGHT_GREY, Panels, Plot, literal, look
 
 MOST_LINES = 60
@@ -47,7 +54,10 @@ class Lines:
         if self.conditions is not None:
             levels = grid.levels(self.conditions)[list(grid.varying)].astype("str")
             room = 24 if len(grid.varying) == 1 else 16
-            labels = [", ".join(shortened(x, room) for x in row) for row in levels.to_numpy()]
+            labels = [
+                ", ".join(abridged(self.series.study.label(x), room) for x in row)
+                for row in levels.to_numpy()
+            ]
         height = 0.5 + len(labels) * (0.1 + 0.09 * len(self.series))
         panels = style.panels([""], titles, height, per_row=6)
         for ax in panels:
@@ -58,7 +68,9 @@ class Lines:
         first = panels.axes[0, 0]
         first.set_yticks(range(len(labels)), [literal(label, 44) for label in labels])
         if self.conditions is not None:
-            first.set_ylabel(literal(", ".join(grid.varying), int(13 * height), 2))
+            first.set_ylabel(
+                literal(", ".join(map(self.series.study.label, grid.varying)), int(13 * height), 2)
+            )
         style.legend(panels.figure, self.series.keys(dashes=()))
         return panels
 
@@ -71,17 +83,18 @@ def lollipop(
 
     By default, the bias of every group or, if there is one group, four main measures.
     """
-    series = Series.methods(study)
-    names = Measured.of(study, "bias", groups, most=6)
+    study = by_parameter(study, 6) if groups is None else study
+    series, (names, remark) = Series.methods(study), groups_of(study, groups, most=6)
+    groups = names if study.groups["estimated"].any() or groups else None
     if measures is None:
-        measures = (
-            ["bias", "empirical_se", "rmse", "coverage"] if len(names.groups) == 1 else "bias"
-        )
+        measures = ["bias", "empirical_se", "rmse", "coverage"] if len(names) == 1 else "bias"
     measures = [measures] if isinstance(measures, str) else list(measures)
-    data = {measure: Measured.of(study, measure, names.groups) for measure in measures}
+    data = {measure: Measured.of(study, measure, groups) for measure in measures}
     lines = Lines(series, evenly(range(len(study.grid)), min(MOST_LINES // len(series), 40)))
-    columns = list(product(names.groups, measures))
-    titles = [f"{g}: {MEASURES[m].label}" if len(measures) > 1 else g for g, m in columns]
+    columns = list(product(names, measures))
+    titles = [
+        study.label(g) + (f": {data[m].label}" if len(measures) > 1 else "") for g, m in columns
+    ]
     panels = lines.panels(titles)
     for ax, (group, measure) in zip(panels, columns, strict=True):
         rows, start = data[measure].group(group), ideal(study, measure) or 0.0
@@ -90,17 +103,22 @@ def lollipop(
             y, marks = lines.y(points), look(index)
             ax.hlines(y, start, points["value"], color=marks["color"], linewidth=0.9)
             ax.plot(points["value"], y, color=marks["color"], marker=marks["marker"], ls="", ms=3.4)
-            ends = (points["value"] + side * margins(points) for side in (-1, 1))
-            ax.plot(np.concatenate(list(ends)), np.tile(y, 2), "|", color=marks["color"], mew=0.7)
+            ax.plot(
+                np.r_[points["low"], points["high"]],
+                np.tile(y, 2),
+                "|",
+                color=marks["color"],
+                mew=0.7,
+            )
         if not rows["value"].notna().any():
             style.say(ax, str(rows["note"].iloc[0]) if len(rows) else "not in this study")
-    panels.label(x=MEASURES[measures[0]].label if len(measures) == 1 else "")
+    panels.label(x=data[measures[0]].label if len(measures) == 1 else "")
     what = (
         "Stems run from zero, or from the nominal coverage, to each method's value. Upright "
         "strokes mark 95% Monte Carlo intervals."
     )
     left_out = shown(len(lines.conditions or ()), len(study.grid), "conditions")
-    return captioned(panels.figure, what, left_out, names.remark, series.remark)
+    return captioned(panels.figure, what, left_out, remark, series.remark)
 
 
 @study_figure

@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
-from scipy import special
 
 from simstudy.analysis.columns import check_choice
-from simstudy.analysis.digest import Digest
+from simstudy.analysis.digest import SMALL_GROUP, Digest
 from simstudy.analysis.moments import Array
+from simstudy.analysis.uncertainty import interval
 from simstudy.report.style import GREY, Plot, key, look, styled
 
-MOST_GROUPS, MOST_SERIES = 10, 8
+MOST_GROUPS, MOST_SERIES = 10, 12
 ERROR_BARS = "Error bars are 95% Monte Carlo intervals."
 
 PARTIAL = "Partial results"
-_CHOICES = ("unconverged", "where", "reference", "null", "test")
+_CHOICES = ("unconverged", "where", "reference", "null", "test", "alpha")
 
 
 def study_figure(draw: Callable[..., Plot]) -> Callable[..., Plot]:
-    """Let a figure take `Results`, with the keywords of its summary, and draw it in style."""
+    """Let a figure take `Results`, with the keywords of its summary and ``labels``, in style."""
 
     @functools.wraps(draw)
     def figure(results: Any, /, *args: Any, **options: Any) -> Plot:
@@ -31,6 +31,8 @@ def study_figure(draw: Callable[..., Plot]) -> Callable[..., Plot]:
             study = results
         else:
             study = results.digest(**{k: options.pop(k) for k in _CHOICES if k in options})
+        if labels := options.pop("labels", None):
+            study = study.relabelled(labels)
         with styled():
             plot = draw(study, *args, **options)
             if study.totals["pending"] and PARTIAL not in (t.get_text() for t in plot.texts):
@@ -40,9 +42,9 @@ def study_figure(draw: Callable[..., Plot]) -> Callable[..., Plot]:
     return figure
 
 
-def margins(rows: pd.DataFrame) -> pd.Series:
-    """Half of each 95% Monte Carlo interval. Student's t allows for few replications."""
-    return special.stdtrit(rows["n"] - 1.0, 0.975) * rows["mcse"]
+def intervals(study: Digest, rows: pd.DataFrame, measure: str) -> Array:
+    """The (2, rows) ends of 95% Monte Carlo intervals."""
+    return interval(rows, measure, rows["group"].isin(study.groups_that_are("binary")).to_numpy())
 
 
 def captioned(figure: Plot, *sentences: str) -> Plot:
@@ -51,19 +53,23 @@ def captioned(figure: Plot, *sentences: str) -> Plot:
 
 
 def groups_of(
-    study: Digest,
-    wanted: str | Sequence[str] | None,
-    outcomes: bool = False,
-    most: int = MOST_GROUPS,
+    study: Digest, wanted: str | Sequence[str] | None, most: int = MOST_GROUPS
 ) -> tuple[list[str], str]:
-    """The groups to draw, and a sentence if some are left out."""
+    """The groups to draw, by default the estimated ones, and a sentence if some are left out."""
     if wanted is not None:
         names = [wanted] if isinstance(wanted, str) else list(wanted)
         for name in names:
             check_choice("groups", name, list(study.groups.index))
         return names, ""
-    names = list(study.groups.index[study.groups["outcome"] == outcomes]) or ["(none)"]
+    names = study.groups_that_are("estimated") or ["(none)"]
     return names[:most], shown(min(most, len(names)), len(names), "groups")
+
+
+def by_parameter(study: Digest, most: int) -> Digest:
+    """The study with small groups taken apart, if that leaves no more than so many panels."""
+    groups = study.groups[~study.groups["outcome"]]
+    panels = groups["parameters"].where(groups["parameters"] <= SMALL_GROUP, 1).sum()
+    return study.itemised if panels <= most and "groups" not in study.report else study
 
 
 def shown(count: int, total: int, things: str) -> str:
@@ -90,17 +96,19 @@ class Series:
     def methods(cls, study: Digest) -> Series:
         methods = list(study.grid.methods)
         remark = shown(min(MOST_SERIES, len(methods)), len(methods), "methods")
-        return cls(study, None, methods[:MOST_SERIES], remark)
+        return cls(study, None, list(map(study.label, methods[:MOST_SERIES])), remark)
 
     @classmethod
-    def best(cls, study: Digest, spare: int = 0) -> Series:
-        """Use a factor only if ``spare`` others remain."""
+    def best(cls, study: Digest) -> Series:
         varying = study.grid.varying
-        if len(study.grid.methods) == 1 and len(varying) > spare:
+        if len(study.grid.methods) == 1 and varying:
             factor = min(varying, key=lambda name: len(varying[name]))
             if len(varying[factor]) <= 6:
                 levels = study.grid.factors[factor]
-                return cls(study, factor, [f"{factor} = {levels[i]}" for i in varying[factor]])
+                labels = [
+                    f"{study.label(factor)} = {study.label(levels[i])}" for i in varying[factor]
+                ]
+                return cls(study, factor, labels)
         return cls.methods(study)
 
     def __len__(self) -> int:

@@ -5,14 +5,25 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 
 from simstudy.analysis.digest import Digest
 from simstudy.analysis.extracts import SAMPLED_ROWS
 from simstudy.report import style
-from simstudy.report.figures.common import Series, captioned, evenly, groups_of, shown, study_figure
+from simstudy.report.figures.common import (
+    Series,
+    by_parameter,
+    captioned,
+    evenly,
+    groups_of,
+    shown,
+    study_figure,
+)
 from simstudy.report.style import COLOURS, GREY, LIGHT_GREY, Panels, Plot, look
 
-POINTS, INTERVALS, BINS = 600, 150, 8
+POINTS, BINS = 600, 8
+THINNEST = 0.25  # points
+MOST_VECTOR_LINES = 2000  # in a panel
 
 
 def _with_truth(study: Digest) -> pd.DataFrame:
@@ -22,7 +33,7 @@ def _with_truth(study: Digest) -> pd.DataFrame:
 def groups_with_spread(study: Digest) -> list[str]:
     """The groups that have more than one true value."""
     distinct = study.sample.groupby("group")["truth"].nunique()
-    return [name for name in study.groups.index if distinct.get(name, 0) > 1]
+    return [name for name in study.groups_that_are("estimated") if distinct.get(name, 0) > 1]
 
 
 def _groups(study: Digest, wanted: Sequence[str] | None) -> tuple[list[str], str]:
@@ -33,11 +44,17 @@ def _groups(study: Digest, wanted: Sequence[str] | None) -> tuple[list[str], str
     return names[:6], shown(min(6, len(names)), len(names), "groups")
 
 
+def _sampled(study: Digest) -> str:
+    if len(study.sample) < SAMPLED_ROWS:
+        return ""
+    return f"Only the earliest replications are used: {SAMPLED_ROWS:,} estimates in all."
+
+
 def _source(study: Digest, series: Series) -> str:
     pooled = [name for name in study.grid.varying if name != series.factor]
     sentences = [
         f"Conditions are pooled over {', '.join(pooled)}." if pooled else "",
-        "Only the earliest replications are used." if len(study.sample) == SAMPLED_ROWS else "",
+        _sampled(study),
         series.remark,
     ]
     return " ".join(filter(None, sentences))
@@ -64,7 +81,11 @@ def estimate_vs_truth(study: Digest, groups: Sequence[str] | None = None) -> Plo
     (names, remark), series = _groups(study, groups), Series.best(study)
     sample = _with_truth(study)
     panels = style.panels(
-        series.labels, names, 1.4 if len(names) > 3 else 1.9, per_row=4, turn=True
+        series.labels,
+        list(map(study.label, names)),
+        1.4 if len(names) > 3 else 1.9,
+        per_row=4,
+        turn=True,
     )
     for ax, index, points in _cells(panels, series, [sample[sample["group"] == g] for g in names]):
         points = points.sample(min(POINTS, len(points)), random_state=0)
@@ -81,7 +102,7 @@ def error_by_truth(study: Digest, groups: Sequence[str] | None = None) -> Plot:
     """The mean and root mean square of the errors, in bins of the true value."""
     (names, remark), series = _groups(study, groups), Series.best(study)
     sample = _with_truth(study)
-    panels = style.panels(["Mean error", "RMSE"], names, 1.6)
+    panels = style.panels(["Mean error", "RMSE"], list(map(study.label, names)), 1.6)
     for (mean, spread), name in zip(panels.axes.T, names, strict=True):
         rows = sample[sample["group"] == name]
         if rows.empty:
@@ -113,16 +134,19 @@ def zipper(study: Digest, groups: Sequence[str] | None = None) -> Plot:
 
     Several groups get a column each, and a single group gets one for each of a few conditions.
     """
-    (titles, remark), series = groups_of(study, groups, most=6), Series.best(study)
+    study = by_parameter(study, 6) if groups is None else study
+    (names, remark), series = groups_of(study, groups, most=6), Series.best(study)
+    titles = list(map(study.label, names))
     sample = _with_truth(study).dropna(subset="lower")
-    columns = [sample[sample["group"] == name] for name in titles]
+    columns = [sample[sample["group"] == name] for name in names]
     source = _source(study, series)
     if len(titles) == 1 and len(study.grid) > 1:
         conditions, series = evenly(range(len(study.grid)), 4), Series.methods(study)
         if min((columns[0]["condition"] == c).sum() for c in conditions) >= 20 * len(series):
             columns = [columns[0][columns[0]["condition"] == c] for c in conditions]
-            titles = [study.grid.describe(condition) for condition in conditions]
-            source = shown(len(conditions), len(study.grid), "conditions")
+            titles = [study.describe(condition) for condition in conditions]
+            source = f"{shown(len(conditions), len(study.grid), 'conditions')} {_sampled(study)}"
+            source = f"{source.strip()} {series.remark}".strip()
         else:
             source = _source(study, series)
     panels = style.panels(
@@ -132,7 +156,7 @@ def zipper(study: Digest, groups: Sequence[str] | None = None) -> Plot:
         _zip(ax, points)
     for ax in panels:
         ax.axhline(100 * study.options.level, color=COLOURS[0], linewidth=0.7, dashes=(3, 1.5))
-        ax.set(ylim=(0, 101), yticks=[0, 50, 100 * study.options.level])
+        ax.set(ylim=(0, 112), yticks=[0, 50, 100 * study.options.level])
         ax.tick_params(labelleft=style.panel_to_left(ax) is None)
     panels.label("Interval minus true value", "Centile of the error")
     keys = [
@@ -142,23 +166,41 @@ def zipper(study: Digest, groups: Sequence[str] | None = None) -> Plot:
     ]
     style.legend(panels.figure, keys)
     what = (
-        "Intervals ranked by how nearly they miss the truth. With nominal coverage, the misses "
-        "start at the dashed line; misses on one side show bias."
+        "Intervals ranked by how nearly they miss the truth, under the counts of those that lie "
+        "too low and too high. With nominal coverage, the misses start at the dashed line; misses "
+        "on one side show bias."
     )
     return captioned(panels.figure, what, source, remark)
 
 
 def _zip(ax: Axes, rows: pd.DataFrame) -> None:
+    """Every interval. A miss is never thinner than a line that can be seen."""
     lower, upper, error = (rows[name] - rows["truth"] for name in ("lower", "upper", "estimate"))
     misses = ((lower > 0) | (upper < 0)).to_numpy()
     reach = (error - lower).where(error > 0, upper - error)
     order = np.lexsort([(error.abs() / reach).fillna(0), misses])
-    count = min(INTERVALS, len(order))
-    centile = (np.arange(count) + 0.5) / count
-    chosen = order[(centile * len(order)).astype(int)]
-    ends = np.array([lower, upper])[:, chosen]
+    centile = 100 * (np.arange(len(order)) + 0.5) / len(order)
+    ends = np.array([lower, upper])[:, order]
     edge = 1.2 * np.abs(ends[np.isfinite(ends)]).max(initial=1e-12)  # for one-sided intervals
-    colours = np.where(misses[chosen], COLOURS[4], LIGHT_GREY).tolist()
     left, right = ends.clip(-edge, edge)
-    ax.hlines(100 * centile, left, right, colors=colours, lw=min(90 / count, 2))
+    ax.hlines(
+        centile,
+        left,
+        right,
+        colors=np.where(misses[order, None], to_rgba(COLOURS[4]), to_rgba(LIGHT_GREY)),
+        lw=np.clip(90 / len(order), THINNEST, 2),
+        rasterized=len(order) > MOST_VECTOR_LINES,
+    )
     ax.axvline(0, color="black", linewidth=0.6)
+    counts = f"{(upper < 0).sum():,} low, {(lower > 0).sum():,} high of {len(order):,}"
+    ax.text(
+        0.5,
+        1,
+        counts,
+        transform=ax.transAxes,
+        ha="center",
+        va="top",
+        size=5.5,
+        color=GREY,
+        in_layout=False,
+    )

@@ -1,0 +1,172 @@
+"""Findings on whether methods do what they promise: size, coverage and bias."""
+
+from collections.abc import Callable, Iterator
+
+import pandas as pd
+
+from simstudy.analysis.digest import Digest
+from simstudy.analysis.moments import Array
+from simstudy.analysis.uncertainty import FEWEST, bradleys_band, sides, sides_of_proportions
+from simstudy.report.findings.phrases import (
+    MOST_DETAILED,
+    conditions,
+    names,
+    number,
+    percent,
+    place,
+    valued,
+)
+
+
+def _by_method(
+    study: Digest,
+    rows: pd.DataFrame,
+    is_faulty: Array,
+    severity: pd.Series,
+    extreme: Callable[[pd.Series], str],
+) -> str:
+    """Each faulty method, the worst first, with how often it is so and its ``extreme``."""
+    faulty = rows.loc[severity[is_faulty].sort_values(ascending=False, kind="stable").index]
+    methods, parts = list(faulty["method"].unique()), []
+    for method in methods[:MOST_DETAILED]:
+        its = faulty[faulty["method"] == method]
+        total = rows.loc[rows["method"] == method, "condition"].nunique()
+        where = place(study, its.iloc[0], method=False, group=rows["group"].nunique() > 1)
+        often = conditions(its["condition"].nunique(), total)
+        parts.append(f"{study.label(method)}{often}, {extreme(its.iloc[0])}{where}")
+    if rest := methods[MOST_DETAILED:]:
+        parts.append(f"also {names(study, rest)}")
+    return "; ".join(parts)
+
+
+def _sizes(study: Digest) -> tuple[pd.DataFrame, Array, Array]:
+    """The type I errors, and which are clearly off α and also above or below Bradley's band."""
+    groups = study.groups_that_are("tested")
+    rows = valued(
+        study,
+        "type_1_error",
+        None if "type_1_error" in study.report.get("measures", ()) else groups,
+    )
+    alpha = study.options.nominal_size
+    side, (low, high) = sides_of_proportions(rows, alpha), bradleys_band(alpha)
+    values = rows["value"].to_numpy()
+    return rows, (side > 0) & (values > high), (side < 0) & (values < low)
+
+
+def inflated_methods(study: Digest, group: str) -> list[str]:
+    rows, is_inflated, _ = _sizes(study)
+    return list(rows.loc[is_inflated & (rows["group"] == group), "method"].unique())
+
+
+def _band(study: Digest) -> str:
+    low, high = bradleys_band(study.options.nominal_size)
+    return f"Bradley's band of {100 * low:.3g}% to {100 * high:.3g}%"
+
+
+def inflated_tests(study: Digest) -> Iterator[str]:
+    rows, is_inflated, _ = _sizes(study)
+    if is_inflated.any():
+        which = _by_method(
+            study, rows, is_inflated, rows["value"], lambda r: f"reaching {percent(r)}"
+        )
+        yield f"Type I error is inflated, above {_band(study)}, for {which}."
+
+
+def sound_tests(study: Digest) -> Iterator[str]:
+    rows, is_inflated, is_conservative = _sizes(study)
+    others = rows[~rows["method"].isin(rows.loc[is_inflated | is_conservative, "method"])]
+    is_inside = others["value"].between(*bradleys_band(study.options.nominal_size))
+    is_always_inside = is_inside.groupby(others["method"]).transform("all").astype(bool)
+    if is_always_inside.any():
+        which = names(study, others.loc[is_always_inside, "method"])
+        yield f"Type I error stays within {_band(study)} for {which}."
+    if len(unsure := others[~is_always_inside]):
+        yield (
+            f"For {names(study, unsure['method'])}, type I error runs from "
+            f"{unsure['value'].min():.1%} to {unsure['value'].max():.1%}. That leaves Bradley's "
+            f"band, but there it cannot be told from α."
+        )
+    if is_conservative.any():
+        which = _by_method(
+            study, rows, is_conservative, -rows["value"], lambda r: f"down to {percent(r)}"
+        )
+        yield f"Type I error is below Bradley's band for {which}."
+
+
+def _coverage(study: Digest) -> tuple[pd.DataFrame, Array, str]:
+    rows, level = valued(study, "coverage"), study.options.level
+    return rows, sides_of_proportions(rows, level), f"The {100 * level:g}% intervals"
+
+
+def low_coverage(study: Digest) -> Iterator[str]:
+    rows, side, subject = _coverage(study)
+    if (side < 0).any():
+        which = _by_method(study, rows, side < 0, -rows["value"], lambda r: f"down to {percent(r)}")
+        yield f"{subject} clearly cover too seldom for {which}."
+
+
+def sound_coverage(study: Digest) -> Iterator[str]:
+    rows, side, subject = _coverage(study)
+    others = rows[~rows["method"].isin(rows.loc[side < 0, "method"])]
+    if others.empty:
+        return
+    span = " to ".join(dict.fromkeys(f"{x:.1%}" for x in others["value"].agg(["min", "max"])))
+    text = f"{subject} of {names(study, others['method'])} cover {span}"
+    if len(wide := rows[(side > 0) & rows.index.isin(others.index)]):
+        text += f": clearly too often in some conditions for {names(study, wide['method'])}"
+    yield f"{text}."
+
+
+def hidden_parameters(study: Digest) -> Iterator[str]:
+    """The single parameter that is clearly off, and furthest from what it should be."""
+    level, alpha = study.options.level, study.options.nominal_size
+    for measure, centre, sign, groups in (
+        ("coverage", level, -1, study.groups_that_are("estimated")),
+        ("type_1_error", alpha, 1, study.groups_that_are("tested")),
+    ):
+        rows = study.worst[(study.worst["measure"] == measure) & study.worst["group"].isin(groups)]
+        rows = rows[(sides_of_proportions(rows, centre) == sign) & (rows["among"] > 1)]
+        if rows.empty:
+            continue
+        worst = rows.iloc[(sign * rows["value"]).argmax()]
+        cells = valued(study, measure, [worst["group"]])
+        average = cells[
+            (cells["condition"] == worst["condition"]) & (cells["method"] == worst["method"])
+        ]
+        has = "covers" if measure == "coverage" else "has a type I error of"
+        yield (
+            f"The worst parameter is {study.label(worst['parameter'])}, which {has} "
+            f"{percent(worst)}{place(study, worst)}. Its group, {study.label(worst['group'])}, "
+            f"averages {average['value'].item():.1%} there."
+        )
+
+
+def bias(study: Digest) -> Iterator[str]:
+    """Groups are tested by their squared bias, so that opposite biases do not cancel."""
+    squared = valued(study, "corrected_squared_bias").query("parameters > 1")
+    cell = ["condition", "method", "group"]
+    signed = valued(study, "bias")
+    is_covered = pd.MultiIndex.from_frame(signed[cell]).isin(
+        pd.MultiIndex.from_frame(squared[cell])
+    )
+    tested = pd.concat([squared, signed[~is_covered]], ignore_index=True)
+    if not (tested["n"] >= FEWEST).any():
+        return
+    side = sides(tested)
+    is_biased = (side > 0) | ((side < 0) & (tested["measure"] == "bias").to_numpy())
+    roots = valued(study, "corrected_bias").query("parameters > 1")
+    sizes = pd.concat([roots, signed[~is_covered]], ignore_index=True)
+
+    def extreme(row: pd.Series) -> str:
+        kind = "" if row["measure"] == "bias" else "a root mean square of "
+        return f"reaching {kind}{number(row)}"
+
+    if not is_biased.any():
+        yield "Bias is nowhere clearly different from zero."
+        return
+    text = (
+        f"Bias is clear for {_by_method(study, sizes, is_biased, sizes['value'].abs(), extreme)}."
+    )
+    if len(rest := tested[~tested["method"].isin(tested.loc[is_biased, "method"])]):
+        text += f" It is nowhere clear for {names(study, rest['method'])}."
+    yield text
