@@ -4,6 +4,7 @@ Each is an ordinary condition, with its own random streams. Most never get a rep
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -57,10 +58,14 @@ def ladder(low: float, high: float) -> list[float]:
     return sorted({kind(level) for level in (low, high, *inner) if low <= level <= high})
 
 
-def first_search_round(layout: Layout) -> np.ndarray:
-    """Each condition's replications. The solved factor is the last."""
-    levels = np.array(list(layout.factors.values())[-1])
+def first_levels(levels: Sequence[float]) -> np.ndarray:
+    """The positions of those that a search begins with."""
     spread = np.geomspace if levels[0] > 0 else np.linspace
     wanted = spread(levels[0], levels[-1], FIRST_LEVELS)
-    chosen = abs(levels - wanted[:, None]).argmin(axis=1)
+    return abs(np.array(levels) - wanted[:, None]).argmin(axis=1)
+
+
+def first_search_round(layout: Layout) -> np.ndarray:
+    """Each condition's replications. The solved factor is the last."""
+    chosen = first_levels(list(layout.factors.values())[-1])
     return FIRST_REPLICATIONS * np.isin([each.levels[-1] for each in layout.conditions], chosen)

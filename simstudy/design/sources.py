@@ -6,6 +6,7 @@ during a run cannot reach them.
 
 import importlib
 import linecache
+import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -75,7 +76,7 @@ class Sources(MetaPathFinder):
         """Import a file under a name that cannot hide an installed module."""
         name = next((n for n, s in self.modules.items() if s.path == str(path)), None)
         if name is None:
-            name = f"{_DESIGN_FILE}{len(self.modules)}_{path.stem.replace('.', '_')}"
+            name = f"{_DESIGN_FILE}{len(self.modules)}_{re.sub(r'\W', '_', path.stem)}"
             self.modules[name] = Source(str(path), decode_source(path.read_bytes()))
             self.folders.append(str(path.parent))
         return importlib.import_module(name)

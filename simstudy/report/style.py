@@ -26,6 +26,7 @@ from matplotlib.ticker import MaxNLocator
 from simstudy.report.formats import abridged
 
 PAGE_WIDTH = 7.2  # inches: two journal columns
+PAGE_HEIGHT = 10.5
 DPI = 300
 TITLE_SIZE, SMALLEST_SIZE = 8, 5  # points
 GREY, LIGHT_GREY = "#555555", "#b5b5b5"
@@ -153,7 +154,7 @@ def panels(
     across = math.ceil(count / math.ceil(count / per_row)) if wrapped else len(columns)
     down = math.ceil(count / across)
     width = PAGE_WIDTH if across > 1 else 5.4
-    figure = Plot(figsize=(width, min(0.7 + height * down, 10.5)), layout="constrained")
+    figure = Plot(figsize=(width, min(0.7 + height * down, PAGE_HEIGHT)), layout="constrained")
     grid = figure.add_gridspec(down, across)
     axes = np.empty((len(rows), len(columns)), object)
     room = int(13 * width / across)
@@ -184,6 +185,9 @@ def label_levels(
     if len(shown) > max(3, inches * 5):
         slant = {"rotation": 90}
     ax.set_xticks(positions[::step], shown, **slant if crowded else {})
+    if crowded and ax is ax.figure.axes[-1]:  # so that long labels take no height from the panels
+        figure: Any = ax.figure
+        figure.set_figheight(min(figure.get_figheight() + 0.03 * max(map(len, shown)), PAGE_HEIGHT))
     ax.tick_params(labelbottom=not (crowded and has_panel_below(ax)))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import NullLocator, StrMethodFormatter
+from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from simstudy.analysis.moments import Array
 from simstudy.report import style
@@ -31,6 +31,7 @@ class Axis:
     labels: list[str]
     is_numeric: bool
     is_log: bool = False
+    is_joined: bool = False
 
     @classmethod
     def of(cls, levels: Sequence[Any], used: Any, label: Callable[[Any], str]) -> Axis:
@@ -41,7 +42,7 @@ class Axis:
         )
         positions[used] = shown if is_numeric else np.arange(len(used))
         is_log = is_numeric and min(shown) > 0 and max(shown) >= LOG_RATIO * min(shown)
-        return cls(positions, list(map(label, shown)), is_numeric, is_log)
+        return cls(positions, list(map(label, shown)), is_numeric, is_log, is_joined=is_numeric)
 
     @property
     def used(self) -> Array:
@@ -76,6 +77,8 @@ class Axis:
             return
         if self.is_log:
             ax.set_xscale("log")
+            if self.used.max() < LOG_RATIO * self.used.min():
+                ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             ax.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_locator=NullLocator())
         span = np.ptp(self._drawn(self.used))
         ax.set_xlim(
@@ -87,7 +90,7 @@ class Axis:
 
     def line(self, marks: Mapping[str, Any]) -> dict[str, Any]:
         """A series' look, without its dashes if nothing joins the points."""
-        if self.is_numeric:
+        if self.is_joined:
             return dict(marks)
         return {"color": marks["color"], "marker": marks["marker"], "linestyle": ""}
 
@@ -97,7 +100,7 @@ class Axis:
         x, points, colour = x[order], points.iloc[order], marks["color"]
         y, low, high = (points[name].to_numpy(float) for name in ("value", "low", "high"))
         line = self.line(marks)
-        is_dense = self.is_numeric and len(x) > MOST_POINTS
+        is_dense = self.is_joined and len(x) > MOST_POINTS
         if is_dense:
             ax.fill_between(x, low, high, color=colour, alpha=0.2, lw=0)
             ax.plot(x, y, **line, markevery=len(x) // 10 + 1)
@@ -106,6 +109,6 @@ class Axis:
             ax.errorbar(x, y, lengths, fmt="none", color=colour, lw=0.8, capsize=1.5, mew=0.8)
             ax.plot(x, y, **line, markeredgewidth=0)  # a blank breaks the line
         if "floor" in points:
-            dots = FLOOR_DOTS if self.is_numeric else ""
+            dots = FLOOR_DOTS if self.is_joined else ""
             marker = "" if is_dense else marks["marker"]
             ax.plot(x, points["floor"], color=colour, marker=marker, linestyle=dots, **FLOOR)

@@ -191,7 +191,7 @@ def _zip(ax: Axes, rows: pd.DataFrame) -> None:
         lw=np.clip(90 / len(order), THINNEST, 2),
         rasterized=len(order) > MOST_VECTOR_LINES,
     )
-    ax.axvline(0, color="black", linewidth=0.6)
+    ax.plot([0, 0], [0, 100], color="black", linewidth=0.6)
     counts = f"{(upper < 0).sum():,} low, {(lower > 0).sum():,} high of {len(order):,}"
     ax.text(
         0.5,

@@ -4,6 +4,7 @@ A few factors get panels of points and error bars. More get a nested-loop plot, 
 large for that gets each factor's main effect.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,14 +71,21 @@ def by_condition(
 def _subject(layout: Layout) -> str:
     data = layout.data
     of = (
-        "" if "group" in layout.rows + layout.columns else f" of {data.study.label(data.groups[0])}"
+        ""
+        if "group" in layout.rows + layout.columns
+        else f" for {data.study.label(data.groups[0])}"
     )
-    where = {"power": "that is not null", "type_1_error": "that is null"}.get(data.measure)
-    return f"{data.label}{of} in each condition{f' with a truth {where}' if where else ''}."
+    where = {"power": " where the null is false", "type_1_error": " where the null is true"}
+    return f"{data.label}{of} in each condition{where.get(data.measure, '')}."
 
 
-def draw_panels(layout: Layout, *extra_keys: tuple[Artist, str]) -> tuple[Panels, pd.DataFrame]:
-    """The panels, and the points with the ``row``, ``column`` and ``series`` of each."""
+def draw_panels(
+    layout: Layout, *extra_keys: tuple[Artist, str], is_search: bool = False
+) -> tuple[Panels, pd.DataFrame]:
+    """The panels, and the points with the ``row``, ``column`` and ``series`` of each.
+
+    A search's levels stand on the scale that it used, and are too noisy to join.
+    """
     data, study = layout.data, layout.data.study
     row, row_titles, _ = layout.combinations(layout.rows)
     column, column_titles, _ = layout.combinations(layout.columns)
@@ -86,6 +94,8 @@ def draw_panels(layout: Layout, *extra_keys: tuple[Artist, str]) -> tuple[Panels
     if layout.x:
         levels, codes = list(layout.levels[layout.x[0]]), layout.codes[layout.x[0]].to_numpy()
     axis = Axis.of(levels, codes, study.label)
+    if is_search and axis.is_numeric:
+        axis = replace(axis, is_log=axis.used.min() > 0, is_joined=False)
     points = layout.points.assign(
         row=row, column=column, series=series, level=axis.positions[codes]
     )

@@ -29,7 +29,7 @@ def solutions(study: Digest) -> Plot:
         (style.key(color=GREY, linewidth=0.6), "Target"),
         (style.key(color=GREY, linewidth=5, alpha=0.3), "Solution's 95% interval"),
     )
-    panels, points = draw_panels(layout, *keys)
+    panels, points = draw_panels(layout, *keys, is_search=True)
     looks = series_looks(layout)
     for ax in panels:
         ax.axhline(solve["target"], color=GREY, linewidth=0.6, zorder=1)

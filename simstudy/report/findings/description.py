@@ -67,7 +67,7 @@ def _range(study: Digest, measure: str, groups: Sequence[str]) -> Iterator[str]:
     subject = f"The {in_a_sentence(study.measure_label(measure))}"
     if rows["group"].nunique() == 1:
         low, high = rows.iloc[rows["value"].argmin()], rows.iloc[rows["value"].argmax()]
-        text = f"{subject} of {study.label(low['group'])} "
+        text = f"{subject} for {study.label(low['group'])} "
         if low["value"] == high["value"]:
             text += f"is {number(low)}{' throughout' if len(rows) > 1 else ''}."
         else:

@@ -12,6 +12,8 @@ from simstudy.report.findings.phrases import MOST_NAMED, at, conditions, names, 
 from simstudy.report.findings.validity import inflated_methods
 from simstudy.report.formats import in_a_sentence, rounded
 
+#: Paired comparisons can be so precise that a difference below this share would count as clear.
+NEGLIGIBLE = 0.01
 _PAIR = ["condition", "method"]
 
 
@@ -28,7 +30,11 @@ def _differences(
     found = rows_for(study.against(leader), measures, rows["group"].unique())
     found = found[found["method"].isin(rows["method"]) & (found["n"] >= FEWEST)]
     found = found.dropna(subset="mcse")
-    return found.assign(side=sides(found))
+    cells = rows_for(study.summary, measures, rows["group"].unique())
+    of_leader = cells[cells["method"] == leader].set_index(["condition", "measure"])["value"]
+    size = of_leader.reindex(pd.MultiIndex.from_frame(found[["condition", "measure"]])).to_numpy()
+    matters = found["value"].abs() > NEGLIGIBLE * size
+    return found.assign(side=sides(found) * matters)
 
 
 def _verdict(study: Digest, leader: str, pairs: pd.Series, quality: str) -> str:
