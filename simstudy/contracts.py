@@ -8,7 +8,7 @@ from __future__ import annotations  # so that signatures can be shown without lo
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypedDict
 
 if TYPE_CHECKING:  # a dataclass would load a lazy import that its fields name
     import numpy as np
@@ -20,7 +20,9 @@ type Estimates = Mapping[str, Estimate | ArrayLike]
 
 #: How a fit can end, and the numbers of each estimate. The store and the analysis share both.
 STATUSES = ("ok", "unconverged", "failed")
-NUMBERS = ("truth", "estimate", "sd", "lower", "upper")
+NUMBERS = ("truth", "estimate", "sd", "lower", "upper", "p_value")
+#: The keys of a design's ``[report]`` that change what a measure is.
+SUMMARY_CHOICES = ("unconverged", "null", "test", "alpha")
 
 
 class InputError(ValueError):
@@ -37,6 +39,13 @@ class InputError(ValueError):
         self.key = key
 
 
+class Variant(TypedDict):
+    """What a method that ``vary`` made stands for: the design's method, and the options' labels."""
+
+    method: str
+    options: dict[str, Any]
+
+
 class Streams(Protocol):
     """A generator's two sources of randomness."""
 
@@ -51,7 +60,7 @@ class Streams(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """A point estimate with its standard error (or posterior SD) and interval.
+    """A point estimate with its standard error (or posterior SD), interval and p-value.
 
     Parameters
     ----------
@@ -59,13 +68,15 @@ class Estimate:
     sd : one for each value, or one for all.
     lower, upper : the interval; by default the normal one that ``sd`` gives.
     group : collects parameters for averaging; by default the name before any bracket.
+    p_value : of the test that the truth is the null. A test needs no ``value``.
     """
 
-    value: ArrayLike
+    value: ArrayLike | None = None
     sd: ArrayLike | None = None
     lower: ArrayLike | None = None
     upper: ArrayLike | None = None
     group: str | None = None
+    p_value: ArrayLike | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +130,8 @@ class Generator(Protocol):
         goes to the estimators' ``validate``.
     ``check_factors(conditions, factors)``
         Raises `InputError` for a factor that none of the conditions' settings makes use of.
+    ``describe(settings) -> mapping``
+        Every setting in force, for the report. By default, those given and the signature's own.
     ``version``
         Stands in the fingerprint in place of the code. It changes whenever results would.
     ``paths``
@@ -147,6 +160,8 @@ class Estimator(Protocol):
         As for a `Generator`.
     ``given(dataset, options) -> data``
         For a method that takes part of the truth as known: what it receives in place of the data.
+    ``describe(options, outline) -> mapping``
+        As for a `Generator`.
     ``prepare(device)``
         Runs once in each process before its first fit, with "cpu" or "gpu". Raises
         `InputError` when that device is missing.
@@ -172,7 +187,10 @@ class StoredStudy(Protocol):
 
     @property
     def manifest(self) -> Mapping[str, Any]:
-        """The design (under "design", shaped like its file) and the runs' provenance."""
+        """The design (under "design", shaped like its file) and the runs' provenance.
+
+        It may have each `Variant` under "variants", and the "settings" in force.
+        """
 
     def state(self) -> str:
         """A hash that changes whenever anything that the tables or the report show does."""

@@ -113,8 +113,7 @@ def cross_validation(data: Path, _: Path) -> Findings:
         rest = Responses(np.delete(values, person, 0), responses.structure)
         (refit,) = method.fit([rest], [rng])
         quadrature = quadrature_for(refit.parameters, values[[person]], FOR_DRAWS, rng)
-        draws = map(np.concatenate, (refit.draws.items, refit.draws.covariance))
-        logs = log_likelihood_by_draw(quadrature, *draws)
+        logs = log_likelihood_by_draw(quadrature, refit.draws.map(np.concatenate))
         exact += count * (logsumexp(logs) - np.log(len(logs)))
     loo, penalty = approximate["elpd_loo"], approximate["p_loo"]
     yield abs(loo - exact) < penalty / 10, f"{loo:.2f} against {exact:.2f}; p_loo {penalty:.1f}"

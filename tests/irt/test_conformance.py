@@ -1,7 +1,5 @@
 """What every model must do. A new line in the catalogue is tested here without further ado."""
 
-import runpy
-from pathlib import Path
 from types import SimpleNamespace
 
 import jax
@@ -15,6 +13,7 @@ from two_classes import TwoClasses
 from scripts.references.paper_priors import summarise, z_between
 from simstudy import InputError
 from simstudy.irt import MISSING, Pooled, Responses, catalogue, plugins
+from simstudy.irt.background import Background
 from simstudy.irt.build import build_model
 from simstudy.irt.estimators.additive.fit import AdditiveSampler
 from simstudy.irt.estimators.additive.items import AdditiveItems
@@ -25,20 +24,47 @@ from simstudy.irt.estimators.lattice.items import ItemInputs, ItemTarget
 from simstudy.irt.estimators.lattice.sampler import LatticeSampler
 from simstudy.irt.estimators.likelihood import response_function
 from simstudy.irt.estimators.position import ItemState, Position, StandardPrior
+from simstudy.irt.items.dif import by_group
 from simstudy.irt.items.ggum import GGUM
 from simstudy.irt.items.invariance import check_roles
 from simstudy.irt.items.ogive import OGIVE
-from simstudy.irt.naming import item_labels
+from simstudy.irt.naming import columns_of, item_labels
 from simstudy.irt.populations.base import CHOLESKY
 from simstudy.irt.priors.pooling import Pools
 from simstudy.mcmc.noise import Noise, draw_keys
 from simstudy.mcmc.trees import select, stack
 
-GRADED = runpy.run_path(str(Path(__file__).parents[2] / "designs" / "graded.py"))["graded"]
 OUTSIDE = {
-    "graded": catalogue.find_model(GRADED),
     "two-class-ggum": catalogue.Entry(GGUM, TwoClasses),
     "two-class-ogive": catalogue.Entry(OGIVE, TwoClasses),
+}
+GROUPS = {"a": {}, "b": {"mean": 0.4, "sd": 1.2}}
+# What any model can be extended by: its name, the generator's settings and the method's options.
+EXTENSIONS = {
+    "dif": (
+        "ogive-multi-unidimensional",
+        {"groups": GROUPS, "dif": {"items": [2], "location": 0.5, "slope": 0.3}},
+        {"dif": "all"},
+    ),
+    "forms-and-covariates": (
+        "cmggum",
+        {
+            "groups": GROUPS | {"b": GROUPS["b"] | {"items": [1, 2, 4, 5, 6]}},
+            "covariates": {"age": 0.4},
+            "dif": {"items": [2], "location": 0.5},
+        },
+        {"dif": [2], "identification": "marker"},
+    ),
+    "within-item": (
+        "cmggum",
+        {"design_vectors": [[1, 0]] * 3 + [[1, 0.6]] * 2 + [[0, 1]] * 3, "groups": GROUPS},
+        {},
+    ),
+    "bifactor": (
+        "2pl",
+        {"design_vectors": [[1, 1, 0]] * 4 + [[1, 0, 0.5]] * 4, "correlation": 0},
+        {},
+    ),
 }
 GRID, CHAINS, PERSONS = Grid.of(32, 4.0), 400, 16
 
@@ -51,14 +77,27 @@ def name(request, monkeypatch):
     return request.param
 
 
+@pytest.fixture(params=[*catalogue.MODELS, *OUTSIDE, *EXTENSIONS])
+def case(request, monkeypatch):
+    plugins.gibbs.prepare("cpu")
+    if request.param in OUTSIDE:
+        monkeypatch.setitem(catalogue.MODELS, request.param, OUTSIDE[request.param])
+    return EXTENSIONS.get(request.param, (request.param, {}, {}))
+
+
 def generate(name, seed=0, **settings):
     """Two subtests of unequal length, with unequal numbers of categories where they may be."""
     family, population = catalogue.MODELS[name]
     usual = {"items_per_trait": [4, 2], "categories": 2 if family.binary else [3, 2]}
     if population.has_correlation_matrix:
         usual["correlation"] = 0.4
+    if any(parameter.shared for parameter in family.parameters):
+        usual["categories"] = 3
+    if "design_vectors" in settings:
+        usual["items_per_trait"] = settings["items_per_trait"] = None
+    settings = {key: value for key, value in (usual | settings).items() if value is not None}
     streams = SimpleNamespace(fixed=np.random.default_rng(0), fresh=np.random.default_rng(seed))
-    dataset = plugins.cmggum(streams, model=name, **{"persons": 50, **usual, **settings})
+    dataset = plugins.cmggum(streams, model=name, **{"persons": 50, **settings})
     return dataset, dataset.align.__self__.truth
 
 
@@ -147,6 +186,24 @@ def pooled_items(model, rng):
     return items + np.einsum("tsab,bts->ats", inverse, change), pools
 
 
+def background_of(model):
+    """The first group has half of the persons."""
+    structure = model.structure
+    if not structure.has_background:
+        return None
+    groups = np.eye(structure.group_count).repeat(PERSONS // structure.group_count, 1)
+    return Background(
+        groups, np.tile(np.linspace(-1, 1.5, PERSONS), (len(structure.covariates or ()), 1))
+    )
+
+
+def uniform_correlations(traits, rng):
+    """Those of this Wishart distribution are."""
+    vectors = rng.normal(size=(traits, traits + 1))
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors @ vectors.T
+
+
 def from_the_prior(model, rng):
     items, pools = pooled_items(model, rng)
     for cell in map(tuple, np.argwhere(model.free)):
@@ -157,16 +214,20 @@ def from_the_prior(model, rng):
     for parameter, prior in zip(population.free_parameters, model.population_priors, strict=True):
         free = prior.draw(rng, parameter.free_values(model.traits))
         values[parameter.name] = np.resize(free, parameter.shape(model.traits))
-    if population.free_correlations:  # those of this Wishart distribution are uniform
-        vectors = rng.normal(size=(model.traits, model.traits + 1))
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        values[CHOLESKY] = np.linalg.cholesky(vectors @ vectors.T)
+    if population.free_correlations:
+        values[CHOLESKY] = np.linalg.cholesky(uniform_correlations(model.traits, rng))
+    if population.other_correlations:
+        values["group_rho"] = uniform_correlations(model.traits, rng)[None]
     log_weights, means, cholesky = population.components(values)
     component = rng.choice(len(means), PERSONS, p=np.exp(log_weights))
+    if background := background_of(model):
+        component = background.groups.argmax(0)
     theta = (
         means[component]
         + (cholesky[component] @ rng.normal(size=(*means[component].shape, 1)))[..., 0]
     )
+    if "effect" in values:
+        theta += background.covariates.T @ values["effect"]
     zeros = np.zeros(model.traits)
     log_sd = rng.normal(size=model.traits) if model.marker else zeros
     state = StandardPrior.of(model).rescaled(ItemState(items, pools, zeros), zeros, -log_sd)
@@ -178,7 +239,8 @@ def prior_positions(model, rng):
     positions = []
     while len(positions) < CHAINS:
         position = from_the_prior(model, rng)
-        if position.state.items[0].max() < np.log(STEEPEST / GRID.spacing):
+        log_slopes = by_group(model.roles, position.state.items)[0]
+        if log_slopes.max() < np.log(STEEPEST / GRID.spacing):
             positions.append(position)
     return jax.tree.map(lambda values: values.astype(np.float32), stack(positions))
 
@@ -191,8 +253,13 @@ def sampler_without_answers(model, rng):
         sampler = AdditiveSampler(model, signs, starts, rng.spawn(data_sets))
     else:
         answers = np.full((PERSONS, len(model.structure.items)), MISSING)
-        nothing = Answers.of([Responses(answers, model.structure)] * data_sets)
-        sampler = LatticeSampler(model, GRID, nothing, starts, draw_keys(rng, CHAINS))
+        background = background_of(model)
+        persons = (background.groups.argmax(0), background.covariates.T) if background else ()
+        nothing = Answers.of(
+            [Responses(answers, model.structure, *persons)] * data_sets, model.roles.groups
+        )
+        by_chain = background and stack([background.padded(PERSONS)] * CHAINS)
+        sampler = LatticeSampler(model, GRID, nothing, starts, draw_keys(rng, CHAINS), by_chain)
     for _ in range(12):
         sampler.sweep()
     sampler.sweeps += 300
@@ -215,21 +282,20 @@ def free_values(model, positions):
         state, population, theta = select(positions, chain)
         items, pools, _ = prior.on_stated_scale(state)
         parts = [items[model.free], pools.flat()[model.item_prior.pooling.used.flat()]]
-        parts += [prior.population.coordinates(population), theta[:, :2].ravel()]
+        parts += [prior.population.coordinates(population), theta[:, [0, -1]].ravel()]
         rows.append(np.concatenate([*parts, state.log_sd] if model.marker else parts))
     return np.array(rows)
 
 
 @pytest.mark.slow
 @confirmed
-def test_without_answers_sweeps_leave_the_prior_as_it_is(name, trial):
+def test_without_answers_sweeps_leave_the_prior_as_it_is(case, trial):
     """With no likelihood to hide it, a wrong Jacobian in any move shifts some parameter."""
-    structure = generate(name, items_per_trait=[3, 2, 1])[0].data.structure
-    marker = name == catalogue.DEFAULT_MODEL
-    model, rng = (
-        build_model(structure, name, identification="marker" if marker else None),
-        trial.rng(),
-    )
+    name, settings, options = case
+    structure = generate(name, items_per_trait=[3, 2, 1], **settings)[0].data.structure
+    if name == catalogue.DEFAULT_MODEL and not settings:
+        options = {"identification": "marker"}
+    model, rng = build_model(structure, name, **options), trial.rng()
     sampler = sampler_without_answers(model, rng)
     before, after = [], []
     for _ in range(5 * trial.length):
@@ -240,7 +306,8 @@ def test_without_answers_sweeps_leave_the_prior_as_it_is(name, trial):
         after.append(free_values(model, jax.device_get(sampler.position)))
     before, after = np.vstack(before), np.vstack(after)
     assert (np.abs(after - before) > 1e-3).mean(0).min() > 0.1  # else the check would be blunt
-    before, after = (np.tanh((x - before.mean(0)) / before.std(0)) for x in (before, after))
+    centre, spread = np.median(before, 0), stats.iqr(before, 0, scale="normal")
+    before, after = (np.tanh((x - centre) / spread) for x in (before, after))
     changes = np.hstack([after - before, after**2 - before**2])
     trial.assert_standard_normal(changes.mean(0) / stats.sem(changes))
 
@@ -290,11 +357,15 @@ def test_a_mixture_leaves_the_false_mode_where_its_classes_have_exchanged_labels
 def narrow_priors(model, truth):
     """Around the truth, which keeps the posterior of a short test simple enough for NUTS."""
     priors = {}
-    for label, (row, item) in item_labels(truth.parameters).items():
+    for label, (row, item) in item_labels(truth.parameters):
         value, kind = truth.parameters.items[row, item], "normal"
+        if label not in columns_of(model).names:
+            continue
         if model.roles.positive[row]:
             value, kind = np.log(value), "lognormal"
         priors[label] = {"distribution": kind, "mean": value, "sd": 0.2}
+        if np.isfinite(model.rows[row].parameter.bounds).all():
+            del priors[label]
     for parameter in model.population.free_parameters:
         values, (low, high) = truth.parameters.population[parameter.name], parameter.prior.bounds
         low, high = max(low, values.min() - 0.3), min(high, values.max() + 0.3)
@@ -304,10 +375,13 @@ def narrow_priors(model, truth):
 
 @pytest.mark.slow
 @confirmed
-def test_the_estimators_agree(name, trial):
-    dataset, truth = generate(name, persons=128, items_per_trait=[4, 4], slopes=1.5)
-    priors = narrow_priors(build_model(dataset.data.structure, name), truth)
-    options, length = {"model": name, "priors": priors}, {"min_ess": 400 * trial.length}
+def test_the_estimators_agree(case, trial):
+    name, settings, options = case
+    if not catalogue.MODELS[name].family.fixed_slope:
+        settings = settings | {"slopes": 1.0 if "identification" in options else 1.5}
+    dataset, truth = generate(name, persons=128, items_per_trait=[4, 4], **settings)
+    priors = narrow_priors(build_model(dataset.data.structure, name, **options), truth)
+    options, length = options | {"model": name, "priors": priors}, {"min_ess": 400 * trial.length}
     gibbs = plugins.gibbs(dataset.data, trial.rng(), **options, **length)
     length |= {"warmup": 200, "max_draws": 1500 * trial.length}
     nuts = plugins.nuts(dataset.data, trial.rng(), **options, **length)
@@ -316,7 +390,7 @@ def test_the_estimators_agree(name, trial):
     try:
         mode = plugins.marginal_map(dataset.data, trial.rng(), **options)
     except InputError as refusal:
-        assert "`map` cannot fit" in str(refusal)
+        assert str(refusal).startswith(("`map` cannot fit", "`map` needs every item"))
         return
     for label, estimate in mode.estimates.items():
         if estimate.sd is not None:

@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 from scipy.special import ndtr
 
+from simstudy.irt import Responses
 from simstudy.irt.assessment.scoring import posterior_means
 from simstudy.irt.build import build_model
 from simstudy.irt.data import Structure
 from simstudy.irt.estimators.results import Fitted
-from simstudy.irt.generation.generator import draw_answers, draw_persons
+from simstudy.irt.generation.answers import draw_answers
+from simstudy.irt.generation.shapes import draw_persons
 from simstudy.irt.items.ggum import GGUM
 from simstudy.irt.items.ogive import ADDITIVE, OGIVE
 from simstudy.irt.naming import columns_of
@@ -51,11 +53,11 @@ class Kit:
     @classmethod
     def answers(cls, parameters, persons, seed=0):
         rng = np.random.default_rng(seed)
-        theta = draw_persons(rng, persons, parameters.covariance, "normal")
+        theta = draw_persons(rng, persons, parameters.covariance)
         if parameters.family is not GGUM:
             right = [cls.chances(parameters, i, theta)[1] for i in range(len(parameters.items.T))]
             return (rng.random((persons, len(right))) < np.transpose(right)).astype(np.int8), theta
-        return draw_answers(rng, GGUM, parameters.structure, parameters.items, theta), theta
+        return draw_answers(rng, parameters, theta), theta
 
     @staticmethod
     def fitted(parameters, answers, items=None, covariance=None):
@@ -85,7 +87,15 @@ class Kit:
             details={"draws": items.shape[1]},
             draws=draws,
             diagnostics=diagnose(columns),
+            data=Responses(answers, parameters.structure),
         )
+
+    @staticmethod
+    def as_draws(*values):
+        items, covariance = (
+            [getattr(one, part) for one in values] for part in ("items", "covariance")
+        )
+        return replace(values[0], items=np.array(items), covariance=np.array(covariance))
 
     @staticmethod
     def curves(parameters, item, theta):

@@ -119,7 +119,9 @@ def test_both_directions_of_an_unfolding_trait_count(kit, rng, mean, oriented):
     def log_likelihood(items):
         return np.logaddexp(*(stats.norm.logpdf(items[:, 1], m, 0.3).sum(1) for m in (2, -2)))
 
-    value, mcse = evidence.estimate(*map(log_likelihood, (np.vstack(items), evidence.proposed[0])))
+    value, mcse = evidence.estimate(
+        *map(log_likelihood, (np.vstack(items), evidence.proposed.items))
+    )
     expected = logsumexp(3 * stats.norm.logpdf([2, -2], mean, np.hypot(2, 0.3)))
     assert abs(value - expected) < 4 * mcse < 0.1
 

@@ -59,7 +59,7 @@ def test_observed_means_follow_a_true_curve_even_in_a_short_test(kit):
 def test_too_few_answers_leave_an_empty_table_of_numbers(kit):
     parameters = kit.calibration()
     answers = kit.answers(parameters, 8)[0]
-    table = Assessment(kit.fitted(parameters, answers), answers, seed=0).item_fit
+    table = Assessment(kit.fitted(parameters, answers), seed=0).item_fit
     assert table.empty
     assert item_fit_summary(table, ["kind"])["mean"].dtype == float
 

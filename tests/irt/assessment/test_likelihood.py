@@ -39,8 +39,7 @@ def test_draws_near_a_singular_matrix_get_a_grid_of_their_own(kit, rng, traits):
     draws = [kit.ogive("correlated", traits, 8, rho) for rho in (0.5, 0.95, 0.998, 1 - 1e-7)]
     found = log_likelihood_by_draw(
         quadrature_for(usual, answers, FOR_DRAWS, rng),
-        np.array([one.items for one in draws]),
-        np.array([one.covariance for one in draws]),
+        kit.as_draws(*draws),
     )
     assert found == pytest.approx([plain(kit, one, answers, 41) for one in draws], abs=0.03)
 
@@ -51,7 +50,7 @@ def test_so_does_a_draw_with_a_very_steep_item(kit, rng, form):
     answers, steep = kit.answers(usual, 300)[0], replace(usual, items=usual.items.copy())
     steep.items[0, 0] = 6
     quadrature = quadrature_for(usual, answers, FOR_DRAWS, rng)
-    found = log_likelihood_by_draw(quadrature, steep.items[None], steep.covariance[None])
+    found = log_likelihood_by_draw(quadrature, kit.as_draws(steep))
     patterns, counts = np.unique(answers, axis=0, return_counts=True)
     expected = counts @ np.log(kit.quadrature(steep, patterns, 71)[1].sum(1))
     assert found == pytest.approx(expected, abs=0.05)
@@ -76,10 +75,10 @@ def test_a_person_whom_the_model_finds_absurd_is_still_integrated(kit, rng):
 def test_importance_sampling_states_its_error(kit, rng, sampling):
     parameters = kit.calibration(3, rho=0.6)
     answers = kit.answers(parameters, 1000)[0]
-    elsewhere = 1.05 * parameters.items[None], parameters.covariance[None]
-    exact = next(quadrature_for(parameters, answers, FOR_DRAWS, rng).integrate(*elsewhere))
+    elsewhere = kit.as_draws(replace(parameters, items=1.05 * parameters.items))
+    exact = next(quadrature_for(parameters, answers, FOR_DRAWS, rng).integrate(elsewhere))
     sampling()
-    sampled = next(quadrature_for(parameters, answers, FOR_DRAWS, rng).integrate(*elsewhere))
+    sampled = next(quadrature_for(parameters, answers, FOR_DRAWS, rng).integrate(elsewhere))
     errors, stated = sampled.log_likelihood - exact.log_likelihood, np.linalg.norm(sampled.noise)
     assert abs(errors.sum()) < 4 * stated
     assert 1 / 1.5 < np.linalg.norm(errors) / stated < 1.5
@@ -93,7 +92,7 @@ def test_sampled_ogive_traits_follow_each_draws_correlations(kit, rng, sampling,
     results = []
     for _ in range(2):
         quadrature = quadrature_for(usual, answers, FOR_DRAWS, rng)
-        results.append(next(quadrature.integrate(draw.items[None], draw.covariance[None], rng)))
+        results.append(next(quadrature.integrate(kit.as_draws(draw), rng)))
         sampling()
     errors = results[1].log_likelihood - results[0].log_likelihood
     stated = np.linalg.norm(results[1].noise)

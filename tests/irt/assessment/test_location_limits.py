@@ -14,7 +14,7 @@ from simstudy.irt.assessment.location_limits import location_limits
 from simstudy.irt.assessment.rest_posteriors import NODES, rest_posteriors
 from simstudy.irt.assessment.tables import free_slopes
 from simstudy.irt.build import build_model
-from simstudy.irt.generation.generator import draw_answers
+from simstudy.irt.generation.answers import draw_answers
 from simstudy.irt.io.item_files import read_item_bank
 from simstudy.irt.items.ggum import GGUM
 from simstudy.irt.parameters import Parameters
@@ -176,8 +176,9 @@ def test_a_family_with_another_ridge_is_followed_along_it(kit, rng, function, th
     structure = kit.calibration(items=13, categories=(2,)).structure
     items = np.array([np.full(13, 1.5), np.linspace(-1.5, 1.5, 13), np.full(13, 1.2)])
     items[:, 12] = far
-    answers = draw_answers(rng, family, structure, items, rng.normal(size=(1000, 1)))
-    limits = location_limits(Parameters(family, structure, items, np.eye(1)), answers, 0.999)
+    parameters = Parameters(family, structure, items, np.eye(1))
+    answers = draw_answers(rng, parameters, rng.normal(size=(1000, 1)))
+    limits = location_limits(parameters, answers, 0.999)
     assert 0 < limits[12, 0] < far[1] < limits[12, 1] == np.inf
     assert -0.4 < limits[6, 0] < 0 < limits[6, 1] < 0.4
 

@@ -77,7 +77,7 @@ def test_a_sampler_keeps_its_points_between_calls(kit, rng, unfolding):
     """The bridge compares the posterior's draws with proposed ones, so both need one integrand."""
     parameters = kit.calibration(4, rho=0.5) if unfolding else kit.ogive("correlated", 4, link=0.5)
     quadrature = quadrature_for(parameters, kit.answers(parameters, 20)[0], FOR_DRAWS, rng)
-    draw = parameters.items[None], parameters.covariance[None]
-    first, second = next(quadrature.integrate(*draw, rng)), next(quadrature.integrate(*draw))
+    draw = kit.as_draws(parameters)
+    first, second = next(quadrature.integrate(draw, rng)), next(quadrature.integrate(draw))
     assert first.noise.any()
     assert np.array_equal(first.log_likelihood, second.log_likelihood)

@@ -8,7 +8,7 @@ from scipy import stats
 from simstudy import Estimate, Estimation, InputError
 from simstudy.irt import MISSING, plugins
 from simstudy.irt.build import build_model
-from simstudy.irt.generation.generator import draw_persons
+from simstudy.irt.generation.shapes import Shape, draw_persons
 from simstudy.irt.io.item_files import record_of
 from simstudy.irt.items.ggum import GGUM
 from simstudy.irt.parameters import Parameters
@@ -67,7 +67,7 @@ def test_answer_frequencies_match_the_textbook_formula(simulate):
 )
 def test_populations_have_the_given_covariance_and_their_shape(shape, skewness, kurtosis):
     sigma = np.array([[2.0, -0.9], [-0.9, 0.7]])
-    theta = draw_persons(np.random.default_rng(0), 200_000, sigma, shape)
+    theta = draw_persons(np.random.default_rng(0), 200_000, sigma, Shape(shape))
     first = theta[:, 0] / np.sqrt(2)
     checks = [(theta[:, 0], 0), (theta[:, 0] * theta[:, 1], -0.9), (theta[:, 1] ** 2, 0.7)]
     if kurtosis is None:
