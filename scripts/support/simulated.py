@@ -28,7 +28,7 @@ def truth_of(dataset):
 
 def at_the_truth(model, dataset, chains=CHAINS):
     """Starts at the generating values, and the true locations."""
-    parameters, _, theta = truth_of(dataset)
+    parameters, _, theta, *_ = truth_of(dataset)
     items = model.roles.unconstrain(model.structure.to_slots(parameters.items, 1))
     state = ItemState(items, model.item_prior.pooling.typical(items), np.zeros(model.traits))
     return stack(

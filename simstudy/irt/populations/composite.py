@@ -73,7 +73,7 @@ class Composite(NormalPopulation):
     def restate(self, truth: Truth, unknown: Truth) -> Truth:
         if truth.parameters.family.has_general_slope:
             return unknown
-        parameters, _, theta = super().restate(truth, unknown)
+        parameters, _, theta, *_ = super().restate(truth, unknown)
         covariance = self._to_abilities @ parameters.covariance @ self._to_abilities.T
         return Truth(
             replace(parameters, covariance=covariance), self, self.with_all_abilities(theta)
