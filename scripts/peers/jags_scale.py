@@ -85,16 +85,16 @@ if __name__ == "__main__":
     print(
         "| data set | start | SD at 500–1,000 | SD, kept | posterior SD | stretch | posterior's |"
     )
-    for seed in range(1, 1 + int(sys.argv[1] if len(sys.argv) > 1 else 4)):
+    for seed in range(1, 1 + int(sys.argv[1] if len(sys.argv) > 1 else 2)):
         dataset, is_neutral = simulate(seed, traits=1, correlation=None), seed % 2 == 1
+        fit = plugins.gibbs(dataset.data, np.random.default_rng(seed), **PAPER)
+        assert fit.converged
+        posterior = np.sqrt(fit.draws["sigma[1,1]"])
         with tempfile.TemporaryDirectory() as scratch:
             write_inputs(Path(scratch), dataset, seed, is_neutral)
             draws = run_jags(Path(scratch))
-        fit = plugins.gibbs(dataset.data, np.random.default_rng(seed), **PAPER)
-        assert fit.converged
         sd, delta = draws["precision"] ** -0.5, truth_of(dataset).parameters.items[1]
         names = [f"delta[{item + 1}]" for item in range(len(delta))]
-        posterior = np.sqrt(fit.draws["sigma[1,1]"])
         numbers = [
             f"{sd[:500].mean():.2f}",
             f"{sd[-KEPT:].mean():.2f}",

@@ -1,9 +1,10 @@
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from simstudy.results import Results
 
@@ -20,10 +21,11 @@ class MemoryStudy:
     fit_rows: pd.DataFrame
     rows: pd.DataFrame
     selection: dict | None = None
+    report: dict = field(default_factory=dict)
 
     @property
     def manifest(self):
-        design = {"title": "A study", "seed": 1, "factors": self.factors}
+        design = {"title": "A study", "seed": 1, "factors": self.factors, "report": self.report}
         return {"design": design | ({"selection": self.selection} if self.selection else {})}
 
     def progress(self):
@@ -75,4 +77,19 @@ def make(tmp_path):
         fits["seconds"], fits["rhat_max"] = rng.uniform(1, 1.01, (2, len(fits)))
         return Results(MemoryStudy(factors, methods, replications, fits, rows), tmp_path)
 
+    return results
+
+
+@pytest.fixture
+def three_tests(make):
+    """z tests with p-values: one sound, one with half the right SE, and one with twice it."""
+    factors, methods = {"effect": [0, 0.1, 0.2, 0.8]}, ["liberal", "sound", "timid"]
+    results = make(factors, methods, {"mu": 1}, replications=400)
+    rows = results.study.rows
+    rows["truth"] = rows["effect"]
+    z = np.random.default_rng(1).normal(rows["effect"] / 0.1)
+    rows["p_value"] = 2 * stats.norm.sf(
+        abs(z) * rows["method"].map({"liberal": 2, "sound": 1, "timid": 0.5})
+    )
+    rows[["estimate", "sd", "lower", "upper"]] = np.nan
     return results

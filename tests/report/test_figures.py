@@ -25,7 +25,7 @@ def marked(ax, index):
 @pytest.mark.parametrize("measure", ["mean_absolute_bias", "mean_rmse"])
 def test_the_papers_figures_draw_the_summary_with_its_intervals(make, measure):
     results = make({"persons": [500, 1500], "correlation": ["low", "medium", "high"]}, "a")
-    figure, summary = getattr(figures, measure)(results), results.summary()
+    figure, summary = getattr(figures, measure)(results, x="correlation"), results.summary()
     assert [ax.get_title() for ax in figure.axes] == ["slope", "mu"]
     for ax in figure.axes:
         assert [label.get_text() for label in ax.get_xticklabels()] == ["low", "medium", "high"]
@@ -34,9 +34,9 @@ def test_the_papers_figures_draw_the_summary_with_its_intervals(make, measure):
             rows = cells[cells["measure"] == measure]
             np.testing.assert_allclose(marked(ax, index)[0].get_ydata(), rows["value"])
             bars = np.array(ax.containers[index].lines[2][0].get_segments())[:, :, 1]
-            np.testing.assert_allclose(
-                np.ptp(bars, axis=1), 2 * stats.t.isf(0.025, 19) * rows["mcse"]
-            )
+            margin = stats.t.isf(0.025, 19) * rows["mcse"]
+            ends = [(rows["value"] - margin).clip(0), rows["value"] + margin]
+            np.testing.assert_allclose(bars.T, ends, atol=1e-12)
             floor = cells.loc[cells["measure"] == "bias_noise_floor", "value"]
             drawn = any(np.array_equal(line.get_ydata(), floor) for line in ax.lines)
             assert drawn == (measure == "mean_absolute_bias")
@@ -45,21 +45,22 @@ def test_the_papers_figures_draw_the_summary_with_its_intervals(make, measure):
 def test_no_line_crosses_a_condition_without_a_value(make):
     results = make({"size": [1, 2, 3]}, "a", {"mu": 1})
     results.study.fit_rows.loc[lambda fits: fits["size"] == 2, "status"] = "failed"
-    assert [len(line.get_xdata()) for line in marked(figures.mean_rmse(results).axes[0], 0)] == [
-        1,
-        1,
-    ]
+    (line,) = marked(figures.mean_rmse(results).axes[0], 0)
+    assert list(np.isnan(line.get_ydata())) == [False, True, False]
 
 
-def test_the_zipper_shows_the_share_of_misses(make):
-    results = make({}, "ab", {"slope": 5}, replications=100)
-    coverage = results.summary(measures="coverage")["value"]
-    for ax, expected in zip(figures.zipper(results).axes, coverage, strict=True):
+def test_the_zipper_draws_every_interval_and_counts_the_misses_on_each_side(make):
+    results = make({}, "ab", {"mu": 1}, replications=1600)
+    for ax, (_, rows) in zip(
+        figures.zipper(results).axes, results.estimates.groupby("method"), strict=True
+    ):
+        low, high = (rows["upper"] < rows["truth"]).sum(), (rows["lower"] > rows["truth"]).sum()
         (lines,) = (c for c in ax.collections if isinstance(c, LineCollection))
         covers = np.array([to_hex(colour) == style.LIGHT_GREY for colour in lines.get_colors()])
         ends = np.array(lines.get_segments())[:, :, 0]
         assert list(covers) == list(ends.prod(axis=1) <= 0) == sorted(covers, reverse=True)
-        assert covers.mean() == pytest.approx(expected, abs=1 / len(covers))
+        assert [len(ends), (ends[:, 1] < 0).sum(), (ends[:, 0] > 0).sum()] == [1600, low, high]
+        assert ax.texts[0].get_text() == f"{low} low, {high} high of 1,600"
 
 
 @pytest.mark.parametrize(
@@ -72,7 +73,7 @@ def test_every_figure_fits_its_page_and_keeps_its_panels_readable(
 ):
     results, settings = make(factors, methods, replications=replications), dict(mpl.rcParams)
     results.study.selection = {"criteria": {"mu[1]": "lowest"}}
-    others = {"by_condition", "main_effects", "mean_rmse", "outcomes"}
+    others = {"by_condition", "main_effects", "mean_rmse", "outcomes", "solutions"}
     for name in sorted(set(figures.__all__) - others):
         figure = results.figure(name)
         assert isinstance(figure, Figure)

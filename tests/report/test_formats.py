@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from simstudy.report.formats import latex, markdown, rounded, with_error, write_csv
+from simstudy.report.formats import abridged, markdown, rounded, with_error, write_csv
+from simstudy.report.latex import latex
 
 TEXTS = ["<script>x</script>", "$5 or $6", "a_b_c", "50% | *all*", "[x](y) & \\", "=1+1"]
 
@@ -59,9 +60,14 @@ def test_markdown_shows_labels_as_typed():
 
 def test_latex_escapes_labels_and_sets_minus_signs():
     table = pd.DataFrame({"a_b": [r"50% & $\x", "[<θ>]"], "value": ["-0.10 (0.02)", "–"]})
-    lines = latex(table, "#1 {x}").splitlines()
-    assert r"\caption{\#1 \{x\}}" in lines
+    lines = latex(table, "#1 {x}", "t").splitlines()
+    assert r"\caption{\#1 \{x\}}\label{tab:t}" in lines
     assert r"\begin{tabular}{lr}" in lines
     assert r"a\_b & value \\" in lines
     assert r"50\% \& \$\textbackslash{}x & $-$0.10 (0.02) \\" in lines
     assert r"{[}\textless{}$\theta$\textgreater{}{]} & -- \\" in lines
+
+
+def test_a_long_label_loses_whole_words():
+    assert abridged("a very long name of level 12", 16) == "a very … 12"
+    assert abridged("bimodal", 4) == "bimodal"

@@ -12,6 +12,7 @@ import pytest
 
 import simstudy
 from simstudy.report.page import report_page
+from simstudy.report.tables import study_tables
 
 TITLE = "<script>document.title = 'run'</script> $5_a$ 100%"
 LEVELS = ["=1+1", "<img src=x>", "$a_b$ 50%"]
@@ -110,19 +111,26 @@ def test_every_csv_is_inert_and_every_table_counts_failures(results):
             assert not any(cell.startswith("=") for row in csv.reader(file) for cell in row)
     assert "'=1+1" in (results.path / "summary.csv").read_text(encoding="utf-8")
     tables = [*results.path.glob("tables/*.md"), *results.path.glob("tables/*.tex")]
-    assert len(tables) == 12
+    assert len(tables) == 16
     assert all("Of 72 fits, 12 failed" in path.read_text(encoding="utf-8") for path in tables)
 
 
-def test_latex_compiles_every_table(results, tmp_path):
+def test_latex_compiles_every_table(results, make, tmp_path):
     if not shutil.which("pdflatex"):
         pytest.skip("pdflatex is not installed")
-    tables = "".join(p.read_text(encoding="utf-8") for p in results.path.glob("tables/*.tex"))
+    levels = ["Δ ≈ ∞", "σ² ≤ ½ θ₁", 'Łódź "ő" ą', "中文 😀", *map(str, range(8))]
+    for table in study_tables(make({"Σ λ": levels}, groups={"μ": 1}).digest()):
+        table.write(tmp_path)
+    paths = [*results.path.glob("tables/*.tex"), *tmp_path.glob("*.tex")]
+    tables = "".join(path.read_text(encoding="utf-8") for path in paths)
+    assert r"$\Delta$ $\approx$ $\infty$" in tables
+    assert r"\begin{longtable}" in tables
     document = r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}"
     (tmp_path / "paper.tex").write_text(f"{document}\n{tables}\\end{{document}}", encoding="utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=180)
     assert done.returncode == 0, done.stdout[-2000:]
+    assert r"\newlabel{tab:accuracy}" in (tmp_path / "paper.aux").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("finished", [0, 9])

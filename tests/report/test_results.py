@@ -4,7 +4,6 @@ import pytest
 
 from simstudy import InputError
 from simstudy.analysis import contrasts, performance
-from simstudy.report.findings import findings
 
 KEYS = ["size", "shape", "method", "group"]
 NUMBERS = ["value", "mcse", "n"]
@@ -37,7 +36,10 @@ def test_cells_without_estimates_keep_their_rows_and_say_why(make):
     results.study.fit_rows = fits.query("not (size == 40 and shape == 'steep' and method == 'b')")
     summary = results.summary()
     pd.testing.assert_frame_equal(summary[[*KEYS, "measure"]], complete[[*KEYS, "measure"]])
-    blanks = summary.loc[summary["value"].isna(), ["size", "n", "failed", "pending", "note"]]
+    blanks = summary.loc[
+        summary["value"].isna() & complete["value"].notna(),
+        ["size", "n", "failed", "pending", "note"],
+    ]
     assert blanks.drop_duplicates().to_numpy().tolist() == [
         [10, 0, 20, 0, "every fit failed"],
         [40, 0, 0, 20, "no fits have finished"],
@@ -83,31 +85,32 @@ def test_contrasts_across_scales_are_labelled(make):
         {"a": "unit", "b": "marker"}
     )
     assert results.contrasts()["note"].str.startswith("different scales: marker against unit").all()
-    assert "different scales" in findings(results.digest())["slope"]
-
-
-def test_findings_state_what_was_built_in_and_no_more(make):
-    results = make(replications=200)
-    text = findings(results.digest())["slope"]
-    assert "method explains the most" in text
-    assert "Bias is clearly present in 4 of 8 cells" in text
-    assert "too seldom in 4 of 8 cells" in text
-    assert "corrected for noise, its root mean square reaches" in text
-    assert "mean RMSE of b is clearly higher in 4 of 4 conditions" in text
-    for text in findings(results.digest(where={"method": "a"})).values():
-        assert "size explains the most" in text
-        assert "Bias is nowhere clearly" in text
-        assert "too seldom" not in text
+    assert "different scales" in " ".join(results.findings)
 
 
 def test_the_headline_fits_a_terminal(make):
     paper = {"persons": [500, 1500], "correlation": ["low", "medium", "high"]}
     long = {"sample size": [10, 20], "shape": [f"a very long name of level {i}" for i in range(30)]}
-    for factors, rows in ((paper, 24), (long, 49)):
+    for factors, rows in ((paper, 24), (long, 48)):
         table = make(factors, groups={"threshold": 5, "correlation": 3}).headline()
         assert sum(max(len(name), *map(len, cells)) + 2 for name, cells in table.items()) <= 102
         assert len(table) == rows
         assert not table.iloc[:, :4].duplicated().any()
+        assert set(table["group"]) == {"threshold", "correlation"}
+
+
+def test_the_headline_has_every_group_and_outcome_in_whole_words(make):
+    factors = {"population": ["bimodal", "heavy-tailed"], "correlation": list(range(30))}
+    results = make(
+        factors, groups={"location": 7, "threshold": 7, "reliability": 1}, replications=3
+    )
+    rows = results.study.rows
+    rows.loc[rows["group"] == "reliability", ["truth", "sd", "lower", "upper"]] = np.nan
+    table = results.headline()
+    assert set(table["group"]) == {"location", "threshold", "reliability"}
+    assert set(table["population"]) == {"bimodal", "heavy-tailed"}
+    assert (table.loc[table["group"] == "reliability", "Mean"] != "").all()
+    assert "Up to 8 of 60 conditions" in table.attrs["caption"]
 
 
 def test_results_display_in_a_notebook(make):

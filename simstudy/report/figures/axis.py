@@ -57,8 +57,8 @@ class Axis:
     def _drawn(self, x: Array) -> Array:
         return np.log(x) if self.is_log else x
 
-    def moved(self, x: Array, distance: float) -> Array:
-        return x * math.exp(distance) if self.is_log else x + distance
+    def moved(self, x: Array, distance: Array | float) -> Array:
+        return x * np.exp(distance) if self.is_log else x + distance
 
     def title(self, label: str) -> str:
         return f"{label} (log scale)" if self.is_log else label
