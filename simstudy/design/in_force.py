@@ -1,7 +1,6 @@
 """Every setting in force, defaults included, so that a report can serve as a Methods section."""
 
 import inspect
-import pkgutil
 from annotationlib import Format
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -12,8 +11,6 @@ from simstudy.design.identity import canonical, plain
 from simstudy.design.program import StudyProgram
 from simstudy.design.resolver import ResolvedMethod
 
-#: Gives the ``describe`` of a built-in generator or estimator. It is imported only for those.
-BUILT_IN = "simstudy.model_settings:describe"
 MOST_CONDITIONS = 24  # that are asked, since a setting may depend on the condition
 
 
@@ -58,17 +55,11 @@ def _is_among(outline: Any, others: Sequence[Any]) -> bool:
         return False
 
 
-def _is_built_in(function: Any) -> bool:
-    return type(function).__module__.startswith("simstudy.")
-
-
 def _described(
     function: Any, positional: int, given: Mapping[str, Any], *outline: Any
 ) -> Mapping[str, Any]:
     if hasattr(function, "describe"):
         return function.describe(given, *outline)
-    if _is_built_in(function):
-        return pkgutil.resolve_name(BUILT_IN)(function, given, *outline)
     return {**given, **defaults_of(function, positional), **given}
 
 

@@ -18,6 +18,7 @@ from simstudy.irt.assessment.outcomes import (
 )
 from simstudy.irt.catalogue import DEFAULT_MODEL, MODELS
 from simstudy.irt.data import Responses, Structure
+from simstudy.irt.descriptions import of_options, of_settings
 from simstudy.irt.estimators.options import GibbsOptions, MapOptions, NutsOptions, Options
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.generation.generator import check_passed_over, draw_test, generate
@@ -56,6 +57,9 @@ class ResponseGenerator:
         self, conditions: Sequence[Mapping[str, Any]], factors: Sequence[str]
     ) -> None:
         check_factors([self._read(settings) for settings in conditions], factors)
+
+    def describe(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return of_settings(self._read(settings))
 
     def __call__(self, streams: Streams, /, **settings: Any) -> Dataset:
         return generate(streams, self._read(settings))
@@ -111,6 +115,9 @@ class ModelEstimator:
         known = all(isinstance(outline, Structure) for outline in outlines)
         models = [checked.build(outline) for outline in set(outlines)] if known else []
         check_criterion(method, options.get("outcomes", ()), criterion, best, models)
+
+    def describe(self, options: Mapping[str, Any], outline: Any) -> dict[str, Any]:
+        return of_options(self._read(options), outline) | dict(options)
 
     def _read(self, options: Mapping[str, Any]) -> Options:
         return self.kind.read({key: value for key, value in options.items() if key != "outcomes"})
@@ -168,6 +175,9 @@ class KnownItemsEstimator:
             outline.check_method(model_named=True, recovery=True)
         if isinstance(outline, Structure):
             checked.check(outline)
+
+    def describe(self, options: Mapping[str, Any], outline: Any) -> dict[str, Any]:
+        return of_options(self._read(options), outline) | dict(options)
 
     def _read(self, options: Mapping[str, Any]) -> ScoreOptions:
         """It always records the outcome "persons", which a design may name all the same."""

@@ -11,7 +11,7 @@ def describe_priors(model: Model) -> str:
     parts = []
     for (parameter, step), priors in zip(model.rows, model.priors, strict=True):
         labels: dict[Prior, list[str]] = {}
-        for item, prior in zip(model.structure.items, priors, strict=True):
+        for item, prior in zip(parameter.owners(model.structure), priors, strict=True):
             if prior is not None:
                 labels.setdefault(prior, []).append(parameter.label(item, step))
         usual = max(labels.values(), key=len, default=None)
@@ -21,7 +21,7 @@ def describe_priors(model: Model) -> str:
                 name = parameter.label("·", step).removesuffix("[·]")
             elif len(names) > MOST_NAMED:
                 name += f" and {len(names) - MOST_NAMED:,} more"
-            parts.append(f"{name} ~ {_words(prior)}")
+            parts.append(f"{name} ~ {in_words(prior)}")
     if fixed := sum(value is not None for value in model.fixed_slopes):
         parts.append("1 fixed slope" if fixed == 1 else f"{fixed:,} fixed slopes")
     population = model.population
@@ -30,7 +30,7 @@ def describe_priors(model: Model) -> str:
         if free.group == "correlation":
             uniform = True
         else:
-            parts.append(f"{free.name} ~ {_words(stated)}")
+            parts.append(f"{free.name} ~ {in_words(stated)}")
     if model.wishart:
         parts.append("inverse Wishart covariance (scale 0.001·I, as many df as correlated traits)")
     elif uniform:
@@ -40,7 +40,7 @@ def describe_priors(model: Model) -> str:
     return "; ".join(parts)
 
 
-def _words(prior: Prior) -> str:
+def in_words(prior: Prior) -> str:
     if not isinstance(prior, Distribution | Pooled):
         return "flat"
     kind, named = (

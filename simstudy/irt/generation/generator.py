@@ -70,7 +70,7 @@ def check_passed_over(settings: Settings) -> None:
                 read_rule(stated, family, parameter)
             elif stated is not None:
                 for item in range(len(structure.items)):
-                    _source(stated, parameter, structure, item, 0)
+                    source_of(stated, parameter, structure, item, 0)
 
 
 def draw_test(settings: Settings, seed: np.random.SeedSequence) -> Parameters:
@@ -108,7 +108,7 @@ def _draw_items(settings: Settings, rngs: Sequence[np.random.Generator]) -> NDAr
             items[places] = rule.values(structure, [rngs[place] for place in places])
             continue
         for step, item in np.argwhere(present[places]).tolist():
-            value = _source(stated, parameter, structure, item, step)
+            value = source_of(stated, parameter, structure, item, step)
             if isinstance(value, Distribution):
                 value = value.draw(rngs[places[step]], 1)[0]
             items[places[step], item] = value
@@ -118,7 +118,7 @@ def _draw_items(settings: Settings, rngs: Sequence[np.random.Generator]) -> NDAr
     if family.fixed_slope:
         items[0] = family.fixed_slope
 
-    first = _first_slope(settings)
+    first = first_slope_of(settings)
     if first is not None:
         items[0, structure.slot == 0] = first
     if settings.threshold_trend is not None:
@@ -148,7 +148,7 @@ def _check_threshold_signs(stated: Any) -> None:
         )
 
 
-def _first_slope(settings: Settings) -> float | None:
+def first_slope_of(settings: Settings) -> float | None:
     """What replaces each trait's first drawn slope, if anything.
 
     Wang and Wu's 1 is the default only where nobody has said what slopes are drawn from.
@@ -162,7 +162,7 @@ def _first_slope(settings: Settings) -> float | None:
     return first if settings.draws_slopes and first != "drawn" else None
 
 
-def _source(
+def source_of(
     stated: Any, parameter: Parameter, structure: Structure, item: int, step: int
 ) -> Distribution | float:
     """The distribution or the value that a setting gives to one parameter of one item."""

@@ -137,7 +137,8 @@ class Family:
     def has_items_of(self, other: Family) -> bool:
         """Whether item parameters mean the same in both, as in the 2PL and Rasch's model."""
         one, other = self.specific, other.specific
-        return one.name == other.name or one.log_weights is other.log_weights
+        is_kin = one.name == other.name or one.log_weights is other.log_weights
+        return is_kin and [p.name for p in one.parameters] == [p.name for p in other.parameters]
 
     @property
     def has_general_slope(self) -> bool:

@@ -7,7 +7,6 @@ import pytest
 
 from simstudy import InputError
 from simstudy.irt.assessment.outcomes import OUTCOMES, check_outcomes, compute_outcomes
-from simstudy.irt.data import Responses
 from simstudy.irt.estimators.options import GibbsOptions, MapOptions
 
 
@@ -18,8 +17,7 @@ def test_every_outcome_gives_finite_numbers(kit):
     covariance = np.tile(parameters.covariance, (4, 100, 1, 1))
     covariance[..., [0, 1], [1, 0]] += np.random.default_rng(0).normal(0, 0.01, (4, 100, 1))
     fit = kit.fitted(parameters, answers, covariance=covariance)
-    data = Responses(answers, parameters.structure)
-    values = compute_outcomes(OUTCOMES, fit, data, np.random.default_rng(0))
+    values = compute_outcomes(sorted(set(OUTCOMES) - {"aic", "bic"}), fit, np.random.default_rng(0))
     assert values.keys() >= {
         "reliability[t1]", "score_correlation[t0,t1]", "elpd_loo", "elpd_waic", "dic", "log_cpo",
         "chi_square_p", "log_likelihood", "adjusted_ratio_pairs", "geweke_share",
@@ -35,7 +33,9 @@ def test_impossible_outcomes_are_refused_before_work(kit):
     with pytest.raises(InputError, match="needs posterior draws"):
         check_outcomes(["reliability", "dic"], MapOptions())
     with pytest.raises(InputError, match="one trait"):
-        check_outcomes("loo", GibbsOptions(), within)
+        check_outcomes("item_fit", GibbsOptions(), within)
+    with pytest.raises(InputError, match="at its maximum"):
+        check_outcomes("bic", GibbsOptions())
 
 
 def test_assessing_and_scoring_load_no_jax():

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -139,7 +140,10 @@ def test_traits_that_share_items_are_rescaled_together(simulate):
 def test_another_familys_fit_is_turned_and_scaled_by_its_scores(simulate, made, fitted):
     dataset = simulate(model=replace(GGUM, unfolding=made), traits=2, correlation=0.5)
     model = build_model(dataset.data.structure, identification="marker")
-    model = replace(model, family=replace(GGUM, name="other", unfolding=fitted))
+    model = replace(
+        model,
+        family=replace(GGUM, name="other", log_weights=partial(GGUM.log_weights), unfolding=fitted),
+    )
     detail = Detail(model, dataset.align.__self__.truth.theta * [3, -2], np.array([3, 2]))
     estimates = {"rho[1,2]": Estimate(-0.5), "delta[16]": Estimate(1.0)}
     aligned, truth = dataset.align(Estimation(estimates, scale="marker", detail=detail))

@@ -194,7 +194,7 @@ def test_simulate_is_the_built_in_generator_for_every_fitted_model(made, keep_al
         (found, truth), (expected, true) = dataset.data.align_fit(dataset, fit), built_in.align(fit)
         assert truth == pytest.approx(true)
         assert {name: e.value for name, e in found.estimates.items()} == pytest.approx(
-            {name: e.value for name, e in expected.estimates.items()}
+            {name: e.value for name, e in expected.estimates.items()}, nan_ok=True
         )
 
 

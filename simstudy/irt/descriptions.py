@@ -1,37 +1,48 @@
 """What is in force in the built-in generators and estimators, in words for a study's report."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from simstudy.irt.distributions import Distribution, Pooled
-from simstudy.irt.generation.generator import _first_slope, _source
+from simstudy.irt.estimators.options import Options
+from simstudy.irt.generation.generator import first_slope_of, source_of
 from simstudy.irt.generation.settings import Settings
-from simstudy.irt.plugins import ModelEstimator, ResponseGenerator
-from simstudy.irt.prior_description import _words, describe_priors
+from simstudy.irt.known_items.score import ScoreOptions
+from simstudy.irt.prior_description import describe_priors, in_words
 from simstudy.irt.structure import Structure
 
 #: Settings that an item file makes void.
 _DRAWN_ITEMS = ("item_set", "redraw_items")
 
 
-def describe(
-    plugin: ResponseGenerator | ModelEstimator, given: Mapping[str, Any], outline: Any = None
-) -> dict[str, Any]:
-    """The settings or options, with the distributions and priors that their defaults stand for."""
-    if isinstance(plugin, ResponseGenerator):
-        return _generation(plugin._read(given))
-    options = plugin._read(given)
+def of_options(options: Options | ScoreOptions, outline: Any) -> dict[str, Any]:
+    """With the priors that their defaults stand for, and without those that the data leave idle."""
     described = {key: value for key, value in options if value is not None and value != []}
-    if isinstance(outline, Structure):
+    if not isinstance(outline, Structure):
+        return described
+    idle = {
+        "groups": not outline.groups,
+        "covariates": not outline.covariates,
+        "cross_loadings": outline.is_between,
+    }
+    described = {key: value for key, value in described.items() if not idle.get(key)}
+    if isinstance(options, Options):
         model = options.build(outline)
         described["identification"] = model.identification
         described["prior distributions"] = describe_priors(model)
-    return described | dict(given)
+    return described
 
 
-def _generation(settings: Settings) -> dict[str, Any]:
+def of_settings(settings: Settings) -> dict[str, Any]:
+    """With the distributions that their defaults stand for."""
     structure, family = settings.structure, settings.family
-    described = {k: v for k, v in settings.given.items() if k not in settings.passed_over}
+    plain = settings.model_dump(
+        include={"groups", "dif", "booklets", "extreme", "acquiescent"}, exclude_none=True
+    )
+    unused = {
+        *settings.passed_over,
+        *(style for style, share in settings.shares.items() if not share),
+    }
+    described = {k: v for k, v in (settings.given | plain).items() if k not in unused}
     described["traits"] = len(structure.traits)
     described["items_per_trait"] = _one_or_each(
         [sum(weight != 0 for weight in weights) for weights in zip(*structure.vectors, strict=True)]
@@ -47,14 +58,15 @@ def _generation(settings: Settings) -> dict[str, Any]:
         return {key: value for key, value in described.items() if key not in _DRAWN_ITEMS}
 
     longest = structure.categories.index(max(structure.categories))
-    for parameter in family.parameters:
+    for parameter in family.parameters[bool(family.fixed_slope) :]:
         sources = [
-            _source(None, parameter, structure, longest, step)
+            source_of(None, parameter, structure, longest, step)
             for step in range(parameter.steps(structure.categories[longest]))
         ]
-        words = [_words(s) if isinstance(s, Distribution | Pooled) else str(s) for s in sources]
+        words = [in_words(s) if isinstance(s, Distribution | Pooled) else str(s) for s in sources]
         described.setdefault(f"{parameter.group}s", "; ".join(words))
-    described["first_slope"] = _first_slope(settings) or "like the others"
+    if settings.draws_slopes:
+        described["first_slope"] = first_slope_of(settings) or "like the others"
     return described
 
 
