@@ -34,8 +34,9 @@ Traits = Annotated[
 Models = Annotated[
     list[str] | None,
     _option(
-        "cmggum; ggum for each trait by itself; ogive-unidimensional, ogive-multi-unidimensional, "
-        "ogive-additive, ogive-hierarchical-1 or ogive-hierarchical-2. `compare` takes several.",
+        "cmggum; ggum for each trait by itself; rating-scale-ggum, hyperbolic-cosine; rasch, 2pl, "
+        "3pl, graded, gpcm; ogive-unidimensional, ogive-multi-unidimensional, ogive-additive, "
+        "ogive-hierarchical-1 or ogive-hierarchical-2. `compare` takes several.",
         "NAME",
     ),
 ]
@@ -47,7 +48,15 @@ Labels = Annotated[
     list[str] | None, _option("Labelled answers from lowest to highest, with commas.", "LABELS")
 ]
 Reverse = Annotated[
-    list[str] | None, _option("Items whose scale runs the other way, such as q3,q7.", "ITEMS")
+    list[str] | None,
+    _option("Items whose scale runs the other way, such as q3,q7, or auto.", "ITEMS"),
+]
+Group = Annotated[str | None, _option("The column of the persons' groups.", "COLUMN")]
+Reference = Annotated[str | None, _option("The group that sets the scale.", "GROUP")]
+Covariates = Annotated[list[str] | None, _option("A column that predicts the traits.", "COLUMN")]
+Dif = Annotated[
+    list[str] | None,
+    _option("Items that may differ between groups; all (the default) or none.", "ITEMS"),
 ]
 Long = Annotated[
     str | None,
@@ -100,6 +109,10 @@ def _fitting_command(run: Callable[[list[str], dict[str, Any]], None]) -> Any:
         id: Id = None,
         header: Header = None,
         sheet: Sheet = None,
+        group: Group = None,
+        reference: Reference = None,
+        covariate: Covariates = None,
+        dif: Dif = None,
         estimator: Estimator = None,
         priors: Priors = None,
         identification: Identification = None,
@@ -132,6 +145,10 @@ def _fit(models: list[str], arguments: dict[str, Any]) -> None:
     result = _call(simstudy.fit, arguments | ({"model": models[0]} if models else {}))
     _show_frame(result.estimates)
     _show_frame(result.correlations)  # which a long table of estimates would cut off
+    _show_frame(result.impact)
+    _show_frame(
+        result.dif.loc[:, ~result.dif.columns.astype(str).str.endswith(("_lower", "_upper"))]
+    )
     _conclude(result.findings, arguments["out"], result.converged)
 
 
@@ -191,8 +208,10 @@ def _arguments(flags: Mapping[str, Any]) -> dict[str, Any]:
         given["codes"] = {items or "*": scale for items, _, scale in parts}
     for name in given.keys() & {"missing", "anchors"}:
         given[name] = [word.strip() for word in ",".join(given[name]).split(",")]
-    if "reverse" in given:
-        given["reverse"] = ",".join(given["reverse"])
+    for name in given.keys() & {"reverse", "dif"}:
+        given[name] = ",".join(given[name])
+    if covariates := given.pop("covariate", None):
+        given["covariates"] = list(covariates)
     if len(given.get("labels", ())) == 1:  # repeating the flag lets labels hold commas
         given["labels"] = given["labels"][0]
     for name in given.keys() & {"priors", "fixed_slopes", "weights"}:

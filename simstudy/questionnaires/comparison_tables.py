@@ -28,9 +28,16 @@ class ComparisonTables:
     def table(self) -> pd.DataFrame:
         """Each model's criteria, the best by PSIS-LOO first.
 
-        ``elpd_diff`` and the log Bayes factors are against that model, so are 0 for it.
+        ``elpd_diff`` and the log Bayes factors are against that model, so are 0 for it. Fits
+        without draws go by BIC.
         """
-        table = self._stacked("criteria").sort_values("elpd_loo", ascending=False, kind="stable")
+        if "bic" in (table := self._stacked("criteria")):
+            table = table.sort_values("bic", kind="stable", ignore_index=True)
+            table.insert(1, "converged", [self.fits[model].converged for model in table["model"]])
+            return table.assign(
+                priors=[self.fits[model].record["priors"] for model in table["model"]]
+            )
+        table = table.sort_values("elpd_loo", ascending=False, kind="stable")
         ranked = [self.fits[model] for model in table["model"]]
         terms = [fit.pointwise["elpd_loo"].to_numpy() for fit in ranked]
         table.insert(1, "converged", [fit.converged for fit in ranked])
@@ -101,7 +108,7 @@ class ComparisonTables:
 def _agreement(fit: FitTables, other: FitTables) -> dict[str, int]:
     """By trait, −1 where two fits' scores run in opposite directions."""
     signs = dict.fromkeys(fit.parameters.structure.traits, 1)
-    if not fit.parameters.family.unfolding:
+    if not (fit.parameters.family.unfolding or other.parameters.family.unfolding):
         return signs
     for trait in signs:
         if (column := f"eap_{trait}") in fit.scores and column in other.scores:

@@ -12,12 +12,14 @@ from simstudy.irt.catalogue import find_model
 from simstudy.irt.io.item_files import read_fit_record, saved_parameters
 from simstudy.irt.items.family import Family
 from simstudy.irt.quadrature.arrays import one_thread
+from simstudy.questionnaires import group_tables
 
 CSV_TABLES = (
     "estimates", "scores", "reliability", "correlations", "criteria", "predictive", "item_fit",
     "odds_ratios",
 )  # fmt: skip
 STORED_TABLES = (*CSV_TABLES, "pointwise", "observed_means", "draws")
+DERIVED_TABLES = ("impact", "dif")  # which follow from the estimates
 
 
 def _table(name: str, about: str) -> Any:
@@ -53,6 +55,16 @@ class FitTables:
             with one_thread():
                 self._tables[name] = self._source(name)
         return self._tables[name].copy(deep=False)
+
+    @property
+    def impact(self) -> pd.DataFrame:
+        """By group and trait: the mean and SD, with their intervals. The first group has 0 and 1."""
+        return group_tables.impact(self.parameters, self.estimates)
+
+    @property
+    def dif(self) -> pd.DataFrame:
+        """By item and group: the differences from the first group, and their effect size."""
+        return group_tables.dif(self.parameters, self.estimates)
 
     @property
     def converged(self) -> bool:

@@ -20,13 +20,14 @@ import pandas as pd
 
 from simstudy.checking import unknown
 from simstudy.contracts import InputError
-from simstudy.irt.assessment.scoring import Scores, score_columns
+from simstudy.irt.assessment.scoring import posterior_means, score_columns
 from simstudy.irt.assessment.tables import Assessment
 from simstudy.irt.build import options_for
 from simstudy.irt.catalogue import find_model
 from simstudy.irt.data import MISSING, Responses
-from simstudy.irt.estimators.options import ESTIMATORS, Options, SamplerOptions
+from simstudy.irt.estimators.options import ESTIMATORS, Options
 from simstudy.irt.estimators.progress import Subject, announce, concerning
+from simstudy.irt.estimators.view import View
 from simstudy.irt.io.item_files import REVERSING_VERSION, record_of
 from simstudy.irt.io.responses import Questionnaire, read_responses
 from simstudy.irt.io.responses.cautions import REVERSED, reversed_items
@@ -81,7 +82,13 @@ def fit(
     codes : the items' scale, such as (1, 5), or scales by items: {"*": (1, 5), "q7,q8": (1, 2)}.
     missing : the codes for no answer, beside blanks and NA.
     labels : labelled answers, from lowest to highest.
-    reverse : the items whose scale runs the other way, named as in ``traits``.
+    reverse : the items whose scale runs the other way, named as in ``traits``. "auto" takes
+        those that fall as the rest of their trait's items rise.
+    group, reference : the column of the persons' groups, and the group that sets the scale. By
+        default that is the first in sorted order.
+    covariates : the columns that predict the traits.
+    dif : the items that may differ between groups, "all" or "none". With a ``group`` the default
+        is "all", unless the priors are flat.
     long : the columns of the person, the item and the response, if a row holds one answer.
     id : the column that names the persons. By default, one named like an identifier.
     header : whether the first row holds names, where the file leaves that in doubt.
@@ -128,20 +135,15 @@ def compare(
     ----------
     data, traits, seed, overwrite, tell : as for `fit`.
     models : two or more built-in models' names, or `Family` objects.
-    estimator : "gibbs" or "nuts", since the criteria need posterior draws.
+    estimator : "gibbs" or "nuts", or "map" to rank them by BIC.
     out : a folder for the comparison's tables and report, and for each model's results.
     options : the other parameters of `fit`. One that belongs to a single model, such as
-        ``weights``, goes to that model alone.
+        ``weights``, goes to that model alone. Where dominance models meet unfolding ones,
+        ``reverse`` is theirs alone, and is "auto" by default.
     """
     if isinstance(models, str | Family) or len(models) < 2:
         raise InputError("Name two or more models to compare, or use `fit` for one.", "models")
     job = _Job(data, traits, models, estimator, seed, options, tell)
-    if not issubclass(ESTIMATORS[estimator], SamplerOptions):
-        raise InputError(
-            f"The criteria need posterior draws, and `{estimator}` makes none. Compare with "
-            "`gibbs` or `nuts`.",
-            "estimator",
-        )
     if out is not None:
         folders.claim(
             Path(out).expanduser(), comparison_outputs(job.methods), job.digest, overwrite
@@ -174,8 +176,23 @@ class _Job:
         reading = {
             name: options.pop(name) for name in ReadingOptions.model_fields if name in options
         }
+        for key in options.keys() & View.model_fields.keys():
+            raise InputError(f"`{key}` is an option of a study's methods alone. Remove it.", key)
+        options = _with_dif(options, has_groups=reading.get("group") is not None) | {
+            "reverse": False
+        }
         methods = [ESTIMATORS[estimator].read(options_for(m, models, options)) for m in models]
-        reading = with_binary_codes(reading, [find_model(model).family for model in models])
+        families = [find_model(model).family for model in models]
+        reading = with_binary_codes(reading, families)
+        kinds = {family.unfolding for family in families}
+        if kinds == {True} and reading.get("reverse") == "auto":
+            raise InputError(
+                "An unfolding item may rise or fall with its trait as it stands. Remove `reverse=`, "
+                "or choose a dominance model.",
+                "reverse",
+            )
+        if len(kinds) > 1:
+            reading.setdefault("reverse", "auto")
         for named in models:
             if not find_model(named).is_normal:
                 raise InputError(
@@ -192,9 +209,10 @@ class _Job:
 
         # Persons without answers add nothing to the likelihood, so the fit leaves them out.
         values = self.read.responses.values
-        structure = self.read.responses.structure
         self.answered = (values != MISSING).any(1)
-        self.responses = Responses(values[self.answered], structure)
+        self.reads: dict[str, Questionnaire] = {}
+        answers = self.read.responses.of(self.answered).checked()
+        structure = answers.structure
         # The digest ignores `reverse=`, so a fit with corrected keys may replace the earlier one.
         self.digest = hashlib.sha256(self.read.unreversed()[self.answered].tobytes()).hexdigest()
         self.methods: dict[str, Options] = {}
@@ -214,23 +232,29 @@ class _Job:
             seen[identity] = name
             self.methods[name] = method
             self.models[name] = model
+            as_in_file = len(kinds) > 1 and model.family.unfolding
+            self.reads[name] = self.read.reversing([]) if as_in_file else self.read
         if self.answered.sum() < MIN_PERSONS:
             raise InputError(
                 f"{self.source} has answers from {self.answered.sum()} persons, and a fit needs "
                 f"{MIN_PERSONS} or more. To score a few with known items, use `score`."
             )
-        self.cautions = {name: self._cautions(model) for name, model in self.models.items()}
+        answers.check_background()
+        self.cautions = {name: self._cautions(name) for name in self.models}
         found = [pair for cautions in self.cautions.values() for pair in cautions.items()]
         give_cautions(found, tell, stacklevel=3)
 
-    def _cautions(self, model: Model) -> dict[str, str]:
+    def _responses(self, name: str) -> Responses:
+        return self.reads[name].responses.of(self.answered).checked()
+
+    def _cautions(self, name: str) -> dict[str, str]:
         """An unfolding item may fall as others rise. Under a general ability, no item may."""
-        cautions = dict(self.read.cautions)
+        model, cautions = self.models[name], dict(self.read.cautions)
         if not model.family.unfolding:
             home = model.structure.home
             groups = [np.flatnonzero(home == trait) for trait in np.unique(home)]
             groups = [np.arange(len(home))] if model.population.has_general else groups
-            if text := reversed_items(self.responses, groups, self.read.reversed):
+            if text := reversed_items(self._responses(name), groups, self.read.reversed):
                 cautions[REVERSED] = text
         return cautions
 
@@ -251,7 +275,7 @@ class _Job:
             for number, group in enumerate(groups.values(), 1)
         ]
         with one_thread():
-            if len(groups) == 1 or self.responses.values.size > MOST_SIDE_BY_SIDE:
+            if len(groups) == 1 or self.read.responses.values.size > MOST_SIDE_BY_SIDE:
                 found = list(starmap(Context.run, tasks))
             else:
                 with ThreadPool(min(len(groups), os.cpu_count() or 1)) as pool:
@@ -273,7 +297,7 @@ class _Job:
         with concerning(Subject(names[0], number, total, method)):
             announce("finding starts")
             began = time.perf_counter()
-            (fitted,) = method.fit([self.responses], [np.random.default_rng(self.seed)])
+            (fitted,) = method.fit([self._responses(names[0])], [np.random.default_rng(self.seed)])
             seconds = time.perf_counter() - began
             first = Assessment(fitted, self.seed)
             if len(self.methods) > 1:
@@ -287,7 +311,7 @@ class _Job:
 
     def _result(self, name: str, assessment: Assessment, seconds: float) -> Fit:
         method = self.methods[name]
-        read = self.read
+        read = self.reads[name]
         fitted = assessment.fit
         model = fitted.model
         record = record_of(fitted.parameters)
@@ -295,7 +319,8 @@ class _Job:
             "model": name,
             "correlated": model.population.correlated,
             "estimator": method.name,
-            "options": dict(method) | {"identification": model.identification},
+            "options": {k: v for k, v in method if k not in View.model_fields}
+            | {"identification": model.identification},
             "priors": describe_priors(model),
             "seed": self.seed,
             "converged": fitted.converged,
@@ -310,12 +335,21 @@ class _Job:
             "versions": {name: metadata.version(name) for name in ("simstudy", "jax", "numpy")},
         }
         if read.reversed:
-            record["version"] = REVERSING_VERSION
+            record["version"] = max(record["version"], REVERSING_VERSION)
         return Fit(
             json.loads(json.dumps(record, default=_for_json)),
             model.family,
             lambda table: _table(table, assessment, read, self.answered, method.level),
         )
+
+
+def _with_dif(options: dict[str, Any], has_groups: bool) -> dict[str, Any]:
+    """DIF that is left out would show as impact, so all items are studied where that can be."""
+    dif, priors = options.get("dif"), options.get("priors")
+    if isinstance(dif, str) and dif not in ("all", "none"):
+        return options | {"dif": [item.strip() for item in dif.split(",")]}
+    is_flat = (priors.get("base") if isinstance(priors, Mapping) else priors) == "flat"
+    return options | {"dif": "all"} if dif is None and has_groups and not is_flat else options
 
 
 def _table(
@@ -329,13 +363,12 @@ def _table(
         return table.set_axis(read.persons.index[answered])
     if name != "scores":
         return table
-    parameters = assessment.parameters
-    sd = parameters.sd[None]
-    unanswered = Scores(np.zeros_like(sd), sd)
-    prior = score_columns(parameters.abilities, unanswered, unanswered)
-    columns = {name: np.repeat(value, len(answered)) for name, value in prior.items()}
-    for column, values in columns.items():
-        values[answered] = table[column]
+    parameters, others = assessment.parameters, read.responses.of(~answered)
+    prior = posterior_means(parameters, others.values, others.background)
+    columns = {}
+    for column, values in score_columns(parameters.abilities, prior, prior).items():
+        columns[column] = np.empty(len(answered))
+        columns[column][answered], columns[column][~answered] = table[column], values
     return score_table(read, columns)
 
 

@@ -25,7 +25,7 @@ def give_cautions(cautions: Iterable[tuple[str, str]], tell: Tell | None, stackl
 
 def keywords_to_flags(text: str) -> str:
     """Messages name Python's keywords as `codes=` or `reverse="q3"`. Here those become flags."""
-    spelling = {"traits": "trait", "header": "header or --no-header"}
+    spelling = {"traits": "trait", "covariates": "covariate", "header": "header or --no-header"}
 
     def flag(found: re.Match[str]) -> str:
         name = f"--{spelling.get(found[1], found[1])}"

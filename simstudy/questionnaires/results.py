@@ -17,7 +17,7 @@ from simstudy.irt.io.responses.options import AnswerSource
 from simstudy.irt.items.family import Family
 from simstudy.questionnaires import folders
 from simstudy.questionnaires.comparison_tables import ComparisonTables
-from simstudy.questionnaires.fit_tables import CSV_TABLES, FitTables
+from simstudy.questionnaires.fit_tables import CSV_TABLES, DERIVED_TABLES, FitTables
 from simstudy.questionnaires.reporting.findings import of_fit
 from simstudy.questionnaires.scoring import score, with_rows
 from simstudy.report.formats import write_csv
@@ -30,7 +30,7 @@ FIT_OUTPUTS = (
     "report.html",
     "stored",
     "figures",
-    *(f"{name}.csv" for name in CSV_TABLES),
+    *(f"{name}.csv" for name in (*CSV_TABLES, *DERIVED_TABLES)),
 )
 COMPARISON_FORMAT = {"format": "simstudy-comparison", "version": 1}
 COMPARISON_CSVS = {
@@ -51,6 +51,7 @@ class Fit(FitTables):
     ----------
     estimates, scores, reliability, correlations, draws : DataFrames, each with a docstring.
     criteria, pointwise, predictive, item_fit, odds_ratios, observed_means : those on model fit.
+    impact, dif : those on groups.
     record : what ``fit.json`` holds: the items, the options, and how the file was read.
     parameters : the point estimates, with their category curves and information.
     """
@@ -83,8 +84,8 @@ class Fit(FitTables):
 
         Parameters
         ----------
-        name : "categories", "expected", "information", "odds_ratios" or "traces".
-        items : for "categories" and "expected", the names of up to 40 items. By default the first.
+        name : "categories", "expected", "dif", "information", "odds_ratios" or "traces".
+        items : for the first three, the names of up to 40 items. By default the first.
         parameters : for "traces", up to 40 names from `estimates`. By default the slowest to mix.
         """
         return figure_named(name)(self, **options)
@@ -117,8 +118,8 @@ class Fit(FitTables):
     def _write(self, folder: Path) -> dict[str, Any]:
         """Fill a new folder, and return what its report shows."""
         self.store(folder)
-        for name in CSV_TABLES:
-            if not (table := self._table(name)).empty:
+        for name in (*CSV_TABLES, *DERIVED_TABLES):
+            if not (table := getattr(self, name)).empty:
                 write_csv(with_rows(table) if name == "scores" else table, folder / f"{name}.csv")
         page = write_fit_page(self, folder)
         folders.write_record(folder, FIT_FILE, self.record)
@@ -133,7 +134,7 @@ class Comparison(ComparisonTables):
     ----------
     fits : each model's `Fit`, by name.
     table, reliability, correlations : DataFrames, each with a docstring.
-    best : the name of the model that PSIS-LOO ranks first.
+    best : the name of the model that PSIS-LOO ranks first, or BIC for `map`.
     """
 
     fits: dict[str, Fit]

@@ -28,6 +28,8 @@ from simstudy.irt.io.sheets import NOT_TEXT, from_frame
 from simstudy.irt.items.family import Family
 from simstudy.irt.naming import draws_from_columns
 from simstudy.irt.parameters import Parameters
+from simstudy.irt.populations.correlated import Uncorrelated
+from simstudy.irt.populations.regression import LatentRegression
 from simstudy.irt.quadrature.arrays import one_thread
 from simstudy.questionnaires.fit_tables import FitTables
 from simstudy.questionnaires.folders import check_writable
@@ -108,12 +110,12 @@ def score(
             notes.append("The items are taken as known, so the SEs leave out any error in them.")
         tell("\n  ".join(["Read the answers:", *notes]))
     give_cautions(cautions.items(), tell, stacklevel=2)
-    answers = read.responses.values
+    answers, background = read.responses.values, read.responses.background
     with one_thread():
-        means = posterior_means(parameters, answers)
-        modes = posterior_modes(parameters, answers)
+        means = posterior_means(parameters, answers, background)
+        modes = posterior_modes(parameters, answers, background)
         if draws is not None:
-            averaged = averaged_means(parameters, draws, answers, known=means)
+            averaged = averaged_means(parameters, draws, answers, means, background)
             modes = with_item_error(modes, means, averaged)
             means = averaged
     table = score_table(read, score_columns(parameters.abilities, means, modes))
@@ -130,6 +132,9 @@ def _saved_draws(fit: FitTables) -> Parameters | None:
     entry = MODELS.get(fit.record["model"]) or find_model(fit.parameters.family)
     options = {key: value for key, value in fit.record["options"].items() if value is not None}
     population = entry.population.for_test(fit.parameters.structure, options)
+    if not fit.record["correlated"] and population.has_free_covariance:
+        population = Uncorrelated(population.traits)
+    population = LatentRegression.around(population, fit.parameters.structure)
     return draws_from_columns(fit.draws, fit.parameters, population)
 
 

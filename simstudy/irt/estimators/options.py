@@ -42,7 +42,7 @@ class Options(_PopulationOptions):
     priors: Any = "default"
     identification: str | None = None
     fixed_slopes: Any = None
-    dif: Literal["all"] | Names = []
+    dif: Literal["all", "none"] | Names = []
     correlations: Flag | None = None
     anchors: Names = []
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95
@@ -55,7 +55,7 @@ class Options(_PopulationOptions):
             self.priors,
             self.identification,
             self.fixed_slopes,
-            self.dif,
+            () if self.dif == "none" else self.dif,
             self.correlations,
             **{key: getattr(self, key) for key in POPULATION_OPTIONS},
         )

@@ -1,7 +1,7 @@
 """Item parameters from a file: a table, a GGUM2004 item file, or a saved fit."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import InputError
+from simstudy.irt.background import GROUP_RHO, IN_TRAIT_UNITS
 from simstudy.irt.data import Structure
+from simstudy.irt.items.dif import with_dif
 from simstudy.irt.items.family import Family
 from simstudy.irt.parameters import Parameters
 lazy from simstudy.irt.io.item_tables import read_item_table
@@ -20,6 +22,7 @@ FIT_FILE = "fit.json"
 FIT_FORMAT = {"format": "simstudy-fit", "version": 1}
 # Of a fit that reverses items. Releases that would score without reversing them refuse it.
 REVERSING_VERSION = 1.1
+BACKGROUND_VERSION = 1.2  # of a fit with groups or covariates
 
 
 class ItemBank(NamedTuple):
@@ -37,17 +40,26 @@ class ItemBank(NamedTuple):
 def saved_parameters(record: dict[str, Any], family: Family) -> Parameters:
     """The inverse of `record_of`."""
     items, covariance = np.array(record["items"]), np.array(record["covariance"])
-    return Parameters(family, Structure(**record["structure"]), items, covariance)
+    structure = Structure(**record["structure"])
+    if structure.groups and len(items) > len(family.rows(max(structure.categories))):
+        family = with_dif(family, structure.groups)
+    values = {name: np.array(rows) for name, rows in record.get("population", {}).items()}
+    return Parameters(family, structure, items, covariance, values)
 
 
 def record_of(parameters: Parameters) -> dict[str, Any]:
     """The part of a saved fit's `FIT_FILE` that holds its estimates."""
-    return FIT_FORMAT | {
+    record = FIT_FORMAT | {
         "family": parameters.family.name,
-        "structure": asdict(parameters.structure),
+        "structure": {k: v for k, v in asdict(parameters.structure).items() if v is not None},
         "items": parameters.items.tolist(),
         "covariance": parameters.covariance.tolist(),
     }
+    values = parameters.population
+    if names := [name for name in (*IN_TRAIT_UNITS, GROUP_RHO) if name in values]:
+        record |= {"population": {name: values[name].tolist() for name in names}}
+        record["version"] = BACKGROUND_VERSION
+    return record
 
 
 def read_item_bank(path: str | PathLike[str], family: Family) -> ItemBank:
@@ -79,7 +91,7 @@ def read_fit_record(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not itself a fit. Name one in it, such as {inner[0].parent}.")
     if kind != FIT_FORMAT["format"]:
         raise InputError(f"{path} is not a saved fit. Name a folder that `simstudy fit` wrote.")
-    if version not in (FIT_FORMAT["version"], REVERSING_VERSION):
+    if version not in (FIT_FORMAT["version"], REVERSING_VERSION, BACKGROUND_VERSION):
         raise InputError(f"{path} was saved by a later release. Upgrade simstudy.")
     return record
 
@@ -105,4 +117,7 @@ def _saved(path: Path, family: Family) -> ItemBank:
             f"The fit in {path} has not converged, so its items may be far off. Its report "
             "gives the cause and the remedy."
         )
-    return ItemBank(saved_parameters(record, family), record)
+    first = saved_parameters(record, family).of_group(0)
+    return ItemBank(
+        replace(first, structure=first.structure.without_background(), population={}), record
+    )

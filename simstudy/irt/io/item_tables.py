@@ -30,6 +30,7 @@ from simstudy.irt.structure import numbered
 
 ITEM_HEADERS = ("item", "items", "itemname", "itemid", "name", "id", "")
 TRAIT_HEADERS = ("trait", "dimension", "subscale", "scale", "factor")
+GUESSING_HEADERS = ("c", "g", "guess", "guessing", "asymptote")
 SUMMARY_ROWS = ("total", "sum", "mean", "average", "median", "sd")
 MIRT_HEADERS = {"a1": "alpha", "b1": "delta"} | {f"t{k}": f"tau{k}" for k in range(1, 100)}
 # Against the highest answer at an item's own location. One such item among sound ones is refused.
@@ -145,6 +146,12 @@ def from_sheet(sheet: Sheet, family: Family) -> tuple[Structure, NDArray]:
     if is_ggum:
         is_distance = Roles(family.rows(max(categories))).distance[:, None]
         values = _with_our_signs(table, structure, values, family.present(categories) & is_distance)
+    for (parameter, _), row in zip(family.rows(max(categories)), values, strict=True):
+        if parameter.shared and len(set(zip(structure.home, row, strict=True))) > len(traits):
+            raise InputError(
+                f"In the {family.name} model a trait's items share their {parameter.group}s, but "
+                f"those in {sheet.source} differ. Make them equal, or choose another model."
+            )
     return structure, values
 
 
@@ -179,8 +186,23 @@ def _values(table: _ItemSheet, family: Family, categories: list[int]) -> NDArray
     rows = family.rows(max(categories))
     present = family.present(categories)
     values = np.ones(present.shape)
+    guessing = table.find(*GUESSING_HEADERS) if family.binary and "c" not in family.names else None
+    if guessing is not None and np.nan_to_num(table.numbers(guessing)).any():
+        raise InputError(
+            f"The items in {table.sheet.source} have a chance of guessing, which the {family.name} "
+            "model would ignore. Use `3pl`, with that column named `c`."
+        )
     for row, (parameter, step) in enumerate(rows):
-        if (column := table.column_of(parameter, step)) is None:
+        column = table.column_of(parameter, step)
+        if row == 0 and family.fixed_slope:
+            values[0] = family.fixed_slope
+            if column is not None and (table.numbers(column) != family.fixed_slope).any():
+                raise InputError(
+                    f"The slopes in {table.sheet.source} are not all {family.fixed_slope:g}, as the "
+                    f"{family.name} model's are. Remove the column, or choose another model."
+                )
+            continue
+        if column is None:
             wanted = [p.name + _suffix(p, k) for p, k in rows]
             raise InputError(
                 f"{table.sheet.source} has no column `{wanted[row]}`. Give each item a row, under "
@@ -192,8 +214,11 @@ def _values(table: _ItemSheet, family: Family, categories: list[int]) -> NDArray
             numbers = table.thresholds(parameter)[np.arange(len(places)), places]
         values[row] = np.where(present[row], numbers, 1)
         is_wrong = np.isnan(values[row]) | (parameter.positive & (values[row] <= 0))
+        low, high = parameter.bounds
+        is_wrong |= present[row] & ((values[row] < low) | (values[row] >= high))
         if is_wrong.any():
             kind = "a positive number" if parameter.positive else "a number"
+            kind += f" from {low:g} to below {high:g}" if np.isfinite(high) else ""
             complaint = f"the item needs a {parameter.group}. Give {kind}."
             raise table.refuse(column, int(is_wrong.argmax()), complaint)
     return values

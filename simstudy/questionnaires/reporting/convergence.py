@@ -133,7 +133,12 @@ def _parameters(fit: FitTables) -> pd.DataFrame:
     draws = fit.draws[table.index].to_numpy().T.reshape(len(table), chains, -1)
     structure = fit.parameters.structure
     owners = [
-        (parameter.label(item, step), item, structure.traits[trait], parameter.role)
+        (
+            parameter.label(structure.traits[trait] if parameter.shared else item, step),
+            item,
+            structure.traits[trait],
+            parameter.role,
+        )
         for item, trait, count in zip(
             structure.items, structure.home, structure.categories, strict=True
         )
@@ -212,7 +217,7 @@ def _remedies(fit: FitTables, items: list[str], spell: Spelling, leave: str = "L
     text = f"{leave} out {listed(items[:MOST_QUOTED])} and fit again."
     if not fit.parameters.family.unfolding:
         return f"{text} Narrower priors may also help."
-    model = "such as the graded response model (see the manual on adding a response function)"
+    model = f"with {spell('model', 'graded')}"
     if max(structure.categories) == 2:
         several = len(structure.traits) > 1
         name = "ogive-multi-unidimensional" if several else "ogive-unidimensional"

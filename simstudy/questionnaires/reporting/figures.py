@@ -21,6 +21,7 @@ from simstudy.report.formats import shortened
 from simstudy.report.style import COLOURS, GREY, LIGHT_GREY, Panels, Plot
 
 MOST_ITEMS = 40  # in one figure
+FEWEST_DIF = 8  # items that are drawn, whether or not they differ
 MOST_CURVES = 200  # of items, behind a test's information
 MOST_TRACES = 9  # unless the user names them
 TRACE_POINTS = 1000  # for each chain
@@ -78,6 +79,44 @@ def expected(fit: FitTables, items: Sequence[str] | str | None = None) -> Plot:
     panels.figure.caption = (
         "Expected and observed mean answers. Each person is shared among the points by their "
         "posterior, and larger points stand for more persons." + _about_curves(fit)
+    )
+    return panels.figure
+
+
+def dif(fit: FitTables, items: Sequence[str] | str | None = None) -> Plot:
+    """Each group's expected answer. By default, of the items with the largest effect sizes."""
+    table, parameters = fit.dif, fit.parameters
+    if table.empty:
+        raise InputError("This fit has no DIF. Fit again with a `group`.")
+    if items is None:
+        ranked = table.sort_values(["differs", "effect_size"], ascending=False)["item"].unique()
+        items = list(ranked[: max(FEWEST_DIF, table.loc[table["differs"], "item"].nunique())])[
+            :MOST_ITEMS
+        ]
+    structure, scales = parameters.structure, fit.record["coding"]["scales"]
+    groups = structure.groups or ()
+    with style.styled():
+        chosen, panels = _item_panels(fit, items, "Mean answer", len(set(map(tuple, scales))) == 1)
+        for item, ax in zip(chosen, panels, strict=True):
+            low, high = scales[item]
+            theta = STANDARD * parameters.sd[structure.home[item]]
+            for group in np.flatnonzero(structure.given[:, item]).tolist():
+                ax.plot(
+                    theta,
+                    low + parameters.of_group(group).expected(theta, [item])[0],
+                    **_line(group),
+                )
+            own = table[table["item"] == structure.items[item]]
+            if len(own):
+                text = f"{own['effect_size'].max():.2f}" + ("*" if own["differs"].any() else "")
+                ax.text(0.03, 0.97, text, transform=ax.transAxes, va="top", size=6.5)
+            ax.set(xlim=theta[[0, -1]], ylim=(low - 0.1, high + 0.1))
+            ax.set_yticks(range(low, high + 1, 1 + (high - low) // 6))
+        keys = [(style.key(**_line(code)), name) for code, name in enumerate(groups)]
+        style.legend(panels.figure, keys)
+    panels.figure.caption = (
+        "Each group's expected answer at the same value of the trait. A panel gives its item's "
+        "largest effect size, with * where an interval excludes no difference."
     )
     return panels.figure
 
@@ -175,7 +214,14 @@ def traces(fit: FitTables, parameters: Sequence[str] | str | None = None) -> Plo
 
 
 def figure_named(name: str) -> Callable[..., Plot]:
-    figures: list[Callable[..., Plot]] = [categories, expected, information, odds_ratios, traces]
+    figures: list[Callable[..., Plot]] = [
+        categories,
+        expected,
+        dif,
+        information,
+        odds_ratios,
+        traces,
+    ]
     known = {figure.__name__: figure for figure in figures}
     if name not in known:
         raise unknown("figure", name, list(known), None)
@@ -183,6 +229,8 @@ def figure_named(name: str) -> Callable[..., Plot]:
 
 
 def _about_curves(fit: FitTables) -> str:
+    if groups := fit.parameters.structure.groups:
+        return f" These are of group {groups[0]}."
     has_general = fit.parameters.family.has_general_slope
     return " The specific ability is integrated out." if has_general else ""
 

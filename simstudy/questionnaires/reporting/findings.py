@@ -11,6 +11,7 @@ from simstudy.questionnaires.comparison_tables import ComparisonTables
 from simstudy.questionnaires.fit_tables import FitTables
 from simstudy.questionnaires.messages import keywords_to_flags
 from simstudy.questionnaires.reporting.convergence import convergence, diagnosis
+from simstudy.questionnaires.reporting.groups import of_groups
 from simstudy.questionnaires.reporting.locations import of_locations
 from simstudy.text import listed
 
@@ -20,7 +21,9 @@ FEW_PERSONS = 500  # below this, adjusting χ²/df to 3,000 persons magnifies ch
 
 
 def of_fit(fit: FitTables) -> dict[str, str]:
-    findings = {"Convergence": convergence(fit)} | _cautions(fit) | of_locations(fit)
+    findings = (
+        {"Convergence": convergence(fit)} | _cautions(fit) | of_groups(fit) | of_locations(fit)
+    )
     each = [f"{row.reliability:.3f} for trait {row.trait}" for row in fit.reliability.itertuples()]
     findings["Reliability"] = f"{', '.join(each)}."
     criteria = fit.criteria.iloc[0]
@@ -68,6 +71,38 @@ def _item_fit(sets: pd.DataFrame) -> str:
 
 def of_comparison(comparison: ComparisonTables) -> dict[str, str]:
     table = comparison.table
+    findings = _of_modes(table) if "bic" in table else _of_posteriors(comparison)
+    for name, fit in comparison.fits.items():
+        findings |= _cautions(fit)
+        is_mixed = any(other.parameters.family.unfolding for other in comparison.fits.values())
+        if (
+            is_mixed
+            and not fit.parameters.family.unfolding
+            and (items := fit.record["coding"]["reverse"])
+        ):
+            findings[f"Reversed for {name}"] = f"{listed(items)}."
+    for topic, text in of_locations(comparison.fits[comparison.best]).items():
+        findings[f"{topic} ({comparison.best})"] = text
+    if unconverged := list(table.loc[~table["converged"], "model"]):
+        findings["NOT CONVERGED"] = f"{listed(unconverged)}. Do not rely on this comparison."
+        for model in unconverged:
+            findings[f"Convergence of {model}"] = diagnosis(comparison.fits[model])
+    return findings
+
+
+def _of_modes(table: pd.DataFrame) -> dict[str, str]:
+    findings = {}
+    for criterion in ("bic", "aic"):
+        best, rival, *_ = (row for _, row in table.sort_values(criterion, kind="stable").iterrows())
+        findings[criterion.upper()] = (
+            f"It is lowest for {best['model']}, and {rival[criterion] - best[criterion]:.1f} "
+            f"higher for {rival['model']}."
+        )
+    return findings
+
+
+def _of_posteriors(comparison: ComparisonTables) -> dict[str, str]:
+    table = comparison.table
     leaders, best, rival = _lead(table, "elpd_loo")
     gap = -rival["elpd_diff"]
     is_clear = gap > max(SMALL_ELPD_DIFFERENCE, 2 * rival["elpd_diff_se"])
@@ -88,14 +123,6 @@ def of_comparison(comparison: ComparisonTables) -> dict[str, str]:
         counts = table.sort_values("extreme_odds_ratios", kind="stable").itertuples()
         each = ", ".join(f"{row.extreme_odds_ratios:,.0f} for {row.model}" for row in counts)
         findings["Odds ratios"] = f"Pairs of items with an extreme odds ratio: {each}."
-    for fit in comparison.fits.values():
-        findings |= _cautions(fit)
-    for topic, text in of_locations(comparison.fits[comparison.best]).items():
-        findings[f"{topic} ({comparison.best})"] = text
-    if unconverged := list(table.loc[~table["converged"], "model"]):
-        findings["NOT CONVERGED"] = f"{listed(unconverged)}. Do not rely on this comparison."
-        for model in unconverged:
-            findings[f"Convergence of {model}"] = diagnosis(comparison.fits[model])
     return findings
 
 

@@ -39,6 +39,8 @@ def write_fit_page(fit: FitTables, folder: Path) -> dict[str, Any]:
         "findings": findings.of_fit(fit),
         "level": record["options"]["level"],
         "estimates": rounded(fit.estimates.dropna(axis=1, how="all")),
+        "impact": rounded(fit.impact),
+        "dif": rounded(fit.dif),
         "reliability": rounded(fit.reliability),
         "correlations": rounded(fit.correlations.dropna(axis=1, how="all")),
         "criteria": criteria_by_model(fit.criteria.assign(model=record["model"])),
@@ -98,6 +100,8 @@ def _figures(fit: FitTables) -> Iterator[tuple[str, Plot]]:
         for page, first in enumerate(range(0, len(items), figures.MOST_ITEMS), 1):
             name = draw.__name__ if page == 1 else f"{draw.__name__}_{page}"
             yield name, draw(fit, items[first : first + figures.MOST_ITEMS])
+    if not fit.dif.empty:
+        yield "dif", figures.dif(fit)
     yield "information", figures.information(fit)
     if not fit.odds_ratios.empty:
         yield "odds_ratios", figures.odds_ratios(fit)

@@ -19,6 +19,9 @@ CRITERIA = {
     "elpd_waic": "WAIC elpd",
     "p_waic": "Effective parameters (WAIC)",
     "log_likelihood": "Log-likelihood at the estimates",
+    "parameters": "Free parameters",
+    "aic": "AIC",
+    "bic": "BIC",
     "integration_error": "Sampling error of the integrals",
     "dic": "DIC (conditional)",
     "dic_mcse": "its Monte Carlo SE",
@@ -41,6 +44,7 @@ FORMATS = {
     **dict.fromkeys(("geweke_z", "ratio", "adjusted_ratio", "pareto_k_max"), ".2f"),
     **dict.fromkeys(("underpredicted_pairs", "overpredicted_pairs"), ".0f"),
     "log_marginal_likelihood_mcse": ".2f",
+    "parameters": ".0f",
     "chi_square_p": ".3f",
     "length_increment": ".0%",
 }

@@ -67,7 +67,7 @@ class TraitPair:
         return (change - value * change.sum(1, keepdims=True) / total) / total
 
 
-class _Trait:
+class TraitPersons:
     """One trait's persons, with their likelihoods at standard nodes."""
 
     def __init__(self, posterior: MarginalPosterior, mode: Expansion) -> None:
@@ -100,12 +100,15 @@ def correlate(
     if not free:
         zeros = np.zeros((len(modes), len(modes)))
         return [Correlations(np.eye(len(modes)), zeros, zeros, 0.0, converged=True)]
-    traits, background = list(map(_Trait, posteriors, modes, strict=True)), posteriors[0].background
+    traits, background = (
+        list(map(TraitPersons, posteriors, modes, strict=True)),
+        posteriors[0].background,
+    )
     groups = background.groups > 0 if background else [slice(None)]
     return [_of_group(traits, members, flat) for members in groups]
 
 
-def _of_group(traits: Sequence[_Trait], members: NDArray | slice, flat: bool) -> Correlations:
+def _of_group(traits: Sequence[TraitPersons], members: NDArray | slice, flat: bool) -> Correlations:
     """Pairwise estimates, with standard errors that allow for the items'.
 
     To first order, ẑ moves with the first stage's estimates by the pair's cross derivatives over

@@ -15,6 +15,7 @@ from simstudy.irt.estimators.grid import reach_for, reach_of
 from simstudy.irt.estimators.marginal.common_location import limits_over_slices
 from simstudy.irt.estimators.marginal.coordinates import coordinates_of
 from simstudy.irt.estimators.marginal.correlations import correlate
+from simstudy.irt.estimators.marginal.joint import MAX_JOINT_TRAITS, maximise_jointly
 from simstudy.irt.estimators.marginal.optimisation import Expansion, maximise
 from simstudy.irt.estimators.marginal.posterior import NODES_PER_CALL, MarginalPosterior
 from simstudy.irt.estimators.marginal.ridge import outer_widening
@@ -47,7 +48,7 @@ def fit_map(
 def _fit(model: Model, data: Responses, options: MapOptions) -> Fitted:
     found = find_modes(model, [data], options.anchors)[0]
     announce("maximising the posterior")
-    flat = bool((model.has_prior(Flat) == model.free).all())  # then covariances have no prior
+    flat = bool(model.has_prior(Flat)[model.free].all())  # then covariances have no prior
     spaces = coordinates_of(model)
     starts = [list(map(s.start, _distinct_starts(model, found, s.trait))) for s in spaces]
     indicators, background = indicators_of(data, model.roles.groups), data.background
@@ -71,6 +72,17 @@ def _fit(model: Model, data: Responses, options: MapOptions) -> Fitted:
         resolved = nodes[1] - nodes[0] < MAX_SPACING * conditional_sd
         if accurate := bool(resolved and error <= QUADRATURE_TOLERANCE):
             break
+
+    if (
+        flat
+        and model.population.correlated
+        and model.traits <= MAX_JOINT_TRAITS
+        and all(each.converged for each in (*modes, *correlations))
+    ):
+        modes, correlations = maximise_jointly(posteriors, modes, correlations)
+        plausible = tuple(
+            [mode, *rivals] for mode, (_, *rivals) in zip(modes, plausible, strict=True)
+        )
 
     details = {
         "log_likelihood": float(sum(mode.log_likelihood for mode in modes)),

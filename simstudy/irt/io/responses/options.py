@@ -1,6 +1,6 @@
 """What users say about how to read their answers."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from simstudy.checking import Checked
+from simstudy.checking import Checked, Names
 from simstudy.contracts import InputError
 from simstudy.irt.io.responses.coding import RIGHT_OR_WRONG
 from simstudy.irt.io.sheets import MAX_LONG_ROWS, MAX_ROWS, Sheet, from_frame, read_sheet
@@ -28,6 +28,14 @@ class ReadingOptions(Checked):
     id: str | int | None = None
     header: bool | None = None
     sheet: str | None = None
+    group: str | None = None
+    reference: str | int | None = None
+    covariates: Names = []
+
+    def covariate_names(self, columns: Container[str]) -> list[str]:
+        """A text that is no column's name may list several, with commas."""
+        lists = ([text] if text in columns else text.split(",") for text in self.covariates)
+        return [name.strip() for names in lists for name in names if name.strip()]
 
     @property
     def has_codes(self) -> bool:

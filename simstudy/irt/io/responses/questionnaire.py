@@ -1,6 +1,6 @@
 """Answers as they were read, with their persons and an account of the reading."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from simstudy.irt.io.responses.long_files import NamedColumn, Pivoted
 from simstudy.irt.io.sheets import Sheet
 from simstudy.irt.keying import reversed_answers
 from simstudy.text import listed
+
+REVERSED_NOTE = "Reversed:"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,17 @@ class Questionnaire:
         """The answers in the file's direction."""
         return reversed_answers(self.responses, self.reversed)
 
+    def reversing(self, items: list[str]) -> Questionnaire:
+        """With these items reversed, in place of any that were."""
+        as_in_file = replace(self.responses, values=self.unreversed())
+        notes = [note for note in self.notes if not note.startswith(REVERSED_NOTE)]
+        if items:
+            notes.append(f"{REVERSED_NOTE} {listed(items, 30)}.")
+        responses = replace(as_in_file, values=reversed_answers(as_in_file, items))
+        return replace(
+            self, responses=responses, notes=notes, coding=self.coding | {"reverse": items}
+        )
+
 
 def assemble(
     found: Codes,
@@ -61,7 +74,6 @@ def assemble(
     values = np.stack([found.categories(*pair) for pair in zip(columns, scales, strict=True)], 1)
     item_of = dict(zip(columns, structure.items, strict=True))
     reversed_items = [item for column, item in item_of.items() if column in reverse]
-    values = reversed_answers(Responses(values, structure), reversed_items)
 
     persons = pd.DataFrame(index=sheet.rows)
     background = _background(sheet, used={*columns, id_column})
@@ -89,7 +101,7 @@ def assemble(
     coding = asdict(found.coding) | {
         "scales": scales,
         "has_names": sheet.has_names,
-        "reverse": reversed_items,
+        "reverse": [],
         "long": long,
         "stated_codes": has_stated_codes,
     }
@@ -101,9 +113,8 @@ def assemble(
     if len(background.columns):
         notes.append(f"Not items: {listed(list(background), 30)}.")
     notes += _about_answers(found, responses, scales)
-    if reversed_items:
-        notes.append(f"Reversed: {listed(reversed_items, 30)}.")
-    return Questionnaire(responses, persons, background, coding, notes, cautions)
+    read = Questionnaire(responses, persons, background, coding, notes, cautions)
+    return read.reversing(reversed_items)
 
 
 def _identifiers(sheet: Sheet, column: int | None) -> pd.Series | None:

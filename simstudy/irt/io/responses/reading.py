@@ -6,6 +6,7 @@ from typing import Any
 from simstudy.contracts import InputError
 from simstudy.irt.data import Structure
 from simstudy.irt.io.responses import selection
+from simstudy.irt.io.responses.background import plan_background, with_background
 from simstudy.irt.io.responses.cautions import copied_items
 from simstudy.irt.io.responses.coding import Codes, Coding, Scale
 from simstudy.irt.io.responses.labels import check_value_labels, coding_for, spell_out
@@ -16,6 +17,7 @@ from simstudy.irt.io.responses.questionnaire import Questionnaire, assemble
 from simstudy.irt.io.responses.scales import first_code, inferred_scales, stated_scales
 from simstudy.irt.io.responses.selection import ColumnNames, Finder
 from simstudy.irt.io.sheets import Sheet, folded
+from simstudy.irt.keying import falling_items
 from simstudy.text import listed
 
 
@@ -40,6 +42,8 @@ def read_responses(
         columns = list(range(len(sheet.names)))
         if guessed:
             columns = selection.likely_items(sheet, coding, id_column)
+            named = [options.group or "", *options.covariate_names(sheet.names)]
+            columns = [c for c in columns if c not in map(finder.named, filter(None, named))]
         subscales = {"1": columns}
     selection.check_items(finder, columns)
 
@@ -61,14 +65,18 @@ def read_responses(
         {trait: [sheet.names[c] for c in members] for trait, members in subscales.items()},
         {sheet.names[column]: scales[column].size for column in columns},
     )
+    by_rule = options.reverse == "auto" and finder.named("auto") is None
     read = assemble(
         found,
         structure,
         [scales[column] for column in columns],
         id_column=id_column,
-        reverse=selection.to_reverse(finder, options.reverse, columns),
+        reverse=selection.to_reverse(finder, None if by_rule else options.reverse, columns),
         has_stated_codes=options.has_codes,
     )
+    if by_rule:
+        read = read.reversing(falling_items(read.responses))
+    read = with_background(read, plan_background(read, options, coding), coding)
     if copies := copied_items(read.responses):
         read.cautions["Duplicated columns"] = copies
     if unused := _unused_codes(found, scales):
@@ -89,7 +97,9 @@ def read_answers(
 ) -> Questionnaire:
     """Answers to known items. ``saved`` is a fit's `Questionnaire.coding`, and the default."""
     options = ReadingOptions.read(reading)
-    saved = saved or {}
+    for key in options.model_fields_set & {"group", "reference", "covariates"}:
+        raise InputError(f"Scoring uses the fit's groups and covariates. Remove `{key}=`.", key)
+    saved, structure = saved or {}, structure.without_background()
     finder, chosen = _item_columns(data, options, structure, saved, columns)
     missing = saved.get("missing") if options.missing is None else options.missing
     if options.labels is None and not options.has_codes:
@@ -135,7 +145,7 @@ def read_answers(
             f"The fit reversed {listed(dropped)}, but `reverse=` replaces its list. Add them, "
             "unless this file has them reversed already."
         )
-    return read
+    return with_background(read, saved.get("background", {}), coding)
 
 
 def _item_columns(
