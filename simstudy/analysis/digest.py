@@ -1,5 +1,6 @@
 """Everything that tables, figures and the report need, from one pass over a stored study."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -21,7 +22,7 @@ from simstudy.analysis.extracts import OUTLIERS, EstimateSample, largest_errors
 from simstudy.analysis.grid import ConditionGrid
 from simstudy.analysis.health import Health
 from simstudy.analysis.measures import CONTRASTED, MEASURES
-from simstudy.analysis.outcomes import with_outcomes_apart
+from simstudy.analysis.outcomes import PROFILE, with_outcomes_apart
 from simstudy.analysis.selection import selection_rates
 from simstudy.analysis.solutions import solutions
 from simstudy.analysis.sorting import SortedTable
@@ -188,7 +189,7 @@ class Digest:
 
         An ``outcome`` has no truth, and is ``binary`` if it is only ever 0 or 1. A group is
         ``estimated`` if it has errors. It is ``tested`` if it has p-values, or intervals about
-        both null and other truths.
+        both null and other truths. A ``profile`` is an outcome along some variable.
         """
         summary, sample = self.summary, self.sample
 
@@ -205,10 +206,15 @@ class Digest:
             "estimated": has(summary, measure == "bias"),
             "tested": has(sample, sample["p_value"].notna()) | (has_size & has_power),
         }
+        points = [name for name in sample["parameter"].unique() if re.search(PROFILE, name)]
+        kinds["profile"] = kinds["outcome"] & has(sample, sample["parameter"].isin(points))
         return pd.DataFrame({"parameters": parameters, **kinds})
 
     def groups_that_are(self, kind: str) -> list[str]:
-        return list(self.groups.index[self.groups[kind]])
+        """A profile counts as nothing else, since the average of its points says little."""
+        return list(
+            self.groups.index[self.groups[kind] & (self.groups["profile"] == (kind == "profile"))]
+        )
 
     @cached_property
     def itemised(self) -> Digest:

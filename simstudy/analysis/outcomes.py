@@ -5,6 +5,9 @@ import pandas as pd
 
 from simstudy.analysis.columns import encode
 
+#: An outcome whose last index gives a variable's value is a point of a *profile*.
+PROFILE = r"\[(?:(?P<line>.*),)?(?P<variable>\w+)=(?P<x>-?\d+(?:\.\d+)?)\]$"
+
 
 def with_outcomes_apart(estimates: pd.DataFrame) -> pd.DataFrame:
     """Group each outcome under its name before any bracket.

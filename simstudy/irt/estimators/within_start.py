@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from simstudy.irt.data import Responses
 from simstudy.irt.estimators.em import Mode, items_given_scores, modes_by_trait
 from simstudy.irt.model import Model
-from simstudy.irt.populations.correlated import Separate
 from simstudy.irt.structure import Structure, numbered
 
 FEWEST_ITEMS = 3  # of a scale
@@ -24,7 +23,7 @@ SCORE_NOISE = 0.25  # a variance, in finding which way the scales face
 def within_item_mode(model: Model, data: Responses) -> Mode:
     """Its items are laid out by direction, and its persons by trait."""
     scales, along = _scales(model.structure)
-    of_scales = replace(model.trait_by_trait, structure=scales, population=Separate(len(along)))
+    of_scales = replace(model.trait_by_trait, structure=scales).trait_by_trait
     found = modes_by_trait(of_scales, [Responses(data.values, scales)])[0].select(0)
     signs = _facing(along, found.mean) if model.reflectable.any() else np.ones(len(along))
 

@@ -21,7 +21,6 @@ from simstudy.irt.generation.violations import Violations
 from simstudy.irt.io.item_files import ItemBank, read_item_bank
 from simstudy.irt.items.family import Family
 from simstudy.irt.populations.base import Population
-from simstudy.irt.populations.correlated import Correlated
 from simstudy.irt.populations.regression import LatentRegression
 from simstudy.irt.structure import Structure, numbered
 
@@ -184,7 +183,7 @@ class Settings(_ModelSettings):
         """The `latent_structure`, with any groups and covariates."""
         if not self.structure.has_background:
             return self.latent_structure
-        return LatentRegression.around(Correlated(len(self.structure.traits)), self.structure)
+        return LatentRegression.of_test(self.structure)
 
     @cached_property
     def given(self) -> dict[str, Any]:

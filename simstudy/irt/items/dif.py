@@ -33,11 +33,11 @@ def with_dif(family: Family, groups: tuple[str, ...]) -> Family:
         shared = {name: value for name, value in parameters.items() if name not in names}
         return family.log_weights(theta, categories, **shared)
 
-    added = (
-        Parameter(name, GROUP, role, prior, count=lambda _: len(others), step_names=others)
-        for name, role, prior in zip(names, ("constant", "shift"), ANCHORED, strict=True)
+    slope = Parameter(
+        names[0], GROUP, "constant", ANCHORED[0], lambda _: len(others), step_names=others
     )
-    parameters = (*family.parameters, *added)
+    shift = replace(slope, name=names[1], role="shift", prior=ANCHORED[1])
+    parameters = (*family.parameters, slope, shift)
     return replace(family, log_weights=log_weights, parameters=parameters, without_dif=family)
 
 

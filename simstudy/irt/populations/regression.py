@@ -39,6 +39,11 @@ class LatentRegression(Correlated):
         counts = structure.group_count, len(structure.covariates or ())
         return cls(plain.traits, *counts, plain.free_correlations)
 
+    @classmethod
+    def of_test(cls, structure: Structure) -> Population:
+        """With free correlations."""
+        return cls.around(Correlated(len(structure.traits)), structure)
+
     @property
     def free_parameters(self) -> tuple[PopulationParameter, ...]:
         rows = {MEAN: self.groups - 1, SD: self.groups - 1, REGRESSION: self.covariates}

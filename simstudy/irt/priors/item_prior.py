@@ -43,8 +43,8 @@ class ItemPrior(NamedTuple):
     ) -> ItemPrior:
         """``priors`` has None for no parameter. ``slopes`` (traits, slots) has the fixed, or 0."""
         shared = np.array([row.parameter.shared for row in rows])[:, None, None]
-        tied, bounds = shared & np.not_equal(priors, None), _bounds(Roles(rows), priors)  # type: ignore[call-overload]
-        priors = np.where(tied & (np.arange(priors.shape[-1]) > 0), None, priors)  # type: ignore[call-overload]
+        tied, bounds = shared & np.not_equal(priors, None), _bounds(Roles(rows), priors)
+        priors = np.where(tied & (np.arange(priors.shape[-1]) > 0), None, priors)
         kinds = np.vectorize(lambda prior: getattr(prior, "kind", ""), otypes="O")(priors)
         stated = []
         for kind in KINDS:

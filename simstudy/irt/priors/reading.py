@@ -42,7 +42,7 @@ def read_priors(
     table = _base_priors(family, structure, base)
     if dif_priors is not None:
         is_free = np.vectorize(bool)(dif_priors)
-        table[-len(dif_priors) :] = np.where(is_free & (base == "flat"), Flat(), dif_priors)  # type: ignore[call-overload]
+        table[-len(dif_priors) :] = np.where(is_free & (base == "flat"), Flat(), dif_priors)
     of_population = tuple(_take_prior(overrides, p) for p in population.free_parameters)
     # The most specific statement wins, whatever their order in the file.
     for key in sorted(overrides, key=lambda key: ("[" in key, "," in key)):

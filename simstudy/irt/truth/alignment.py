@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from itertools import combinations, cycle
+from itertools import combinations, compress, cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -267,7 +267,7 @@ def _with_recovery(
     some suit it. ``theta`` is in the units of the scores divided by ``sd``, and ``signs`` turn
     those towards it.
     """
-    detail, estimates, without_truth = estimation.detail, dict(estimation.estimates), []
+    detail, estimates = estimation.detail, dict(estimation.estimates)
     abilities = detail.model.abilities
     to_truth = np.append(signs, 1)[: len(abilities)] / sd
     if detail.curves is not None:
@@ -277,14 +277,11 @@ def _with_recovery(
         return replace(estimation, estimates=estimates)
     scores = detail.scores * to_truth
     score_sd = np.broadcast_to(detail.score_sd * np.abs(to_truth), scores.shape)
-    units = detail.sd * np.abs(to_truth)
-    for ability, *columns, unit in zip(
-        abilities, scores.T, score_sd.T, theta.T, units, strict=True
-    ):
-        if np.isfinite(columns[-1]).all():
-            estimates.update(person_recovery(ability, *columns, unit, detail.level, truth.styles))
-        else:
-            without_truth.append(ability)
+    units = np.abs(to_truth) * detail.sd
+    estimates |= person_recovery(
+        abilities, scores, score_sd, theta, units, detail.level, truth.styles
+    )
+    without_truth = list(compress(abilities, ~np.isfinite(theta).all(0)))
     if without_truth:
         warnings.warn(
             f'The outcome "persons" has no {", ".join(RECOVERY[:3])} for '

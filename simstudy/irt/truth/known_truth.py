@@ -120,7 +120,7 @@ class KnownTruth:
         table, theta, traits = self.table, self.theta, len(self.table.structure.traits)
         given = self.population
         if table.structure.has_background:
-            return LatentRegression.around(Correlated(traits), table.structure)
+            return LatentRegression.of_test(table.structure)
         if given is not None and given.sampled_as != Correlated(traits):
             return given
         candidates = [

@@ -19,14 +19,34 @@ RECOVERY = (
     "person_bias",
     "person_coverage",
 )
-BY_THETA = ("bias_by_theta", "rmse_by_theta", "coverage_by_theta")
-BY_STYLE = ("bias_by_style", "rmse_by_style", "coverage_by_style")
+# Also by bins of the trait, as in "bias_by_theta", and by style, as in "careless_bias".
+STATISTICS = ("bias", "rmse", "coverage")
 CURVES = ("curve_rmse", "worst_curve_rmse")
 BIN_CENTRES = np.linspace(-2, 2, 9)  # in SDs. The outer bins take everybody beyond them too.
 CURVE_PERSONS = 2000
 
 
 def person_recovery(
+    abilities: Sequence[str],
+    scores: NDArray,
+    score_sd: NDArray,
+    theta: NDArray,
+    units: NDArray,
+    level: float,
+    styles: NDArray | None,
+) -> dict[str, Estimate]:
+    """Of the abilities whose ``theta`` is known. Their SDs are the ``units``.
+
+    The arrays are (persons, abilities), and all face alike.
+    """
+    outcomes: dict[str, Estimate] = {}
+    for k in np.flatnonzero(np.isfinite(theta).all(0)):
+        own = scores[:, k], score_sd[:, k], theta[:, k]
+        outcomes.update(_of_ability(abilities[k], *own, units[k], level, styles))
+    return outcomes
+
+
+def _of_ability(
     ability: str,
     scores: NDArray,
     score_sd: NDArray,
@@ -35,7 +55,6 @@ def person_recovery(
     level: float,
     styles: NDArray | None,
 ) -> Iterator[tuple[str, Estimate]]:
-    """Of one ability, whose SD is ``unit``. Each array is (persons,), and all face alike."""
     errors = scores - theta
     covered = np.abs(errors) <= NormalDist().inv_cdf((1 + level) / 2) * score_sd
 
@@ -51,13 +70,13 @@ def person_recovery(
         yield f"{name}[{ability}]", Estimate(value)
 
     nearest = np.abs(theta[:, None] / unit - BIN_CENTRES).argmin(1)
-    bins = {f"theta={centre:g}": nearest == k for k, centre in enumerate(BIN_CENTRES)}
-    by_style = {style: styles == style for style in (() if styles is None else np.unique(styles))}
-    for names, parts in ((BY_THETA, bins), (BY_STYLE, by_style)):
-        summaries = {part: summary(some) for part, some in parts.items()}
-        for column, name in enumerate(names):
-            for part, row in summaries.items():
-                yield f"{name}[{ability},{part}]", Estimate(row[column])
+    by_bin = np.array([summary(nearest == k) for k in range(len(BIN_CENTRES))])
+    for name, column in zip(STATISTICS, by_bin.T, strict=True):
+        for centre, value in zip(BIN_CENTRES, column, strict=True):
+            yield f"{name}_by_theta[{ability},theta={centre:g}]", Estimate(value)
+    for style in () if styles is None else np.unique(styles):
+        for name, value in zip(STATISTICS, summary(styles == style), strict=True):
+            yield f"{style}_{name}[{ability}]", Estimate(value)
 
 
 def curve_errors(

@@ -10,7 +10,6 @@ from simstudy.irt.background import EFFECT, GROUP_MEAN, GROUP_RHO, GROUP_SD, Bac
 from simstudy.irt.model import Model
 from simstudy.irt.parameters import Parameters
 from simstudy.irt.populations.base import Truth
-from simstudy.irt.populations.correlated import Correlated
 from simstudy.irt.populations.regression import LatentRegression
 from simstudy.irt.structure import Structure
 from simstudy.irt.truth.moments import CONTRADICTION
@@ -23,7 +22,7 @@ def with_structure(truth: Truth, structure: Structure) -> Truth:
         truth = _regressed(truth, structure)
     if len(true.traits) != len(structure.traits):
         truth = _merged(truth, structure)
-    population = LatentRegression.around(Correlated(len(structure.traits)), structure)
+    population = LatentRegression.of_test(structure)
     parameters = replace(truth.parameters, structure=structure)
     if parameters.family.without_dif and not structure.groups:
         parameters = replace(parameters.of_group(0), population=parameters.population)

@@ -31,7 +31,7 @@ from simstudy.irt.truth.alignment import (
 from simstudy.irt.truth.estimate_arrays import by_element, indices, stem, turned_by_position
 from simstudy.irt.truth.known_truth import KnownTruth
 from simstudy.irt.truth.outline import Outline, why_not_default
-from simstudy.irt.truth.recovery import BY_STYLE, BY_THETA, CURVES, RECOVERY, person_recovery
+from simstudy.irt.truth.recovery import CURVES, RECOVERY, person_recovery
 from simstudy.irt.truth.restating import with_structure
 from simstudy.irt.truth.truth_table import OF_TRAITS, THETA, TruthTable
 
@@ -54,13 +54,10 @@ def known_truth(dataset: Dataset, structure: Structure) -> Truth:
 
 def _with_known_recovery(dataset: Dataset, estimation: Estimation) -> Estimation:
     structure, scores, se, level = estimation.detail
-    truth, estimates = known_truth(dataset, structure), dict(estimation.estimates)
+    truth = known_truth(dataset, structure)
     abilities, units = truth.parameters.abilities, truth.parameters.sd
-    for ability, *columns, unit in zip(
-        abilities, scores.T, se.T, truth.theta.T, units, strict=True
-    ):
-        estimates.update(person_recovery(ability, *columns, unit, level, truth.styles))
-    return replace(estimation, estimates=estimates)
+    outcomes = person_recovery(abilities, scores, se, truth.theta, units, level, truth.styles)
+    return replace(estimation, estimates={**estimation.estimates, **outcomes})
 
 
 def align_dataset(dataset: Dataset, estimation: Estimation) -> Aligned:
@@ -77,9 +74,11 @@ def align_dataset(dataset: Dataset, estimation: Estimation) -> Aligned:
     # The researcher's own `align` settles all but the persons, whose scores it cannot reach.
     aligned, truth = dataset.align(estimation)
     detail = estimation.detail
-    if isinstance(detail, Detail) and detail.needs_traits and not _recovery(aligned):
+    is_scored = any(stem(name) in (*RECOVERY, *CURVES) for name in aligned.estimates)
+    if isinstance(detail, Detail) and detail.needs_traits and not is_scored:
         scored = stated.align(replace(estimation, detail=detail._replace(model_named=True)))[0]
-        aligned = replace(aligned, estimates={**aligned.estimates, **_recovery(scored)})
+        added = {k: v for k, v in scored.estimates.items() if k not in estimation.estimates}
+        aligned = replace(aligned, estimates={**aligned.estimates, **added})
     return aligned, truth
 
 
@@ -310,11 +309,6 @@ def _check_directions(known: Truth, estimation: Estimation, named: Mapping[str, 
                 "cannot be compared with its truth. Add the items' locations or the persons' "
                 "`theta` to the truth."
             )
-
-
-def _recovery(estimation: Estimation) -> dict[str, Any]:
-    stems = {*RECOVERY, *BY_THETA, *BY_STYLE, *CURVES}
-    return {name: value for name, value in estimation.estimates.items() if stem(name) in stems}
 
 
 def _as_named_in(estimates: Mapping[str, Any], family: Family, structure: Structure) -> Structure:

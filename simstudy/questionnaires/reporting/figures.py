@@ -112,7 +112,7 @@ def dif(fit: FitTables, items: Sequence[str] | str | None = None) -> Plot:
                 ax.text(0.03, 0.97, text, transform=ax.transAxes, va="top", size=6.5)
             ax.set(xlim=theta[[0, -1]], ylim=(low - 0.1, high + 0.1))
             ax.set_yticks(range(low, high + 1, 1 + (high - low) // 6))
-        keys = [(style.key(**_line(code)), name) for code, name in enumerate(groups)]
+        keys = [(style.key(**_line(code)), f"Group {name}") for code, name in enumerate(groups)]
         style.legend(panels.figure, keys)
     panels.figure.caption = (
         "Each group's expected answer at the same value of the trait. A panel gives its item's "

@@ -28,13 +28,14 @@ from simstudy.report.figures.estimates import (
 )
 from simstudy.report.figures.measured import constant_outcomes
 from simstudy.report.figures.measures import MOST_LOOPED, by_condition, main_effects, nested_loop
+from simstudy.report.figures.profiles import profiles
 from simstudy.report.figures.selected import selection_rates
 from simstudy.report.figures.solved import solutions
 from simstudy.report.style import Plot
 
 __all__ = [
     "by_condition", "convergence", "coverage", "error_by_truth", "estimate_vs_truth", "lollipop",
-    "main_effects", "mean_absolute_bias", "mean_rmse", "nested_loop", "outcomes",
+    "main_effects", "mean_absolute_bias", "mean_rmse", "nested_loop", "outcomes", "profiles",
     "selection_rates", "solutions", "zipper",
 ]  # fmt: skip
 
@@ -99,6 +100,7 @@ def standard_figures(study: Digest) -> list[str]:
         "selection_rates": "selection_rate" in known,
         **(dict.fromkeys(study.report.get("measures", ()), True) or usual),
         "outcomes": bool(means - set(constant_outcomes(study))),
+        "profiles": bool(study.groups_that_are("profile")),
         "zipper": "coverage" in known,
         "estimate_vs_truth": has_spread,
         "error_by_truth": has_spread,

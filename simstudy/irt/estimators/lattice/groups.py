@@ -70,7 +70,9 @@ def move_groups(
 
     noise = Noise(key, normals=2 * others * traits, uniforms=2 * traits)
     momentum, uniform = noise.normal(2 * others, traits), noise.uniform(2, traits)
-    move, rate = hmc(lambda move: log_density(move)[0], momentum, uniform, ANGLE, LEAPFROG_STEPS)
+    move, rate = hmc(
+        lambda move: log_density(move)[0], momentum, uniform, jnp.float32(ANGLE), LEAPFROG_STEPS
+    )
     moved = log_density(move)[1]
     return moved._replace(values={**values, **moved.values}), rate
 

@@ -118,7 +118,8 @@ def move_each_trait(
         if directions is None:
             line = _Line(own, partial(grid.evaluate, own))
         else:
-            line = _line_across(curves, *own, others)
+            involved, weights = own
+            line = _line_across(curves, involved, weights, others)
         return (*others, _redraw(grid, line, old, mean, own_precision, uniform)), None
 
     by_trait: Any = curves.coefficients
