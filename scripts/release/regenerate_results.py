@@ -21,6 +21,12 @@ KEPT = {
     "length-by-traits": OUTCOMES,
     "consecutive": OUTCOMES,
     "model-selection": ["summary.csv", "tables/selection.md", "figures/selection_rates.png"],
+    "dif": ["summary.csv", "figures/coverage.png"],
+    "linking": RECOVERY,
+    "covariates": ["summary.csv", "figures/profiles.png"],
+    "within-item": RECOVERY,
+    "adaptive": ["summary.csv", "figures/profiles.png"],
+    "unfolding-or-dominance": ["summary.csv", "tables/selection.md", "figures/outcomes.png"],
     "calibration": ["calibration.csv", "figures/rank_ecdf.png"],
 }
 

@@ -8,6 +8,7 @@ import numpy as np
 from simstudy.irt.estimators.nuts import NutsSampler, NutsTarget
 from simstudy.irt.estimators.options import NutsOptions
 from simstudy.irt.naming import columns_of
+from simstudy.irt.orientation import signs_towards
 from simstudy.irt.parameters import Parameters
 from simstudy.mcmc.diagnostics import diagnose
 from simstudy.mcmc.noise import draw_keys
@@ -28,14 +29,14 @@ def reported(model, position, reference):
     """One position's columns, facing the ``reference`` locations."""
     population, sd = model.population, np.exp(position.state.log_sd)
     log_unit = np.log(sd * population.unit(position.population))
-    items = model.roles.rescale(position.state.items, 0, log_unit[:, None])
-    items = model.structure.from_slots(model.roles.constrain(items))
+    items = model.roles.rescale(position.state.items, 0, model.by_direction(log_unit)[:, None])
+    items = model.layout.from_slots(model.roles.constrain(items))
     covariance = population.covariance(position.population) * (
         np.outer(sd, sd) if model.marker else 1
     )
     parameters = Parameters(model.family, model.structure, items, covariance, position.population)
-    against = np.bincount(model.structure.home, items[model.roles.location_row] * reference) < 0
-    signs = np.where(against & model.reflectable, -1, 1)
+    signs = signs_towards(model.structure, items[model.roles.location_row], reference)
+    signs = np.where(model.reflectable, signs, 1)
     return columns_of(model).gather(model.reflected(parameters, signs))
 
 

@@ -21,6 +21,7 @@ class ItemPrior(NamedTuple):
     Attributes
     ----------
     free : which parameters are estimated.
+    proper : which of those have a prior that is not flat.
     fixed : which are slopes that the method fixes.
     fixed_values : their logarithms, and zero elsewhere.
     stated : for each kind of stated distribution, where it applies, and its density.
@@ -30,6 +31,7 @@ class ItemPrior(NamedTuple):
 
     roles: Roles
     free: Array
+    proper: Array
     fixed: Array
     fixed_values: Array
     stated: tuple[tuple[Array, Density], ...]
@@ -57,7 +59,8 @@ class ItemPrior(NamedTuple):
         free = np.vectorize(lambda prior: prior is not None)(priors)
         roles, pooling = Roles(rows), Pooling.of(family, rows, priors)
         tied = tied if tied.any() else None
-        return cls(roles, free, fixed, fixed_values, tuple(stated), pooling, tied, bounds)
+        proper = free & ~np.vectorize(lambda prior: isinstance(prior, Flat))(priors)
+        return cls(roles, free, proper, fixed, fixed_values, tuple(stated), pooling, tied, bounds)
 
     @property
     def own(self) -> Array:
@@ -80,7 +83,7 @@ class ItemPrior(NamedTuple):
             items = self.roles.unconstrain(self.bounds.constrain(x))
             log_jacobian = self.bounds.log_jacobian(x) - self.roles.positive[:, None, None] * items
         items = self.completed(xp.where(self.free, items, self.fixed_values))
-        return items, (self.free * log_jacobian).sum(0)
+        return items, (self.proper * log_jacobian).sum(0)
 
     def coordinates(self, items: Array) -> Array:
         """The inverse of `at`."""

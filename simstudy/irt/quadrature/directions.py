@@ -2,7 +2,8 @@
 
 A person's log-likelihood is a sum of curves, one along each design vector. Those are tabulated at
 nodes, and read at the person's points by quadratic interpolation. The points come from two normal
-distributions: one matched to the posterior, and a wider one that spans every curve's modes.
+distributions: one matched to the posterior, and a wider one that spans its minor modes. Both are
+fitted to a pilot sample, since expectation propagation alone can settle on the wrong mode.
 """
 
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.special import logsumexp, ndtri
+from scipy.special import ndtri
 
 from simstudy.irt.background import EFFECT
 from simstudy.irt.parameters import Parameters
@@ -27,10 +28,16 @@ from simstudy.irt.quadrature.nodes import TraitGrid
 from simstudy.irt.quadrature.propagation import expectation_propagation
 
 SPACING = 0.5  # of the nodes, in posterior SDs
-WIDE_EVERY, WIDE_TEMPERING = 4, 0.4  # one point in so many comes from the wider distribution
+PILOT_POINTS = 512
+WIDE_EVERY, WIDE_TEMPERING = 4, 0.35  # one point in so many comes from the wider distribution
 UNIFORM_MARGIN = 1e-6
 POINTS_AT_A_TIME = 200_000  # over persons
 MAX_BATCH_VALUES = 12_000_000  # log-likelihoods, over persons, nodes and draws
+
+
+class _Normal(NamedTuple):
+    mean: NDArray  # (persons, traits)
+    factor: NDArray  # the lower Cholesky factor of its covariance, which may differ by person
 
 
 class _Sample(NamedTuple):
@@ -38,6 +45,20 @@ class _Sample(NamedTuple):
     log_proposal: NDArray  # (persons, points), without its factors of 2π
     nearest: NDArray  # (directions, persons, points): node numbers
     interpolation: sparse.csr_array  # from (persons × all directions' nodes) to the points
+
+    def read(self, log_likelihoods: list[NDArray]) -> NDArray:
+        """The sum of curves (nodes, persons) at the points: (persons, points)."""
+        return (self.interpolation @ np.vstack(log_likelihoods).T.ravel()).reshape(
+            len(self.theta), -1
+        )
+
+    def moments(self, log_weights: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        """The points' mean and covariance by person, and the sum of their squared weights."""
+        weights = scaled_exp(log_weights, 1)[0][:, None]
+        weights /= weights.sum(2, keepdims=True)
+        mean = (weights * self.theta).sum(2)
+        deviations = self.theta - mean[..., None]
+        return mean, weights * deviations @ deviations.mT, weights @ weights.mT
 
 
 @dataclass(frozen=True)
@@ -58,16 +79,11 @@ class AlongDirections:
         for some in pieces(len(self.answers), POINTS_AT_A_TIME // self.points):
             logs = self._grid.log_likelihoods(self.answers[some])
             sample = self._propose(logs, self._means(self.parameters)[some], uniform)
-            log_weights = (sample.interpolation @ np.vstack(logs).T.ravel()).reshape(
-                -1, self.points
+            log_prior = _log_normal(sample.theta, self._means(self.parameters)[some], self._factor)
+            mean, covariance, _ = sample.moments(
+                sample.read(logs) + log_prior - sample.log_proposal
             )
-            log_weights += _log_normal(
-                sample.theta, self._means(self.parameters)[some], self._factor
-            )
-            weights = scaled_exp(log_weights - sample.log_proposal, 1)[0][:, None]
-            weights /= weights.sum(2, keepdims=True)
-            mean = (weights * sample.theta).sum(2)
-            parts.append([mean, (weights * (sample.theta - mean[..., None]) ** 2).sum(2)])
+            parts.append([mean, covariance.diagonal(0, 1, 2)])
         mean, variance = np.concatenate(parts, 1)
         return mean, variance
 
@@ -131,32 +147,61 @@ class AlongDirections:
         return self._propose(logs, self._means(self.parameters), uniform)
 
     def _propose(self, log_likelihoods: list[NDArray], means: NDArray, uniform: NDArray) -> _Sample:
-        nodes, directions = self._grid.nodes, self._directions
-        loadings, expected = directions @ self._factor, directions @ means.T
-        normal = ndtri(uniform.clip(UNIFORM_MARGIN, 1 - UNIFORM_MARGIN)).swapaxes(0, 1)
-        proposals = []
-        for tempering, correlation in (
-            (TEMPERING, loadings @ loadings.T),
-            (WIDE_TEMPERING, np.eye(len(nodes))),
-        ):
-            found = expectation_propagation(nodes, log_likelihoods, correlation, expected)
-            # In terms of z, where θ = mean + factor·z, the prior is standard normal.
-            precision = tempering * found.precision
-            shift = (tempering * found.shift - precision * expected).T @ loadings
-            covariance = np.linalg.inv(
-                np.eye(len(self._factor)) + loadings.T * precision.T[:, None] @ loadings
-            )
-            centre = means + (self._factor @ covariance @ shift[..., None])[..., 0]
-            proposals.append((centre, self._factor @ np.linalg.cholesky(covariance)))
+        parts = [
+            self._fit_proposals([logs[:, some] for logs in log_likelihoods], means[some])
+            for some in pieces(len(means), POINTS_AT_A_TIME // PILOT_POINTS)
+        ]
+        matched, wide = (
+            _Normal(*map(np.concatenate, zip(*each, strict=True)))
+            for each in zip(*parts, strict=True)
+        )
+        return self._draw(matched, wide, WIDE_EVERY, uniform)
 
-        # Consecutive Sobol points are spread evenly, so the wide ones are each half's last.
-        half = self.points // 2
-        is_wide = np.arange(self.points) % half >= half - half // WIDE_EVERY
-        matched, wide = (centre[..., None] + factor @ normal for centre, factor in proposals)
-        theta = np.where(is_wide, wide, matched)
-        shares = np.array([1 - is_wide.mean(), is_wide.mean()])[:, None, None]
-        log_proposal = logsumexp([_log_normal(theta, *each) for each in proposals], 0, shares)
-        return _Sample(theta, log_proposal, *_interpolation(nodes, directions @ theta))
+    def _fit_proposals(self, log_likelihoods: list[NDArray], means: NDArray) -> list[_Normal]:
+        """The pilot's points come from the prior and from expectation propagation, half and half."""
+        rough, traits = self._propagated(log_likelihoods, means), len(self._factor)
+        uniform = sobol_uniforms(traits, 1, PILOT_POINTS, np.random.default_rng(0))
+        pilot = self._draw(rough, _Normal(means, self._factor), 2, uniform)
+        log_likelihood = pilot.read(log_likelihoods)
+        log_ratio = _log_normal(pilot.theta, means, self._factor) - pilot.log_proposal
+        proposals = []
+        for tempering in (TEMPERING, WIDE_TEMPERING):
+            mean, covariance, squares = pilot.moments(log_ratio + tempering * log_likelihood)
+            # As if a few more points had the rough covariance, in case one point has all the weight.
+            share = 1 / (1 + 1 / (squares * (traits + 1)))
+            covariance += share * (TEMPERING / tempering * rough.factor @ rough.factor.mT)
+            proposals.append(_Normal(mean, np.linalg.cholesky(covariance)))
+        return proposals
+
+    def _propagated(self, log_likelihoods: list[NDArray], means: NDArray) -> _Normal:
+        """It works in z, where θ = mean + factor·z, and so inverts no nearly singular matrix."""
+        loadings, expected = self._directions @ self._factor, self._directions @ means.T
+        found = expectation_propagation(
+            self._grid.nodes, log_likelihoods, loadings @ loadings.T, expected
+        )
+        precision = TEMPERING * found.precision
+        shift = (TEMPERING * found.shift - precision * expected).T @ loadings
+        covariance = np.linalg.inv(
+            np.eye(len(self._factor)) + loadings.T * precision.T[:, None] @ loadings
+        )
+        centre = means + (self._factor @ covariance @ shift[..., None])[..., 0]
+        return _Normal(centre, self._factor @ np.linalg.cholesky(covariance))
+
+    def _draw(self, usual: _Normal, wide: _Normal, wide_every: int, uniform: NDArray) -> _Sample:
+        """Consecutive Sobol points are spread evenly, so the wide ones are each half's last."""
+        normal = ndtri(uniform.clip(UNIFORM_MARGIN, 1 - UNIFORM_MARGIN)).swapaxes(0, 1)
+        half = normal.shape[-1] // 2
+        is_wide = np.arange(2 * half) % half >= half - half // wide_every
+        theta = np.where(
+            is_wide, *(mean[..., None] + factor @ normal for mean, factor in (wide, usual))
+        )
+        log_proposal = np.logaddexp(
+            _log_normal(theta, *usual) + np.log1p(-1 / wide_every),
+            _log_normal(theta, *wide) - np.log(wide_every),
+        )
+        return _Sample(
+            theta, log_proposal, *_interpolation(self._grid.nodes, self._directions @ theta)
+        )
 
 
 def _log_normal(theta: NDArray, mean: NDArray, factor: NDArray) -> NDArray:

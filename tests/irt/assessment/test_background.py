@@ -70,7 +70,9 @@ def test_likelihoods_and_scores_are_those_of_a_dense_sum(
     mean = weights @ POINTS
     sd = np.sqrt(weights @ POINTS**2 - mean**2)
     errors = (np.array(posterior_means(parameters, data.values, data.background)) - [mean, sd]) / sd
-    assert np.sqrt(np.mean(errors**2)) < (0.02 if is_sampled else 1e-3)
+    # Sampling misjudges the SD of the odd person with a distant minor mode.
+    assert np.sqrt(np.mean(errors**2)) < (0.05 if is_sampled else 1e-3)
+    assert np.quantile(np.abs(errors), 0.9) < 0.02
     if not is_sampled:
         modes = posterior_modes(parameters, data.values, data.background).value
         assert np.abs(modes - POINTS[logs.argmax(1)]).max() < AXIS[1] - AXIS[0]
