@@ -98,3 +98,19 @@ def test_fragments_of_designs_are_accepted(page, table):
     keys = design("quick")
     (keys[table] if table else keys).update(tomllib.loads(examples(DOCS / page, "toml")[0]))
     assert len(simstudy.Study(**keys).plan().layout.conditions) == 2
+
+
+@pytest.mark.parametrize("page", ["groups.md", "within-item.md", "persons.md", "item-models.md"])
+def test_designs_on_the_models_pages_are_accepted(page):
+    keys = {"seed": 1, "replications": 2, "data": {"generator": "cmggum", "persons": 100}}
+    simstudy.Study(**keys | tomllib.loads(examples(DOCS / page, "toml")[0])).plan()
+
+
+@pytest.mark.parametrize(
+    "name", ["dif", "linking", "covariates", "within-item", "adaptive", "unfolding-or-dominance"]
+)
+def test_each_open_question_is_a_short_design_without_code(name):
+    file = ROOT / "designs" / f"{name}.toml"
+    assert len(text(file).splitlines()) <= 25
+    assert ".py" not in text(file)
+    simstudy.Study.from_file(file).plan()

@@ -14,9 +14,8 @@ from time import process_time
 os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
-from scipy import stats
 
-from scripts.references.paper_priors import summarise, z_between
+from scripts.references.paper_priors import bonferroni_bound, z_scores
 from scripts.support.simulated import simulate
 from scripts.support.timed_nuts import run_nuts
 from simstudy.irt import plugins
@@ -61,10 +60,10 @@ def against_nuts(data, fit, seconds, warmup, draws):
     locations = fit.parameters.items[model.roles.location_row]
     chain = run_nuts(model, data, starts, locations, warmup, draws)
     ours = dict(zip(chain.draws, columns_of(model).gather(fit.draws), strict=True))
-    z = np.abs(z_between(summarise(ours), summarise(chain.draws)))
+    z = np.abs(z_scores(ours, chain.draws))
     print(
         f"  nuts: {chain.seconds:.0f} s to ESS 400, {chain.seconds / seconds:.0f} times as long; "
-        f"the largest |z| of {z.size} is {z.max():.1f}, against {stats.norm.isf(0.005 / z.size):.1f}",
+        f"the largest |z| of {z.size} is {z.max():.1f}, against {bonferroni_bound(z):.1f}",
         flush=True,
     )
 

@@ -102,7 +102,7 @@ def agrees(name, model, data, studied):
         (abs(ours[key].value - named[key]) / ours[key].sd for key in named.keys() & ours), default=0
     )
     print(
-        f"{name}: mirt's log-likelihood is {theirs['log_likelihood']:.3f}, and ours {gap:+.4f} (AIC "
+        f"{name}: mirt's log-likelihood {theirs['log_likelihood']:.3f}, and ours {gap:+.4f} (AIC "
         f"{aic:+.3f}, BIC {bic:+.3f}); estimates within {z:.3f} SEs; {seconds:.2f} s against "
         f"{theirs['seconds']:.1f}, {theirs['seconds'] / seconds:.0f} times as fast",
         flush=True,

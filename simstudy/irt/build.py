@@ -120,7 +120,7 @@ def build_model(
 def _fitted_population(
     population: Population, structure: Structure, model: str, correlations: bool | None
 ) -> Population:
-    """Without correlations that the design vectors cannot show, and given any groups or covariates."""
+    """Without correlations that design vectors cannot show, and with any groups or covariates."""
     if not structure.is_between:
         check_design_vectors(structure)
         if correlations is None and is_bifactor(structure):
@@ -244,7 +244,7 @@ def check_shared(family: Family, structure: Structure) -> None:
     if not structure.is_between or len(scales) > len(structure.traits):
         raise InputError(
             f"In the {family.name} model a trait's items share their thresholds, so they must "
-            "measure that trait alone, and have the same number of categories. Choose another model.",
+            "measure that trait alone, with the same number of categories. Choose another model.",
             "model",
         )
 

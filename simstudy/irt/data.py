@@ -150,7 +150,7 @@ class Responses:
             if np.shape(getattr(self, name)) != shape:
                 raise InputError(
                     f"`{name}` has the shape {np.shape(getattr(self, name))}, but these answers "
-                    f"and their structure need {shape or None}. To drop persons, use `Responses.of`."
+                    f"and their structure need {shape or None}. Drop persons with `Responses.of`."
                 )
         if (background := self.background) is None or not structure.groups:
             return self

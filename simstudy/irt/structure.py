@@ -97,7 +97,7 @@ class Structure:
 
     @cached_property
     def directions(self) -> NDArray[np.float64]:
-        """The distinct design vectors, (directions, traits). Between items, those are the traits."""
+        """The distinct design vectors, (directions, traits). Between items, the traits' own."""
         if self.is_between:
             return np.eye(len(self.traits))
         return np.array(list(dict.fromkeys(self.vectors)))

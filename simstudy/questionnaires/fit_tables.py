@@ -58,7 +58,7 @@ class FitTables:
 
     @property
     def impact(self) -> pd.DataFrame:
-        """By group and trait: the mean and SD, with their intervals. The first group has 0 and 1."""
+        """By group and trait: the mean and SD, with their intervals."""
         return group_tables.impact(self.parameters, self.estimates)
 
     @property

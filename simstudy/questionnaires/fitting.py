@@ -187,8 +187,8 @@ class _Job:
         kinds = {family.unfolding for family in families}
         if kinds == {True} and reading.get("reverse") == "auto":
             raise InputError(
-                "An unfolding item may rise or fall with its trait as it stands. Remove `reverse=`, "
-                "or choose a dominance model.",
+                "An unfolding item may rise or fall with its trait as it stands. Remove "
+                "`reverse=`, or choose a dominance model.",
                 "reverse",
             )
         if len(kinds) > 1:

@@ -50,7 +50,7 @@ class Answers(NamedTuple):
 
     @classmethod
     def of(cls, datasets: Sequence[Responses], copies: int = 1) -> Answers:
-        """With a first axis of data sets. With DIF, each group answers its own of the ``copies``."""
+        """With a first axis of data sets. With DIF, each group has one of the ``copies``."""
         persons = len(datasets[0].values)
         padding = (0, padded_size(persons) - persons)
         indicators = np.stack([indicators_of(data, copies) for data in datasets])

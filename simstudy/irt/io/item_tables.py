@@ -198,8 +198,8 @@ def _values(table: _ItemSheet, family: Family, categories: list[int]) -> NDArray
             values[0] = family.fixed_slope
             if column is not None and (table.numbers(column) != family.fixed_slope).any():
                 raise InputError(
-                    f"The slopes in {table.sheet.source} are not all {family.fixed_slope:g}, as the "
-                    f"{family.name} model's are. Remove the column, or choose another model."
+                    f"The slopes in {table.sheet.source} are not all {family.fixed_slope:g}, as "
+                    f"the {family.name} model's are. Remove the column, or choose another model."
                 )
             continue
         if column is None:

@@ -1,7 +1,7 @@
 """The `adaptive` estimator: each person gets the item that says most about them, again and again.
 
-The data set has everybody's answer to every item, and the test reveals those that it asks for. Items
-are independent given the traits, so that equals answering them on demand.
+The data set has everybody's answer to every item, and the test reveals those that it asks for.
+Items are independent given the traits, so that equals answering them on demand.
 """
 
 from dataclasses import replace
@@ -57,7 +57,7 @@ class AdaptiveOptions(ScoreOptions):
         answers, parameters = test
         if parameters.family.has_general_slope:
             raise InputError(
-                '`adaptive` cannot choose among items with a general slope. Use estimator = "score".',
+                '`adaptive` cannot use items with a general slope. Use estimator = "score".',
                 "estimator",
             )
         traits = parameters.structure.traits

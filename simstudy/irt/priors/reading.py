@@ -35,7 +35,7 @@ def read_priors(
 ) -> StatedPriors:
     """``priors`` names a set, or is a table of changes to the set that its ``base`` names.
 
-    ``dif_priors`` has the default priors of the family's last rows, and None where items do not differ.
+    ``dif_priors`` has the defaults of the family's last rows, and None for an anchor.
     """
     overrides = dict(priors) if isinstance(priors, Mapping) else {"base": priors}
     base = overrides.pop("base", "default")

@@ -158,7 +158,7 @@ class AlongDirections:
         return self._draw(matched, wide, WIDE_EVERY, uniform)
 
     def _fit_proposals(self, log_likelihoods: list[NDArray], means: NDArray) -> list[_Normal]:
-        """The pilot's points come from the prior and from expectation propagation, half and half."""
+        """The pilot's points come equally from the prior and from expectation propagation."""
         rough, traits = self._propagated(log_likelihoods, means), len(self._factor)
         uniform = sobol_uniforms(traits, 1, PILOT_POINTS, np.random.default_rng(0))
         pilot = self._draw(rough, _Normal(means, self._factor), 2, uniform)
@@ -167,7 +167,7 @@ class AlongDirections:
         proposals = []
         for tempering in (TEMPERING, WIDE_TEMPERING):
             mean, covariance, squares = pilot.moments(log_ratio + tempering * log_likelihood)
-            # As if a few more points had the rough covariance, in case one point has all the weight.
+            # As if a few more points had the rough covariance, in case one has all the weight.
             share = 1 / (1 + 1 / (squares * (traits + 1)))
             covariance += share * (TEMPERING / tempering * rough.factor @ rough.factor.mT)
             proposals.append(_Normal(mean, np.linalg.cholesky(covariance)))
@@ -213,7 +213,7 @@ def _log_normal(theta: NDArray, mean: NDArray, factor: NDArray) -> NDArray:
 
 
 def _interpolation(nodes: list[NDArray], places: NDArray) -> tuple[NDArray, sparse.csr_array]:
-    """For `_Sample`, from places (persons, directions, points). Curves stay level beyond the nodes."""
+    """For `_Sample`, from places (persons, directions, points). Curves are level past the ends."""
     sizes = np.array([len(axis) for axis in nodes])
     position = (places.swapaxes(1, 2) / nodes[0][-1] + 1).clip(0, 2) * (sizes - 1) / 2
     nearest = np.rint(position).clip(1, sizes - 2).astype(np.intp)

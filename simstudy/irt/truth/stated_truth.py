@@ -131,7 +131,7 @@ class StatedTruth:
         return Outline.of(self.structure, needs_model, self._why_no_traits(table))
 
     def whole(self) -> Truth:
-        """With the traits centred and in their stated units, or an `InputError` if any item is not."""
+        """With the traits centred, or an `InputError` if any of it is not stated."""
         table = TruthTable(self.truth, self.structure)
         truth = self._known(
             table, self.family or _family_of(table, DEFAULT_FAMILY), "unit-variance", None

@@ -23,7 +23,7 @@ POINTS = np.stack(np.meshgrid(AXIS, AXIS), -1).reshape(-1, 2)
 
 
 def dense(dataset, kit, effect=(0.7, -0.4)):
-    """Each person's log of prior mass times likelihood at `POINTS`, from the design's own numbers."""
+    """Each person's log prior mass plus log-likelihood at `POINTS`, from the design's numbers."""
     data, parameters = dataset.data, dataset.align.__self__.truth.parameters
     logs = np.zeros((len(data.values), len(POINTS)))
     for group in (0, 1) if data.group is not None else (0,):

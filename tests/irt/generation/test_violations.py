@@ -51,7 +51,8 @@ def test_styles_change_their_own_persons_alone(simulate):
     )
     styles, values = truth_of(styled).styles, styled.data.values
     assert dict(zip(*np.unique(styles, return_counts=True), strict=True)) == {
-        "attentive": 500, "careless": 200, "straight_lining": 400, "extreme": 600, "acquiescent": 300,
+        "attentive": 500, "careless": 200, "straight_lining": 400, "extreme": 600,
+        "acquiescent": 300,
     }  # fmt: skip
     np.testing.assert_array_equal(
         values[styles == "attentive"], plain.data.values[styles == "attentive"]

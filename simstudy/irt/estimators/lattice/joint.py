@@ -212,7 +212,7 @@ def move_population(
         return jnp.concatenate([means, values[EFFECT].T + 0 * means], -1)
 
     def to_centre(components: Components, values: Values, inverse_factor: Array) -> Array:
-        """From the rows (linear, 1, covariates) to the approximate posterior's standardised mean."""
+        """From (linear, 1, covariates) to the approximate posterior's standardised mean."""
         to_linear = inverse_factor @ components.cholesky.mT
         shift = to_linear @ likelihoods.information @ to_means(components, values)
         return jnp.concatenate([to_linear, -shift], -1)

@@ -43,7 +43,7 @@ def population_precision(
     persons: int,
     background: Background | None,
 ) -> NDArray:
-    """Of a population's coordinates, were each person's traits measured with this ``information``."""
+    """Of a population's coordinates, were the traits measured with this ``information``."""
     population, no_sd = prior.population, np.zeros(len(information))
 
     def moments(x: NDArray) -> tuple[NDArray, ...]:
