@@ -31,7 +31,8 @@ def describe(
 
 def _generation(settings: Settings) -> dict[str, Any]:
     structure, family = settings.structure, settings.family
-    described = {k: v for k, v in settings.given.items() if k not in settings.passed_over}
+    keys = [key for key in Settings.model_fields if key not in settings.passed_over]
+    described = {key: settings.given[key] for key in keys if key in settings.given}
     described["traits"] = len(structure.traits)
     described["items_per_trait"] = _one_or_each(
         [sum(weight != 0 for weight in weights) for weights in zip(*structure.vectors, strict=True)]

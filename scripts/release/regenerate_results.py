@@ -21,6 +21,7 @@ KEPT = {
     "length-by-traits": OUTCOMES,
     "consecutive": OUTCOMES,
     "model-selection": ["summary.csv", "tables/selection.md", "figures/selection_rates.png"],
+    "variances": ["figures/type_1_error.png"],
     "calibration": ["calibration.csv", "figures/rank_ecdf.png"],
 }
 

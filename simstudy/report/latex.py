@@ -10,6 +10,10 @@ import pandas as pd
 from simstudy.report.formats import BLANK, FIGURE, is_figures, one_line, rows_of
 
 PAGE_ROWS = 45
+_FITTED = (
+    r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
+    r"\usebox0"
+)
 
 _TEXT = {
     **{character: rf"\{character}" for character in "&%$#_{}"},
@@ -80,15 +84,17 @@ def latex(table: pd.DataFrame, title: str, name: str, notes: str = "", stubs: in
     head = [r"\toprule", _line(header), r"\midrule"]
     body = _body(rows, stubs)
     caption = rf"\caption{{{latex_text(title)}}}\label{{tab:{name}}}"
-    beneath = [rf"\par\smallskip\noindent\parbox{{\linewidth}}{{{latex_text(notes)}}}"]
+    beneath = rf"\par\smallskip\noindent\parbox{{\linewidth}}{{{latex_text(notes)}}}"
+    size = r"\footnotesize\setlength{\tabcolsep}{4pt}"
     if len(table) > PAGE_ROWS:
-        lines = [r"% Needs \usepackage{booktabs,longtable}", r"{\footnotesize"]
+        lines = [r"% Needs \usepackage{booktabs,longtable}", "{" + size]
         lines += [rf"\begin{{longtable}}{{{alignment}}}", caption + r" \\", *head, r"\endfirsthead"]
-        lines += [*head, r"\endhead", *body, r"\bottomrule", r"\end{longtable}", *beneath, "}"]
+        lines += [*head, r"\endhead", *body, r"\bottomrule", r"\end{longtable}", beneath, "}"]
     else:
-        lines = [r"% Needs \usepackage{booktabs}", r"\begin{table}", r"\centering\footnotesize"]
-        lines += [caption, r"\medskip", rf"\begin{{tabular}}{{{alignment}}}", *head, *body]
-        lines += [r"\bottomrule", r"\end{tabular}", *beneath, r"\end{table}"]
+        lines = [r"% Needs \usepackage{booktabs}, and graphicx to shrink a wide table"]
+        lines += [r"\begin{table}", r"\centering" + size, caption, r"\medskip\sbox0{%"]
+        lines += [rf"\begin{{tabular}}{{{alignment}}}", *head, *body, r"\bottomrule"]
+        lines += [r"\end{tabular}}", _FITTED, beneath, r"\end{table}"]
     return "\n".join(lines) + "\n"
 
 

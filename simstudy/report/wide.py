@@ -31,11 +31,18 @@ def heading(study: Digest, measure: str) -> str:
 
 
 def texts(long: pd.DataFrame, digits: int = 2) -> list[str]:
-    """Each value with its SE, and the number of any fits that gave no value for it."""
+    """Each value with its SE, and the number of any fits that gave no value for it.
+
+    A measure's largest SE in a group gets so many ``digits``. The others get the same decimals, as
+    far as that leaves them one digit.
+    """
+    size = np.floor(np.log10(long["mcse"].where(long["mcse"] > 0)))
+    smaller_by = size.groupby([long["group"], long["measure"]]).transform("max") - size
+    cells = long[["value", "mcse", "lacking"]].assign(kept=(digits - smaller_by.fillna(0)).clip(1))
     return [
-        with_error(value, mcse, digits)
+        with_error(value, mcse, int(kept))
         + (f" [lacks {int(lacking):,}]" if lacking and not np.isnan(value) else "")
-        for value, mcse, lacking in long[["value", "mcse", "lacking"]].to_numpy(float)
+        for value, mcse, lacking, kept in cells.to_numpy(float)
     ]
 
 

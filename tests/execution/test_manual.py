@@ -19,6 +19,8 @@ def examples(page, language):
 def test_the_example_designs_make_the_grids_described():
     path, sizes = ROOT / "designs" / "means.toml", []
     for example in examples("design-files.md", "toml"):
+        if "vary" in example:  # its estimator is not shipped
+            continue
         keys, base = tomllib.loads(example), tomllib.loads(path.read_text())
         base.pop("replications" if "precision" in keys else "factors")
         sizes.append(len(simstudy.Study.from_keys(base | keys, path).plan().layout.conditions))
@@ -40,7 +42,8 @@ def test_the_ridge_example_shows_unbiased_least_squares(project):
 
 def test_the_t_test_example_finds_that_only_welch_keeps_its_size(project):
     summary = run_page(project, "simdesign.md", "t-tests")
-    size = summary.query("difference == 0 and sd_ratio == 3").set_index("method")["value"]
+    cells = summary.query("difference == 0 and sd_ratio == 3 and measure == 'type_1_error'")
+    size = cells.set_index("method")["value"]
     margin = 4 * (0.05 * 0.95 / 500) ** 0.5
     assert size["welch"] == pytest.approx(0.05, abs=margin)
     assert size["student"] > 0.05 + margin

@@ -11,22 +11,22 @@ def tables(results):
 
 def test_findings_state_what_was_built_in_and_no_more(make):
     text = " ".join(make(replications=200).findings)
-    assert text.startswith("The 95% intervals clearly cover too seldom for b in every condition")
+    assert text.startswith("The coverage of the 95% intervals is clearly too low for b in every")
     assert "For slope and mu, a is clearly more accurate than b in every condition." in text
     assert "Bias is clear for b in every condition" in text
     assert "It is nowhere clear for a." in text
-    assert "largest source of its variation is method" in text
+    assert "explained best by method" in text
     text = " ".join(make(methods="a", replications=200).findings)
-    assert "largest source of its variation is size" in text
+    assert "explained best by size" in text
     assert "Bias is nowhere clearly" in text
-    assert "too seldom" not in text
+    assert "too low" not in text
     assert "worst parameter" not in text
 
 
 def test_an_inflated_test_comes_first_and_wins_nothing(three_tests):
     first, *rest = three_tests.findings
     assert first.startswith(
-        "Type I error is inflated, above Bradley's band of 2.5% to 7.5%, for liberal,"
+        "Type I error is inflated, above Bradley's band of 2.5% to 7.5%, for liberal."
     )
     text = " ".join(rest)
     assert "sound is clearly more powerful than timid" in text
@@ -89,4 +89,12 @@ def test_a_table_has_methods_as_columns_and_the_chosen_measures_in_order(make):
     assert "group = mu" in table.caption
     exact = results.summary().query("measure == 'rmse' and method == 'b'")
     shown = table.cells["Biased"][2:].str.split().str[0].astype(float)
-    assert (abs(shown.to_numpy() - exact["value"]) < 0.051 * exact["mcse"]).all()
+    assert (abs(shown.to_numpy() - exact["value"]) < 0.51 * exact["mcse"]).all()
+
+
+@pytest.mark.parametrize("signs", [[1, 1], [1, -1]], ids=["shared", "opposite"])
+def test_bias_is_found_whether_or_not_it_cancels_in_a_group(make, signs):
+    results = make({}, "a", {"beta": 40}, replications=30)
+    rows = results.study.rows
+    rows["estimate"] += np.resize(signs, len(rows)) * (0.03 if signs[1] > 0 else 0.2)
+    assert any(finding.startswith("Bias is clear for a") for finding in results.findings)

@@ -101,6 +101,7 @@ def draw_panels(
     )
     points["x"] = axis.moved(points["level"], np.array([axis.dodge(i, len(names)) for i in series]))
     looks = series_looks(layout)
+    points["colour"] = [looks[index]["color"] for index in series]
 
     count = len(row_titles) * len(column_titles)
     is_stacked = layout.is_chosen and len(column_titles) == 1 and count <= MOST_PANELS[1]

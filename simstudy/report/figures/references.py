@@ -14,7 +14,7 @@ from simstudy.report.figures.axis import Axis
 from simstudy.report.figures.measured import Measured
 from simstudy.report.reference_values import matches
 
-SHADES = ("#d2d2d2", "#ececec", "#e3dccb", "#d5e0e8")
+OPACITY = 0.18
 CROSS: dict[str, Any] = {"marker": "x", "color": "#555555", "ls": "", "ms": 4.5, "mew": 0.9}
 
 
@@ -26,20 +26,20 @@ class References:
         self.keys: dict[str, Artist] = {}
 
     def draw(self, ax: Axes, points: pd.DataFrame) -> None:
-        """``points`` have the position of their ``level``, and their own ``x`` beside it."""
+        """``points`` have the position of their ``level``, and their own ``x`` and ``colour``."""
         for entry, rows in matches(self._data.study, points, self._data.measure):
             if len(entry["value"]) == 1:
                 ax.plot(rows["x"], np.repeat(entry["value"], len(rows)), **CROSS)
                 self.keys[entry["label"]] = style.key(**CROSS)
             else:
-                self._shade(ax, entry, rows["level"].unique())
+                self._shade(ax, entry, rows)
 
-    def _shade(self, ax: Axes, entry: Mapping[str, Any], positions: np.ndarray) -> None:
-        axis = self._axis
-        patch: Any = self.keys.setdefault(
-            entry["label"], Patch(facecolor=SHADES[len(self.keys) % len(SHADES)])
-        )
-        look = {"color": patch.get_facecolor(), "lw": 0, "zorder": 0}
+    def _shade(self, ax: Axes, entry: Mapping[str, Any], rows: pd.DataFrame) -> None:
+        """In the colour of the points that the range is about, if they have just one."""
+        axis, positions, colours = self._axis, rows["level"].unique(), rows["colour"].unique()
+        colour = colours[0] if len(colours) == 1 else style.GREY
+        look = {"color": colour, "alpha": OPACITY, "lw": 0, "zorder": 0}
+        self.keys[entry["label"]] = Patch(**look)
         if len(positions) == len(axis.used):
             ax.axhspan(*entry["value"], **look)
             return

@@ -76,8 +76,9 @@ def _range(study: Digest, measure: str, groups: Sequence[str]) -> Iterator[str]:
             )
     else:
         parts = []
-        for group, values in list(rows.groupby("group")["value"]):
-            ends = dict.fromkeys(rounded(end)[0] for end in (values.min(), values.max()))
+        for group, cells in rows.groupby("group"):
+            extremes = cells.loc[cells["value"].agg(["idxmin", "idxmax"]), ["value", "mcse"]]
+            ends = dict.fromkeys(rounded(value, mcse, 1)[0] for value, mcse in extremes.to_numpy())
             parts.append(f"{' to '.join(ends)} for {study.label(group)}")
         if len(parts) > MOST_NAMED:
             parts[MOST_NAMED:] = [f"in the tables for {len(parts) - MOST_NAMED:,} more groups"]
@@ -95,10 +96,10 @@ def _source(study: Digest, measure: str, rows: pd.DataFrame) -> str:
     parts = []
     for term, of_term in top[top["share"] > 2 * top["noise_share"]].groupby("term", sort=False):
         span = dict.fromkeys(f"{x:.0%}" for x in of_term["share"].agg(["min", "max"]))
-        whose = f" for {names(study, of_term['group'])}" if rows["group"].nunique() > 1 else ""
+        whose = f", for {names(study, of_term['group'])}" if rows["group"].nunique() > 1 else ""
         label = " × ".join(map(study.label, term.split(" × ")))
         parts.append(f"{label}{whose} ({' to '.join(span)})")
-    return f"The largest source of its variation is {'; '.join(parts)}." if parts else ""
+    return f"Its variation is explained best by {'; '.join(parts)}." if parts else ""
 
 
 def lacking(study: Digest) -> Iterator[str]:

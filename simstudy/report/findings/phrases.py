@@ -9,7 +9,7 @@ from simstudy.report.choices import rows_for
 from simstudy.report.formats import in_words, rounded, with_error
 
 MOST_NAMED = 12  # methods or groups in one list
-MOST_DETAILED = 4  # of those, with their numbers
+MOST_COUNTED = 5  # of those, with their counts of conditions
 
 
 def valued(study: Digest, measure: str, groups: Sequence[str] | None = None) -> pd.DataFrame:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import pandas as pd
 
 from simstudy.analysis.digest import Digest
 from simstudy.analysis.moments import Array
 from simstudy.analysis.uncertainty import FEWEST, bradleys_band, sides, sides_of_proportions
 from simstudy.report.findings.phrases import (
-    MOST_DETAILED,
+    MOST_COUNTED,
     conditions,
     names,
     number,
@@ -16,6 +17,7 @@ from simstudy.report.findings.phrases import (
     place,
     valued,
 )
+from simstudy.report.formats import in_words
 
 
 def _by_method(
@@ -25,18 +27,21 @@ def _by_method(
     severity: pd.Series,
     extreme: Callable[[pd.Series], str],
 ) -> str:
-    """Each faulty method, the worst first, with how often it is so and its ``extreme``."""
+    """How often each method is faulty, the worst first, and the ``extreme`` of them all."""
     faulty = rows.loc[severity[is_faulty].sort_values(ascending=False, kind="stable").index]
-    methods, parts = list(faulty["method"].unique()), []
-    for method in methods[:MOST_DETAILED]:
-        its = faulty[faulty["method"] == method]
-        total = rows.loc[rows["method"] == method, "condition"].nunique()
-        where = place(study, its.iloc[0], method=False, group=rows["group"].nunique() > 1)
-        often = conditions(its["condition"].nunique(), total)
-        parts.append(f"{study.label(method)}{often}, {extreme(its.iloc[0])}{where}")
-    if rest := methods[MOST_DETAILED:]:
-        parts.append(f"also {names(study, rest)}")
-    return "; ".join(parts)
+    totals = rows.groupby("method")["condition"].nunique()
+    counts = faulty.groupby("method", sort=False)["condition"].nunique()
+    parts = [f"{study.label(m)}{conditions(count, totals[m])}" for m, count in counts.items()]
+    if len(parts) > MOST_COUNTED:
+        parts[MOST_COUNTED:] = [f"also {names(study, counts.index[MOST_COUNTED:])}"]
+    worst = faulty.iloc[0]
+    where = place(study, worst, method=len(counts) > 1, group=rows["group"].nunique() > 1)
+    return f"{in_words(parts)}. At worst it is {extreme(worst)}{where}."
+
+
+def _but_not(study: Digest, rows: pd.DataFrame, is_faulty: Array, fault: str) -> str:
+    others = rows.loc[~rows["method"].isin(rows.loc[is_faulty, "method"]), "method"]
+    return f" It is nowhere {fault} for {names(study, others)}." if len(others) else ""
 
 
 def _sizes(study: Digest) -> tuple[pd.DataFrame, Array, Array]:
@@ -66,10 +71,9 @@ def _band(study: Digest) -> str:
 def inflated_tests(study: Digest) -> Iterator[str]:
     rows, is_inflated, _ = _sizes(study)
     if is_inflated.any():
-        which = _by_method(
-            study, rows, is_inflated, rows["value"], lambda r: f"reaching {percent(r)}"
-        )
-        yield f"Type I error is inflated, above {_band(study)}, for {which}."
+        which = _by_method(study, rows, is_inflated, rows["value"], percent)
+        others = _but_not(study, rows, is_inflated, "clearly inflated")
+        yield f"Type I error is inflated, above {_band(study)}, for {which}{others}"
 
 
 def sound_tests(study: Digest) -> Iterator[str]:
@@ -87,10 +91,8 @@ def sound_tests(study: Digest) -> Iterator[str]:
             f"band, but there it cannot be told from α."
         )
     if is_conservative.any():
-        which = _by_method(
-            study, rows, is_conservative, -rows["value"], lambda r: f"down to {percent(r)}"
-        )
-        yield f"Type I error is below Bradley's band for {which}."
+        which = _by_method(study, rows, is_conservative, -rows["value"], percent)
+        yield f"Type I error is below Bradley's band for {which}"
 
 
 def _coverage(study: Digest) -> tuple[pd.DataFrame, Array, str]:
@@ -101,8 +103,8 @@ def _coverage(study: Digest) -> tuple[pd.DataFrame, Array, str]:
 def low_coverage(study: Digest) -> Iterator[str]:
     rows, side, subject = _coverage(study)
     if (side < 0).any():
-        which = _by_method(study, rows, side < 0, -rows["value"], lambda r: f"down to {percent(r)}")
-        yield f"{subject} clearly cover too seldom for {which}."
+        which = _by_method(study, rows, side < 0, -rows["value"], percent)
+        yield f"The coverage of {subject.lower()} is clearly too low for {which}"
 
 
 def sound_coverage(study: Digest) -> Iterator[str]:
@@ -142,31 +144,21 @@ def hidden_parameters(study: Digest) -> Iterator[str]:
 
 
 def bias(study: Digest) -> Iterator[str]:
-    """Groups are tested by their squared bias, so that opposite biases do not cancel."""
-    squared = valued(study, "corrected_squared_bias").query("parameters > 1")
-    cell = ["condition", "method", "group"]
+    """A group is also tested by its squared bias, so that opposite biases do not cancel."""
     signed = valued(study, "bias")
-    is_covered = pd.MultiIndex.from_frame(signed[cell]).isin(
-        pd.MultiIndex.from_frame(squared[cell])
-    )
-    tested = pd.concat([squared, signed[~is_covered]], ignore_index=True)
-    if not (tested["n"] >= FEWEST).any():
+    if not (signed["n"] >= FEWEST).any():
         return
-    side = sides(tested)
-    is_biased = (side > 0) | ((side < 0) & (tested["measure"] == "bias").to_numpy())
+    squared = valued(study, "corrected_squared_bias").query("parameters > 1")
+    signed_side, squared_side = np.split(sides(pd.concat([signed, squared])), [len(signed)])
     roots = valued(study, "corrected_bias").query("parameters > 1")
-    sizes = pd.concat([roots, signed[~is_covered]], ignore_index=True)
+    sizes = pd.concat([signed, roots], ignore_index=True)
+    is_biased = np.r_[signed_side != 0, squared_side > 0]
 
     def extreme(row: pd.Series) -> str:
-        kind = "" if row["measure"] == "bias" else "a root mean square of "
-        return f"reaching {kind}{number(row)}"
+        return number(row) + ("" if row["measure"] == "bias" else " in root mean square")
 
-    if not is_biased.any():
+    if is_biased.any():
+        which = _by_method(study, sizes, is_biased, sizes["value"].abs(), extreme)
+        yield f"Bias is clear for {which}{_but_not(study, sizes, is_biased, 'clear')}"
+    else:
         yield "Bias is nowhere clearly different from zero."
-        return
-    text = (
-        f"Bias is clear for {_by_method(study, sizes, is_biased, sizes['value'].abs(), extreme)}."
-    )
-    if len(rest := tested[~tested["method"].isin(tested.loc[is_biased, "method"])]):
-        text += f" It is nowhere clear for {names(study, rest['method'])}."
-    yield text
