@@ -82,7 +82,9 @@ def test_a_reference_page_names_everything(page, names):
 
 def test_the_readme_shows_the_papers_design():
     shipped = design("paper")
-    del shipped["title"], shipped["aims"], shipped["methods"]["paper"]["estimator"]
+    del shipped["title"], shipped["aims"], shipped["report"]
+    for method in shipped["methods"].values():
+        del method["estimator"]
     assert tomllib.loads(*examples(ROOT / "README.md", "toml")) == shipped
 
 

@@ -85,7 +85,7 @@ if __name__ == "__main__":
     print(
         "| data set | start | SD at 500–1,000 | SD, kept | posterior SD | stretch | posterior's |"
     )
-    for seed in range(1, 1 + int(sys.argv[1] if len(sys.argv) > 1 else 2)):
+    for seed in range(1, 1 + int(sys.argv[1] if len(sys.argv) > 1 else 4)):
         dataset, is_neutral = simulate(seed, traits=1, correlation=None), seed % 2 == 1
         fit = plugins.gibbs(dataset.data, np.random.default_rng(seed), **PAPER)
         assert fit.converged

@@ -1,6 +1,7 @@
 """Studies whose right conclusion is known by construction."""
 
 import numpy as np
+import pytest
 
 from simstudy.report.tables import study_tables
 

@@ -26,7 +26,7 @@ type Groups = str | Sequence[str | Sequence[str]]
 
 MOST_ITEMISED = 6  # panels
 BAND = "#e6e6e6"
-FLOOR: dict[str, Any] = {"ms": 2.8, "mfc": "white", "mew": 0.6, "linewidth": 0.9}
+FLOOR: dict[str, Any] = {"ms": 2.8, "mfc": "white", "mew": 0.6, "linewidth": 0.9, "zorder": 1.5}
 FLOOR_DOTS = (0, (1, 1.6))
 _FLOOR_CAPTION = "Open markers are the noise floor: what an unbiased estimator would score."
 
