@@ -23,7 +23,7 @@ from simstudy.analysis.health import Health
 from simstudy.analysis.measures import CONTRASTED, MEASURES
 from simstudy.analysis.outcomes import with_outcomes_apart
 from simstudy.analysis.selection import selection_rates
-from simstudy.analysis.solutions import solutions
+from simstudy.analysis.solutions import search_of, solutions
 from simstudy.analysis.sorting import SortedTable
 from simstudy.analysis.summaries import note_scales
 from simstudy.analysis.variation import variation_explained
@@ -105,7 +105,9 @@ class Digest:
 
     def label(self, name: Any) -> str:
         """What readers see for a factor, level, method, option or group."""
-        return self.report.get("labels", {}).get(str(name), str(name))
+        labels, text = self.report.get("labels", {}), str(name)
+        written = text.removesuffix("_")  # a factor named like a column has gained that
+        return labels.get(text, labels.get(written, text))
 
     def measure_label(self, measure: str) -> str:
         return self.report.get("labels", {}).get(measure, MEASURES[measure].label)
@@ -248,15 +250,19 @@ class Digest:
             raise InputError("This study has no solutions. Add [solve] to its design.")
         ladder, positions = list(self.grid.factors.values())[-1], self.grid.codes.to_numpy()
         found = solutions(self._chunks(), positions, ladder, self.design["solve"], self.options)
-        rows = [(*cell, s.level, s.lower, s.upper, s.note) for *cell, s in found]
-        columns = ["condition", "method", "group", "solution", "lower", "upper", "note"]
-        table = pd.DataFrame(rows, columns=columns).astype({"condition": int, "solution": float})
-        search = np.unique(positions[:, :-1], axis=0, return_inverse=True)[1]
-        of_search = self.counts.groupby(search[self.counts["condition"]])["planned"].sum()
-        planned = of_search.to_numpy()[search[table["condition"]]] // len(self.grid.methods)
-        table.insert(len(columns) - 1, "replications", planned)
-        order = [table["method"].map(list(self.grid.methods).index), search[table["condition"]]]
-        return table.iloc[np.lexsort(order)].reset_index(drop=True)
+        search = search_of(positions)
+        rows = [(search[c], *cell, s.level, s.lower, s.upper, s.note) for c, *cell, s in found]
+        counts = self.counts.assign(search=search[self.counts["condition"]])
+        cells = counts.groupby(["search", "method"], as_index=False).agg(
+            condition=("condition", "first"), replications=("planned", "sum")
+        )
+        columns = ["search", "method", "group", "solution", "lower", "upper", "note"]
+        table = cells.astype({"method": "str"}).merge(
+            pd.DataFrame(rows, columns=columns).astype({"search": int, "method": "str"}), how="left"
+        )
+        table = table.astype(dict.fromkeys(columns[3:6], float))
+        table = table.fillna({"group": "(none)", "note": "no fit has given estimates"})
+        return table[["condition", *columns[1:-1], "replications", "note"]]
 
     @cached_property
     def variation(self) -> pd.DataFrame:

@@ -49,13 +49,6 @@ class ConditionGrid:
 
     def where(self, selection: Mapping[str, Any]) -> ConditionGrid:
         """Keep one level, or a list of levels, of some factors, options or ``method``."""
-        grid = self.select(selection)
-        if not len(grid) or not grid.methods:
-            raise InputError(f"The study has no condition with {dict(selection)}. Select others.")
-        return replace(grid, codes=grid.codes.reset_index(drop=True))
-
-    def select(self, selection: Mapping[str, Any]) -> ConditionGrid:
-        """As `where`, but conditions keep their numbers, and none may be left."""
         codes, methods = self.codes, list(self.methods)
         for name, wanted in selection.items():
             check_choice("where", name, [*self.factors, *self.options, "method"])
@@ -71,7 +64,9 @@ class ConditionGrid:
                 codes = codes[codes[name].isin([levels.index(level) for level in chosen])]
             else:
                 methods = [method for method in methods if self.options[name].get(method) in chosen]
-        return replace(self, methods=methods, codes=codes)
+        if not len(codes) or not methods:
+            raise InputError(f"The study has no condition with {dict(selection)}. Select others.")
+        return replace(self, methods=methods, codes=codes.reset_index(drop=True))
 
     def family(self, method: str) -> str:
         """The design's name for a method, which all of its variants share."""

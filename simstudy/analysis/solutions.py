@@ -17,6 +17,11 @@ from simstudy.analysis.sorting import SortedTable
 from simstudy.checking import unknown
 
 
+def search_of(positions: Array) -> Array:
+    """Number the conditions by their levels of all factors but the last, which is solved for."""
+    return np.unique(positions[:, :-1], axis=0, return_inverse=True)[1]
+
+
 def solutions(
     chunks: Iterable[pd.DataFrame],
     positions: Array,
@@ -43,7 +48,7 @@ def solutions(
         cells = cells[cells["group"] == group]
     elif (has_value := cells["value"].notna().groupby(cells["group"]).transform("any")).any():
         cells = cells[has_value]
-    others = np.unique(positions[:, :-1], axis=0, return_inverse=True)[1]
+    others = search_of(positions)
     cells = cells.assign(
         others=others[cells["condition"]], level=np.take(ladder, positions[cells["condition"], -1])
     )

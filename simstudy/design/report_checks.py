@@ -42,7 +42,8 @@ def check_report(report: Report, layout: Layout, variants: Mapping[str, Variant]
         for name, wanted in entry.where.items():
             _check_known("factor", name, [*levels, "group"], f"{key}.where")
             for level in wanted if isinstance(wanted, list | tuple) else [wanted]:
-                if name != "group":  # groups are known only from the fits
+                # Groups are known only from the fits, and a source may have other sample sizes.
+                if name != "group" and isinstance(level, str):
                     _check_known("level", level, levels[name], f"{key}.where.{name}")
 
 

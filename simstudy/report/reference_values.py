@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from simstudy.analysis.digest import Digest
@@ -18,13 +19,18 @@ def matches(
             continue
         where = {grid.column_named(k): _as_list(v) for k, v in entry["where"].items()}
         is_about = rows["group"].isin(where.pop("group", rows["group"]))
-        if methods := where.pop("method", None):
-            is_about &= rows["method"].isin(
-                [m for m in grid.methods if m in methods or grid.family(m) in methods]
-            )
-        selected = grid.select(where)
-        is_about &= rows["condition"].isin(selected.codes.index)
-        is_about &= rows["method"].isin(selected.methods)
+        for name, wanted in where.items():
+            if name in grid.factors:
+                levels = [i for i, level in enumerate(grid.factors[name]) if level in wanted]
+                is_about &= np.isin(grid.level_of(name, rows["condition"]), levels)
+            elif name == "method":
+                is_about &= rows["method"].isin(
+                    [m for m in grid.methods if {m, grid.family(m)} & set(wanted)]
+                )
+            else:
+                is_about &= rows["method"].isin(
+                    [m for m, value in grid.options[name].items() if value in wanted]
+                )
         if is_about.any():
             yield entry, rows[is_about]
 

@@ -128,7 +128,9 @@ def test_a_list_in_place_of_vary_gets_a_hint(study):
         (
             {
                 "report": {
-                    "reference_values": [{"measure": "bias", "value": 0, "where": {"noise": 3}}]
+                    "reference_values": [
+                        {"measure": "bias", "value": 0, "where": {"method": "ols"}}
+                    ]
                 }
             },
             "Unknown level",

@@ -86,6 +86,8 @@ def test_reference_ranges_are_shaded_only_where_they_apply(make):
         [],
     ]
     assert "Theirs" in legend(figure)
+    results.study.report["reference_values"][0]["where"] = {"size": 99}
+    assert not any(ax.patches for ax in results.figure("mean_rmse").axes)
 
 
 def test_titles_break_only_between_words():

@@ -38,7 +38,7 @@ class References:
         """In the colour of the points that the range is about, if they have just one."""
         axis, positions, colours = self._axis, rows["level"].unique(), rows["colour"].unique()
         colour = colours[0] if len(colours) == 1 else style.GREY
-        look = {"color": colour, "alpha": OPACITY, "lw": 0, "zorder": 0}
+        look: dict[str, Any] = {"color": colour, "alpha": OPACITY, "lw": 0, "zorder": 0}
         self.keys[entry["label"]] = Patch(**look)
         if len(positions) == len(axis.used):
             ax.axhspan(*entry["value"], **look)

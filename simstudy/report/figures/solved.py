@@ -2,15 +2,14 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from simstudy.analysis.digest import Digest
+from simstudy.analysis.solutions import search_of
 from simstudy.report import style
 from simstudy.report.figures.common import ERROR_BARS, captioned, shown, study_figure
 from simstudy.report.figures.layout import Layout
 from simstudy.report.figures.measured import Measured
 from simstudy.report.figures.measures import draw_panels, series_looks
-from simstudy.report.solutions import other_factors, solved_factor
+from simstudy.report.solutions import solved_factor
 from simstudy.report.style import GREY, Plot
 
 MOST_SEARCHES = 8
@@ -20,10 +19,10 @@ MOST_SEARCHES = 8
 def solutions(study: Digest) -> Plot:
     """The measure at each level that ``[solve]`` ran, with its target and each solution."""
     found, solve, grid = study.solutions, study.design["solve"], study.grid
-    data = Measured.of(study, solve["measure"], list(found["group"].unique()) or None)
-    search = np.unique(grid.codes[other_factors(study)].to_numpy(), axis=0, return_inverse=True)[1]
-    most = MOST_SEARCHES
-    data = replace(data, rows=data.rows[search[data.rows["condition"]] < most])
+    groups = [name for name in study.groups.index if (found["group"] == name).any()]
+    data = Measured.of(study, solve["measure"], groups or None)
+    search = search_of(grid.codes.to_numpy())
+    data = replace(data, rows=data.rows[search[data.rows["condition"]] < MOST_SEARCHES])
     layout = Layout.of(data, x=solved_factor(study))
     keys = (
         (style.key(color=GREY, linewidth=0.6), "Target"),
@@ -45,5 +44,5 @@ def solutions(study: Digest) -> Plot:
     what = f"{data.label} at each level that the search ran. Most replications lie near a solution."
     searches = search.max() + 1
     return captioned(
-        panels.figure, what, ERROR_BARS, shown(min(most, searches), searches, "searches")
+        panels.figure, what, ERROR_BARS, shown(min(MOST_SEARCHES, searches), searches, "searches")
     )

@@ -44,6 +44,10 @@ def _but_not(study: Digest, rows: pd.DataFrame, is_faulty: Array, fault: str) ->
     return f" It is nowhere {fault} for {names(study, others)}." if len(others) else ""
 
 
+def _span(rows: pd.DataFrame) -> str:
+    return " to ".join(dict.fromkeys(f"{x:.1%}" for x in rows["value"].agg(["min", "max"])))
+
+
 def _sizes(study: Digest) -> tuple[pd.DataFrame, Array, Array]:
     """The type I errors, and which are clearly off α and also above or below Bradley's band."""
     groups = study.groups_that_are("tested")
@@ -86,9 +90,8 @@ def sound_tests(study: Digest) -> Iterator[str]:
         yield f"Type I error stays within {_band(study)} for {which}."
     if len(unsure := others[~is_always_inside]):
         yield (
-            f"For {names(study, unsure['method'])}, type I error runs from "
-            f"{unsure['value'].min():.1%} to {unsure['value'].max():.1%}. That leaves Bradley's "
-            f"band, but there it cannot be told from α."
+            f"Type I error is {_span(unsure)} for {names(study, unsure['method'])}. Whether that "
+            "leaves Bradley's band would take more replications to tell."
         )
     if is_conservative.any():
         which = _by_method(study, rows, is_conservative, -rows["value"], percent)
@@ -112,8 +115,7 @@ def sound_coverage(study: Digest) -> Iterator[str]:
     others = rows[~rows["method"].isin(rows.loc[side < 0, "method"])]
     if others.empty:
         return
-    span = " to ".join(dict.fromkeys(f"{x:.1%}" for x in others["value"].agg(["min", "max"])))
-    text = f"{subject} of {names(study, others['method'])} cover {span}"
+    text = f"{subject} of {names(study, others['method'])} cover {_span(others)}"
     if len(wide := rows[(side > 0) & rows.index.isin(others.index)]):
         text += f": clearly too often in some conditions for {names(study, wide['method'])}"
     yield f"{text}."
@@ -122,6 +124,7 @@ def sound_coverage(study: Digest) -> Iterator[str]:
 def hidden_parameters(study: Digest) -> Iterator[str]:
     """The single parameter that is clearly off, and furthest from what it should be."""
     level, alpha = study.options.level, study.options.nominal_size
+    named = None
     for measure, centre, sign, groups in (
         ("coverage", level, -1, study.groups_that_are("estimated")),
         ("type_1_error", alpha, 1, study.groups_that_are("tested")),
@@ -131,6 +134,10 @@ def hidden_parameters(study: Digest) -> Iterator[str]:
         if rows.empty:
             continue
         worst = rows.iloc[(sign * rows["value"]).argmax()]
+        where = tuple(worst[["parameter", "method", "condition"]])
+        if where == named:  # an interval that misses a null truth is also a false rejection
+            continue
+        named = where
         cells = valued(study, measure, [worst["group"]])
         average = cells[
             (cells["condition"] == worst["condition"]) & (cells["method"] == worst["method"])
