@@ -40,7 +40,7 @@ SIMULATED = {
         [],
     ),
     "2pl-two-traits": ("2pl", TWO_TRAITS, []),
-    "graded-two-traits": ("graded", TWO_TRAITS, []),
+    "graded-two-traits": ("graded", TWO_TRAITS | {"items_per_trait": 5}, []),
     "graded-groups": ("graded", ONE_TRAIT | GROUPS, []),
     "2pl-dif": ("2pl", ONE_TRAIT | GROUPS | {"dif": {"items": [2, 5], "location": 0.6}}, [2, 5, 7]),
 }

@@ -30,8 +30,9 @@ fit <- function(...) {
 }
 
 seconds <- system.time(usual <- fit(SE = TRUE))
-fine <- fit(pars = mod2values(usual), TOL = 1e-6, quadpts = if (traits == 1) 161 else 49,
-            technical = list(NCYCLES = 3000, theta_lim = if (traits == 1) c(-8, 8) else c(-6, 6)))
+fine <- fit(pars = mod2values(usual), TOL = 1e-6, quadpts = if (traits == 1) 161 else 41,
+            technical = list(NCYCLES = if (traits == 1) 3000 else 100,
+                             theta_lim = if (traits == 1) c(-8, 8) else c(-6, 6)))
 write.csv(mod2values(fine), "values.csv", row.names = FALSE)
 write.csv(data.frame(seconds = seconds[["user.self"]] + seconds[["sys.self"]],
                      log_likelihood = extract.mirt(fine, "logLik"),

@@ -27,6 +27,7 @@ KEPT = {
     "within-item": RECOVERY,
     "adaptive": ["summary.csv", "figures/profiles.png"],
     "unfolding-or-dominance": ["summary.csv", "tables/selection.md", "figures/outcomes.png"],
+    "variances": ["figures/type_1_error.png"],
     "calibration": ["calibration.csv", "figures/rank_ecdf.png"],
 }
 

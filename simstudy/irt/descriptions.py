@@ -42,7 +42,8 @@ def of_settings(settings: Settings) -> dict[str, Any]:
         *settings.passed_over,
         *(style for style, share in settings.shares.items() if not share),
     }
-    described = {k: v for k, v in (settings.given | plain).items() if k not in unused}
+    given = settings.given | plain
+    described = {k: given[k] for k in Settings.model_fields if k in given and k not in unused}
     described["traits"] = len(structure.traits)
     described["items_per_trait"] = _one_or_each(
         [sum(weight != 0 for weight in weights) for weights in zip(*structure.vectors, strict=True)]
