@@ -5,7 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from simstudy.irt.generation.generator import draw_answers, draw_persons
+from simstudy.irt.generation.answers import draw_answers
+from simstudy.irt.generation.shapes import draw_persons
 from simstudy.irt.io.item_files import read_item_bank
 from simstudy.irt.items.ggum import GGUM
 
@@ -16,8 +17,8 @@ COVARIANCE = np.array([[1.65, 1.56, 0.30], [1.56, 2.32, 0.27], [0.30, 0.27, 0.35
 
 def simulate() -> pd.DataFrame:
     rng, bank = np.random.default_rng(2016), read_item_bank(HERE / "items.csv", GGUM).parameters
-    theta = draw_persons(rng, PERSONS, COVARIANCE, "normal")
-    answers = draw_answers(rng, GGUM, bank.structure, bank.items, theta)
+    theta = draw_persons(rng, PERSONS, COVARIANCE)
+    answers = draw_answers(rng, bank, theta)
     return pd.DataFrame(answers, columns=[f"item{item}" for item in bank.structure.items])
 
 

@@ -103,7 +103,8 @@ def flat(data):
     return fit(data, priors="flat")
 
 
-def test_maximum_likelihood_agrees_with_a_general_optimiser(data, flat):
+def test_maximum_likelihood_agrees_with_a_general_optimiser(data):
+    flat = fit(data, priors="flat", model="ggum")
     cells = columns_of(flat.model).item_cells
     chosen = np.flatnonzero(TRAITS[cells[1]] == 1)
 
@@ -142,10 +143,21 @@ def test_scores_are_those_of_the_joint_posterior(data, flat):
     assert flat.score_sd == pytest.approx(sd, rel=1e-3)
 
 
-def test_separate_traits_have_the_same_items_and_exact_scores(data, flat):
+def test_correlated_traits_items_maximise_the_joint_likelihood(data, flat):
+    cells, rho = columns_of(flat.model).item_cells, flat.parameters.covariance[0, 1]
+
+    def joint(values):
+        items = flat.parameters.items.copy()
+        items[*cells] = values
+        return np.log(joint_weights(data, items, rho).sum((1, 2))).sum()
+
+    gradient = optimize.approx_fprime(flat.parameters.items[*cells], joint, 1e-6)
+    assert np.abs(gradient * flat.sd[: len(gradient)]).max() < 0.02
+
+
+def test_separate_traits_have_exact_scores(data):
     separate = fit(data, priors="flat", model="ggum")
-    assert np.array_equal(separate.parameters.items, flat.parameters.items)
-    weights = np.exp(log_curves(data, flat.parameters.items, 0, NODES)) * stats.norm.pdf(NODES)
+    weights = np.exp(log_curves(data, separate.parameters.items, 0, NODES)) * stats.norm.pdf(NODES)
     assert separate.scores[:, 0] == pytest.approx(weights @ NODES / weights.sum(1), abs=1e-3)
 
 
@@ -280,7 +292,9 @@ def test_pools_shrink_without_collapsing_and_have_exact_derivatives():
     (space,) = coordinates_of(pooled.model)
     nodes = np.linspace(-6, 6, 122)
     posterior = MarginalPosterior(space, dataset.data.indicators()[0], nodes, flat=False)
-    x = space.start(pooled.model.roles.unconstrain(pooled.parameters.items[:, None]))
+    x = space.start(
+        SimpleNamespace(items=pooled.model.roles.unconstrain(pooled.parameters.items[:, None]))
+    )
     here = posterior.at(x)
     step = 1e-5 * np.random.default_rng(0).normal(size=x.shape) * space.free
     up, down = (posterior.at(x + sign * step) for sign in (1, -1))

@@ -68,12 +68,15 @@ def test_bad_options_are_refused_with_their_key(options, key, words):
     assert caught.value.key == key
 
 
-def test_only_nuts_takes_items_that_measure_several_traits():
+def test_only_the_samplers_take_items_that_measure_several_traits():
     vectors = [[1, 0]] * 3 + [[0, 1]] * 3 + [[1, 1]]
     outline = plugins.cmggum.validate({"persons": 100, "design_vectors": vectors})
     plugins.nuts.validate({}, outline)
-    with pytest.raises(InputError, match='Use estimator = "nuts"'):
-        plugins.gibbs.validate({}, outline)
+    plugins.gibbs.validate({}, outline)
+    with pytest.raises(InputError, match='Use estimator = "gibbs"'):
+        plugins.marginal_map.validate({}, outline)
+    with pytest.raises(InputError, match='or estimator = "nuts"'):
+        plugins.gibbs.validate({"identification": "marker"}, outline)
 
 
 def test_checking_a_design_loads_no_jax():
