@@ -63,7 +63,7 @@ def test_maps_standard_errors_are_those_of_a_numerical_hessian(simulate):
         parameters = draws_from_columns(columns, fitted.parameters, fitted.model.population).map(
             lambda x: x[0, 0]
         )
-        nodes, logs = np.linspace(-7, 7, 71), []
+        nodes, logs = np.linspace(-14, 14, 141), []
         for group in (0, 1):
             own, members = parameters.of_group(group), data.group == group
             means = data.background.of(members).means(parameters.population).T
