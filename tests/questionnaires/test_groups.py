@@ -88,6 +88,7 @@ def test_a_long_file_has_the_same_groups(table):
         ),
         (lambda t: t.assign(years=["4o", *t["years"][1:]]), {"covariates": "years"}, "has `4o`"),
         (lambda t: t.assign(years=["1,200", *range(1199)]), {"covariates": "years"}, "thousands"),
+        (lambda t: t.assign(sex=["mne", *t["sex"][1:]]), {"covariates": "sex"}, "have `mne`"),
         (lambda t: t.assign(years=30), {"covariates": "years"}, "same for everybody"),
         (
             lambda t: t.mask(

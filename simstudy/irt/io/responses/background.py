@@ -18,6 +18,7 @@ from simstudy.irt.io.responses.questionnaire import Questionnaire
 from simstudy.irt.io.sheets import folded, number
 from simstudy.text import listed
 
+MIN_LEVEL = 5  # persons; a rarer word in a covariate's column is most often a slip
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -136,6 +137,14 @@ def plan_background(read: Questionnaire, options: ReadingOptions, coding: Coding
             rule["centre"] = 0.0 if set(values) <= {0, 1} else float(values.mean())
         elif len(levels := column.levels()) > 1:
             rule["levels"] = levels
+            sizes = np.bincount(column.codes(levels)[~column.is_blank])
+            if sizes.min() < MIN_LEVEL:
+                raise InputError(
+                    f"Only {sizes.min()} persons have `{levels[sizes.argmin()]}` as their "
+                    f"`{column.name}`, and a level needs {MIN_LEVEL}. Correct it, or merge it with "
+                    "another.",
+                    "covariates",
+                )
         else:
             raise InputError(
                 f"Covariate `{name}` is the same for everybody. Leave it out.", "covariates"
