@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 lazy import pandas as pd
 
+from simstudy.checking import unknown
 from simstudy.contracts import Dataset, Estimation, InputError
 from simstudy.irt.background import Background
 from simstudy.irt.identification import check_counts, check_covariates, check_group_sizes
@@ -53,6 +54,7 @@ class Responses:
         items: Sequence[str] | None = None,
         lowest: int = 0,
         groups: ArrayLike | None = None,
+        reference: Any = None,
         covariates: Mapping[str, ArrayLike] | None = None,
     ) -> Responses:
         """Responses from a table of answers.
@@ -69,8 +71,9 @@ class Responses:
         items : the items' names. By default a DataFrame's, or else their positions from 1.
         lowest : the code of the lowest category, such as 1 for answers from 1 to 5.
         groups : (persons,), optional
-            Each person's group. The first in sorted order, or among a Categorical's categories,
-            sets the scale.
+            Each person's group.
+        reference : the group that sets the scale. By default it is one called "reference", or else
+            the first in sorted order or among a Categorical's categories.
         covariates : each one's values (persons,) by name, as in a DataFrame. 0 must lie among them.
 
         Examples
@@ -93,7 +96,7 @@ class Responses:
         if len(items) != count:
             raise InputError(f"{len(items)} names are listed for {count} items.", "items")
         names, vectors = _read_traits(traits, count)
-        group_names, group = _read_groups(groups)
+        group_names, group = _read_groups(groups, reference)
         covariate_names = None if covariates is None else tuple(covariates)
         test = tuple(items), names, tuple(counts), tuple(map(tuple, vectors))
         structure = Structure(*test, group_names, covariate_names)
@@ -211,7 +214,7 @@ def _as_table(values: Any, key: str = "values") -> NDArray[np.float64]:
     return table
 
 
-def _read_groups(groups: Any) -> tuple[tuple[str, ...] | None, NDArray | None]:
+def _read_groups(groups: Any, reference: Any) -> tuple[tuple[str, ...] | None, NDArray | None]:
     """Their names, and each person's position among them."""
     if groups is None:
         return None, None
@@ -220,6 +223,11 @@ def _read_groups(groups: Any) -> tuple[tuple[str, ...] | None, NDArray | None]:
         raise InputError(
             f"{absent:,} persons have no group. Give them one, or drop them.", "groups"
         )
+    names = list(coded.categories)
+    if reference is not None and reference not in names:
+        raise unknown("group", reference, names, "reference")
+    first = "reference" if reference is None else reference
+    coded = coded.reorder_categories(sorted(names, key=lambda name: name != first))
     return tuple(map(str, coded.categories)), coded.codes.astype(np.intp)
 
 

@@ -173,6 +173,8 @@ class KnownItemsEstimator:
         checked = self._read(options)
         if isinstance(outline, Outline):
             outline.check_method(model_named=True, recovery=True)
+            if outline.lacks_test:
+                raise InputError(outline.lacks_test, "estimator")
         if isinstance(outline, Structure):
             checked.check(outline)
 

@@ -150,7 +150,8 @@ class Structure:
             values = list(given) if isinstance(given, list | tuple) else [given] * len(self.traits)
         if len(values) != len(self.traits) or not all(map(is_number, values)):
             raise InputError(
-                f"`{key}` is {given!r}. Give a number for each of the {len(self.traits)} subtests.",
+                f"`{key}` is {given!r}. Give one number for all, or one for each of the "
+                f"{len(self.traits)} traits.",
                 key,
             )
         return np.array(values, float)

@@ -37,6 +37,7 @@ from simstudy.irt.items.family import Family
 from simstudy.irt.model import Model
 from simstudy.irt.prior_description import describe_priors
 from simstudy.irt.quadrature.arrays import one_thread
+from simstudy.irt.quadrature.cohorts import as_one_normal
 from simstudy.questionnaires import folders
 from simstudy.questionnaires.messages import Tell, as_keyword, give_cautions
 from simstudy.questionnaires.reporting.convergence import diagnosis
@@ -334,6 +335,9 @@ class _Job:
             "cautions": self.cautions[name],
             "versions": {name: metadata.version(name) for name in ("simstudy", "jax", "numpy")},
         }
+        if (background := assessment.background) and model.structure.covariates:
+            first, mean = as_one_normal(fitted.parameters, background.of(background.groups[0] > 0))
+            record["first_group"] = {"mean": mean, "covariance": first.covariance}
         if read.reversed:
             record["version"] = max(record["version"], REVERSING_VERSION)
         return Fit(

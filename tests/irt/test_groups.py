@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from simstudy import Estimate, Estimation, InputError, irt
+from simstudy import Dataset, Estimate, Estimation, InputError, irt
 from simstudy.irt import MISSING, Responses, plugins
 from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.naming import columns_of
@@ -123,6 +123,8 @@ def test_simulate_has_the_built_in_generators_truths(options):
 def test_another_model_has_no_dif_where_the_items_have_none(simulate):
     truth, _ = aligned(simulate(persons=100, **DESIGN), model="graded", dif=[1, 2])
     assert {name for name in truth if "dif" in name} == {"dif_a[1,focal]", "dif_b[1,focal]"}
+    shifted = simulate(persons=100, **DESIGN | {"dif": {"items": [2], "location": 0.6}})
+    assert aligned(shifted, model="graded", dif=[1, 2])[0]["dif_b[2,focal]"] == 0.6
     assert truth["group_mean[focal,1]"] == -0.5
 
 
@@ -135,6 +137,31 @@ def test_a_merged_trait_stands_for_the_standardised_sum(simulate):
 def test_a_bifactor_pattern_is_fitted_without_correlations(simulate):
     structure = simulate(design_vectors=[[1, 1, 0]] * 4 + [[1, 0, 1]] * 4).data.structure
     assert not GibbsOptions().build(structure).population.correlated
+
+
+def test_methods_in_different_units_say_so_and_score_persons_in_one(simulate):
+    dataset = simulate(persons=500, groups=GROUPS, covariates={"age": 0.8})
+    theta, found = dataset.align.__self__.truth.theta, []
+    pooled_sd = np.sqrt(0.6 + 0.4 * 1.2**2 + 0.24 * 0.5**2 + 0.8**2)
+    for options, scores in (
+        ({}, theta + 0.1),
+        ({"groups": False, "covariates": False}, (theta + 0.3) / pooled_sd),
+    ):
+        detail = Detail(GibbsOptions.read(options).build(dataset.data.structure), scores)
+        found.append(dataset.align(Estimation({}, scale="unit-variance", detail=detail))[0])
+    assert [fit.scale for fit in found] == ["unit-variance", "unit-variance without groups, age"]
+    assert [fit.estimates["person_rmse[1]"].value for fit in found] == pytest.approx([0.1, 0.1])
+
+
+def test_a_truth_for_the_group_that_sets_the_scale_is_refused():
+    answers, labels = np.random.default_rng(0).integers(2, size=(60, 4)), ["young", "old"] * 30
+    truth = {"group_mean[old,1]": 0.5}
+    data = Responses.from_array(answers, categories=2, groups=labels)
+    with pytest.raises(InputError, match="`old` is the first group"):
+        data.outline_dataset(Dataset(data, truth))
+    data = Responses.from_array(answers, categories=2, groups=labels, reference="young")
+    assert data.outline_dataset(Dataset(data, truth)).groups == ("young", "old")
+    assert data.group[:2].tolist() == [0, 1]
 
 
 TWO = {"a": {}, "b": {}}
@@ -152,6 +179,7 @@ TWO = {"a": {}, "b": {}}
         ({"dif": {"items": [1], "location": 1}}, {}, "needs two or more `groups`"),
         ({"groups": TWO, "dif": {"items": [99]}}, {}, "Unknown item `99`"),
         ({"groups": TWO, "dif": {"items": [1], "slope": -2}}, {}, "without a positive slope"),
+        ({"groups": TWO, "dif": {"items": [1, 1]}}, {}, "listed twice"),
         ({"groups": TWO, "common_items": 0}, {}, "no common item links the form of b"),
         ({"groups": TWO, "common_items": 2}, {"dif": [3]}, "No other group shares"),
         ({"groups": TWO, "model": "ogive-additive", "traits": 2}, {}, "has no groups"),

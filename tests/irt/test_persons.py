@@ -94,12 +94,12 @@ def test_length_and_exposure_are_recorded(simulate):
 
 def test_a_researchers_own_truth_serves_if_it_is_whole():
     streams = SimpleNamespace(fixed=np.random.default_rng(0), fresh=np.random.default_rng(1))
-    made = irt.simulate(streams, persons=100, categories=[3, 4, 4])
-    by_hand = Dataset(made.data, made.truth)
+    made = irt.simulate(streams, persons=100, categories=[3, 4, 4], groups={"a": {}, "b": {}})
+    by_hand = Dataset(made.data, {k: v for k, v in made.truth.items() if not k.startswith("dif")})
     assert outcomes(plugins.score, by_hand)["person_correlation[1]"] > 0.9
     del by_hand.truth["tau[2,1]"]
     with pytest.raises(InputError, match="must state every item"):
-        outcomes(plugins.score, by_hand)
+        plugins.score.validate({}, by_hand.data.outline_dataset(by_hand))
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ import pytest
 import simstudy
 from simstudy import InputError
 from simstudy.irt import plugins
+from simstudy.irt.io.item_files import read_item_bank
 from simstudy.irt.io.responses import read_responses
 
 ITEMS = [f"q{number}" for number in range(1, 9)]
@@ -89,6 +90,7 @@ def test_a_long_file_has_the_same_groups(table):
         (lambda t: t.assign(years=["4o", *t["years"][1:]]), {"covariates": "years"}, "has `4o`"),
         (lambda t: t.assign(years=["1,200", *range(1199)]), {"covariates": "years"}, "thousands"),
         (lambda t: t.assign(sex=["mne", *t["sex"][1:]]), {"covariates": "sex"}, "have `mne`"),
+        (lambda t: t.assign(years=[-99, *t["years"][1:]]), {"covariates": "years"}, "stands apart"),
         (lambda t: t.assign(years=30), {"covariates": "years"}, "same for everybody"),
         (
             lambda t: t.mask(
@@ -130,6 +132,12 @@ def test_a_fit_reports_impact_and_dif_and_scores_alike_when_reopened(table, tmp_
         "eap_se"
     ].tail(100)
     assert np.sqrt(np.mean(errors**2)) < (0.1 if estimator == "gibbs" else 1e-3)
+    assert fit.findings["Impact"].endswith("on trait 1. Both are given the covariates.")
+    bank = read_item_bank(tmp_path, fit.parameters.family.specific).parameters
+    explained = estimates.at["effect[years,1]", "estimate"] ** 2 * table["years"][:600].var()
+    assert bank.covariance[0, 0] == pytest.approx(1 + explained, rel=1e-3)
+    with pytest.raises(InputError, match="far outside"):
+        reopened.score(women.head(1).assign(years=999))
     with pytest.raises(InputError, match="`sex`"):
         reopened.score(women.drop(columns="sex"))
 

@@ -16,7 +16,7 @@ from simstudy.irt.data import Responses, Structure
 from simstudy.irt.distributions import Flat
 from simstudy.irt.estimators.covariate_units import from_units, in_units
 from simstudy.irt.estimators.results import Fitted
-from simstudy.irt.estimators.view import Flag, View
+from simstudy.irt.estimators.view import Flag, View, flags_meaning
 from simstudy.irt.keying import reversed_answers
 from simstudy.irt.model import Model
 from simstudy.irt.orientation import anchor_sides
@@ -42,7 +42,7 @@ class Options(_PopulationOptions):
     priors: Any = "default"
     identification: str | None = None
     fixed_slopes: Any = None
-    dif: Literal["all", "none"] | Names = []
+    dif: Annotated[Literal["all", "none"] | Names, flags_meaning("all", "none")] = []
     correlations: Flag | None = None
     anchors: Names = []
     level: Annotated[float, Field(gt=0, lt=1)] = 0.95

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from simstudy.checking import Checked, Names, OneOrMore, Whole, unknown
 from simstudy.contracts import InputError
@@ -18,6 +18,13 @@ from simstudy.text import listed
 Flag = Annotated[bool, Field(strict=True)]
 
 
+def flags_meaning(true: Any, false: Any) -> BeforeValidator:
+    """For an option that takes names, and so would read `true` as one."""
+    return BeforeValidator(
+        lambda given: (true if given else false) if isinstance(given, bool) else given
+    )
+
+
 class View(Checked):
     """The options that decide it. The manual's page on estimators describes each."""
 
@@ -26,7 +33,7 @@ class View(Checked):
     traits: Annotated[list[Annotated[Whole, Field(ge=1)]], OneOrMore] | None = None
     cross_loadings: Flag = True
     design_vectors: list[list[float]] | None = None
-    reverse: Literal["auto", False] | Names | None = None
+    reverse: Annotated[Literal["auto", False] | Names | None, flags_meaning("auto", False)] = None
 
     def structure_for(self, structure: Structure) -> Structure:
         """The test that the method takes the answers to be of."""

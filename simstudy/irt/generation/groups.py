@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from simstudy.checking import Checked, Names, Whole, unknown
 from simstudy.contracts import InputError
@@ -46,7 +46,7 @@ class GroupSettings(Checked):
     groups: dict[str, Group] | None = None
     covariates: dict[str, Any] | None = None
     common_items: Annotated[Whole, Field(ge=0)] | None = None
-    dif: Dif | None = None
+    dif: Annotated[Dif | None, BeforeValidator(lambda given: given or None)] = None
 
     def with_groups(self, structure: Structure, persons: int) -> Structure:
         """The test with its groups, covariates and forms."""
@@ -145,6 +145,8 @@ class GroupSettings(Checked):
             if name not in groups[1:]:
                 raise unknown("later group", name, groups[1:], "dif.groups")
         chosen = structure.positions(structure.items if dif.items == "all" else dif.items, "dif")
+        if len(set(chosen)) < len(chosen):
+            raise InputError("An item is listed twice. Name each once.", "dif.items")
         rows = [groups.index(name) - 1 for name in dif.groups or groups[1:]]
         cells, slopes = np.ix_(rows, chosen), parameters.items[0]
 

@@ -118,6 +118,9 @@ def _saved(path: Path, family: Family) -> ItemBank:
             "gives the cause and the remedy."
         )
     first = saved_parameters(record, family).of_group(0)
+    if moments := record.get("first_group"):  # over its covariates, which a generator lacks
+        first = first.shifted(np.array(moments["mean"]))
+        first = replace(first, covariance=np.array(moments["covariance"]))
     return ItemBank(
         replace(first, structure=first.structure.without_background(), population={}), record
     )

@@ -68,6 +68,8 @@ def align(truth: Truth, estimation: Estimation) -> tuple[Estimation, dict[str, f
     model, unknown, given = detail.model, _unknown(detail.model, len(truth.theta)), truth
     if _sees_otherwise(truth, model):
         truth = with_structure(truth.of_traits(), model.structure)
+    if omitted := _omitted(given.parameters.structure, model.structure):
+        estimation = replace(estimation, scale=f"{estimation.scale} without {', '.join(omitted)}")
     if model.family.has_items_of(family):
         if not (family.has_general_slope or model.family.has_general_slope):
             truth = truth._replace(parameters=with_family(truth.parameters, model, detail.reversed))
@@ -96,7 +98,7 @@ def align(truth: Truth, estimation: Estimation) -> tuple[Estimation, dict[str, f
     if _comparable_scores(truth, detail) is not None:
         unknown.theta[:, : model.traits] = truth.theta
     estimation = _with_recovery(estimation, given, unknown.theta, signs, detail.sd)
-    return estimation, named | _without_dif(given.parameters, model)
+    return estimation, named | _dif_in_any_model(truth.parameters, model)
 
 
 def _sees_otherwise(truth: Truth, model: Model) -> bool:
@@ -110,18 +112,30 @@ def _sees_otherwise(truth: Truth, model: Model) -> bool:
     )
 
 
-def _without_dif(true: Parameters, model: Model) -> dict[str, float]:
-    """An item that is the same in two groups has no DIF in any model's parameters."""
+def _omitted(true: Structure, fitted: Structure) -> list[str]:
+    """What a method leaves out of the population, which makes its unit another."""
+    covariates = [name for name in true.covariates or () if name not in (fitted.covariates or ())]
+    return covariates if true.groups == fitted.groups else ["groups", *covariates]
+
+
+def _dif_in_any_model(true: Parameters, model: Model) -> dict[str, float]:
+    """An item that is the same in two groups, or merely shifted, is so in any model's terms.
+
+    ``true`` has unit variances.
+    """
     if model.roles.groups == 1:
         return {}
     _, log_ratio, shift = split(true.roles, true.items)
-    columns = columns_of(model).group_of
-    labels = (
-        parameter.label(true.structure.items[item], group)
-        for group, item in np.argwhere((log_ratio == 0) & (shift == 0))
-        for parameter in model.family.parameters[-2:]
-    )
-    return {label: 0.0 for label in labels if label in columns}
+    is_known = log_ratio == 0
+    if model.marker or model.roles.intercept.any():  # it reports a shift in other units
+        is_known &= shift == 0
+    *_, of_slope, of_location = model.family.parameters
+    named = {}
+    for group, item in np.argwhere(is_known):
+        name = true.structure.items[item]
+        named[of_slope.label(name, group)] = 0.0
+        named[of_location.label(name, group)] = float(shift[group, item])
+    return {name: value for name, value in named.items() if name in columns_of(model).group_of}
 
 
 def is_of_groups(name: str) -> bool:
@@ -251,8 +265,10 @@ def _sign_changes(
             factors.update(zip(free.labels(structure), cycle(signs), strict=False))
     of_pairs = [first * second for first, second in combinations(signs, 2)]
     factors.update(zip(group_pair_labels(structure), cycle(of_pairs), strict=False))
+    has_intercepts = any(parameter.role == "intercept" for parameter in family.parameters)
     for parameter, step in family.rows(max(structure.categories)):
-        if family.unfolding and parameter.role in ("location", "shift"):
+        is_shift = parameter.role == "shift" and not has_intercepts
+        if is_shift or (family.unfolding and parameter.role == "location"):
             names = [parameter.label(item, step) for item in structure.items]
             factors.update(zip(names, signs[structure.home], strict=True))
     return factors
@@ -278,6 +294,13 @@ def _with_recovery(
     scores = detail.scores * to_truth
     score_sd = np.broadcast_to(detail.score_sd * np.abs(to_truth), scores.shape)
     units = np.abs(to_truth) * detail.sd
+    true = truth.parameters
+    if _omitted(true.structure, detail.model.structure) and theta.shape == truth.theta.shape:
+        # On the first group's scale, where methods that use the groups and covariates have them.
+        standard = truth.theta / true.sd
+        stretch = standard.std(0) / theta.std(0)
+        scores, score_sd = standard + stretch * (scores - theta), stretch * score_sd
+        theta, units = standard + 0 * stretch, np.ones(len(abilities))
     estimates |= person_recovery(
         abilities, scores, score_sd, theta, units, detail.level, truth.styles
     )

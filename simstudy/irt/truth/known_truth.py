@@ -90,7 +90,10 @@ class KnownTruth:
         extended = replace(plain, family=with_dif(plain.family, structure.groups))
         rows = extended.family.rows(max(structure.categories))[len(plain.items) :]
         labels = [[p.label(item, step) for item in structure.items] for p, step in rows]
-        differences = np.vstack([plain.items, *map(self.table.elements, labels)])
+        stated = np.array(list(map(self.table.elements, labels)))
+        if np.isfinite(stated).any():  # then the items that are not named have none
+            stated = np.nan_to_num(stated)
+        differences = np.vstack([plain.items, stated])
         return replace(extended, items=from_differences(extended.roles, differences))
 
     def _moments(self) -> TraitMoments:

@@ -17,11 +17,13 @@ class Outline(Structure):
     ----------
     needs_model : why the default model does not apply, or None if it may.
     lacks_traits : why persons' scores have no truth, or None if they have.
+    lacks_test : why the truth does not give the whole test, or None if it does.
     example : the first data set's `Responses`, if a researcher's generator made them.
     """
 
     needs_model: str | None = None
     lacks_traits: str | None = None
+    lacks_test: str | None = None
     example: Any = field(default=None, compare=False)
 
     @classmethod

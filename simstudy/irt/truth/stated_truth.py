@@ -4,6 +4,7 @@ The truth is read into the form that the built-in generator has, and aligned by 
 All of this happens after the fit, so the estimator sees none of it.
 """
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from simstudy.contracts import Dataset, Estimation, InputError
+from simstudy.irt.background import GROUP_MEAN, GROUP_SD
 from simstudy.irt.catalogue import DEFAULT_FAMILY, FAMILIES, related_models
 from simstudy.irt.items.family import Family
 from simstudy.irt.model import Model
@@ -54,7 +56,8 @@ def known_truth(dataset: Dataset, structure: Structure) -> Truth:
 
 def _with_known_recovery(dataset: Dataset, estimation: Estimation) -> Estimation:
     structure, scores, se, level = estimation.detail
-    truth = known_truth(dataset, structure)
+    truth = known_truth(dataset, dataset.data.structure)
+    scores = scores + truth.theta - known_truth(dataset, structure).theta  # from the same origin
     abilities, units = truth.parameters.abilities, truth.parameters.sd
     outcomes = person_recovery(abilities, scores, se, truth.theta, units, level, truth.styles)
     return replace(estimation, estimates={**estimation.estimates, **outcomes})
@@ -85,7 +88,8 @@ def align_dataset(dataset: Dataset, estimation: Estimation) -> Aligned:
 def outline_dataset(dataset: Dataset) -> Outline:
     """What methods may know of a data set of `Responses`. An own `align` may supply anything."""
     if dataset.align is None or isinstance(getattr(dataset.align, "__self__", None), StatedTruth):
-        return StatedTruth.of(dataset).outline()
+        stated = StatedTruth.of(dataset)
+        return replace(stated.outline(), lacks_test=stated.why_not_whole())
     return Outline.of(dataset.data.structure, needs_model=None)
 
 
@@ -118,6 +122,7 @@ class StatedTruth:
 
     def outline(self) -> Outline:
         table = TruthTable(self.truth, self.structure)
+        _check_first_group(table)
         foreign = table.item_stems - DEFAULT_FAMILY.names
         needs_model = None
         if self.family is not None:
@@ -138,6 +143,8 @@ class StatedTruth:
         )
         parameters = truth.parameters
         present = parameters.family.present(self.structure.categories)
+        dif = slice(len(parameters.roles.without_dif.names), None)
+        parameters.items[dif] = np.nan_to_num(parameters.items[dif])
         parts = parameters.items[present], parameters.covariance, *parameters.population.values()
         if not all(np.isfinite(part).all() for part in parts):
             raise InputError(
@@ -148,6 +155,14 @@ class StatedTruth:
         return truth._replace(
             parameters=replace(parameters, items=np.where(present, parameters.items, 1))
         )
+
+    def why_not_whole(self) -> str | None:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # the fits give them
+                self.whole()
+        except InputError as error:
+            return str(error)
+        return None
 
     def align(self, estimation: Estimation) -> Aligned:
         """Put the truth on the method's scale, and turn the estimated traits towards it."""
@@ -240,6 +255,21 @@ class StatedTruth:
             for name, value in named.items()
             if stem(name) != "sigma" or "sigma" in table.stems
         }
+
+
+def _check_first_group(table: TruthTable) -> None:
+    """Refuse truths that take another group as the reference, since all else is on its scale."""
+    first, *_ = table.structure.groups or [None]
+    for name, value in table.truth.items() if first else ():
+        if stem(name) in (GROUP_MEAN, GROUP_SD):
+            is_wrong = indices(name)[0] == first and value != (stem(name) == GROUP_SD)
+        else:
+            is_wrong = stem(name).startswith("dif_") and indices(name)[-1] == first and value != 0
+        if is_wrong:
+            raise InputError(
+                f"The truth has `{name}`, but `{first}` is the first group, which sets the scale. "
+                "Name the one that should, with `reference` in Responses.from_array."
+            )
 
 
 def _places_items(family: Family, table: TruthTable) -> bool:

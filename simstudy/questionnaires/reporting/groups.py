@@ -19,8 +19,13 @@ def of_groups(fit: FitTables) -> dict[str, str]:
             f"{row.parameter} {row.estimate:z.3g} ({row.lower:z.3g} to {row.upper:z.3g})"
             for row in effects.itertuples()
         ]
-        findings["Covariates"] = f"For one unit of each: {listed(each, MOST_QUOTED)}."
+        findings["Covariates"] = f"For one unit of each: {_joined(each)}."
     return findings
+
+
+def _joined(phrases: list[str]) -> str:
+    more = len(phrases) - MOST_QUOTED
+    return "; ".join(phrases[:MOST_QUOTED]) + (f"; and {more:,} more" if more > 0 else "")
 
 
 def _impact(fit: FitTables, first: str) -> str:
@@ -31,7 +36,7 @@ def _impact(fit: FitTables, first: str) -> str:
     ]
     sd = listed([f"{value:.3g}" for value in dict.fromkeys(fit.parameters.sd.round(3))])
     given = " Both are given the covariates." if fit.parameters.structure.covariates else ""
-    return f"Against group {first}, with mean 0 and SD {sd}: {listed(each, MOST_QUOTED)}.{given}"
+    return f"Against group {first}, with mean 0 and SD {sd}: {_joined(each)}.{given}"
 
 
 def _dif(fit: FitTables) -> str:
@@ -48,7 +53,7 @@ def _dif(fit: FitTables) -> str:
     ]
     text = (
         f"Of the {studied:,} items studied, these clearly differ, with their effect sizes: "
-        f"{listed(each, MOST_QUOTED)}. {basis}"
+        f"{_joined(each)}. {basis}"
     )
     if is_all and found["item"].nunique() > MANY_DIFFER * studied:
         text += " So many differ that this is in doubt: list the items to study, leaving anchors."

@@ -19,6 +19,8 @@ from simstudy.irt.io.sheets import folded, number
 from simstudy.text import listed
 
 MIN_LEVEL = 5  # persons; a rarer word in a covariate's column is most often a slip
+MISSING_CODE = re.compile(r"-[1-9]|-?(9+[789]|77+|88+)(\.0+)?")
+APART = 3  # in SDs of the other values
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 
 
@@ -88,6 +90,7 @@ class _Column:
                     f"`{self.name}` holds numbers, but row {row} has `{text}`. Correct it.",
                     self.key,
                 )
+        self._refuse_codes()
         with_comma = [text for text in self.values if "," in text]
         if 0 < len(with_comma) < len(self.values) and all(map(THOUSANDS.fullmatch, with_comma)):
             raise InputError(
@@ -96,6 +99,22 @@ class _Column:
                 self.key,
             )
         return self._filled({text: (value or 0) - centre for text, value in self.values.items()})
+
+    def _refuse_codes(self) -> None:
+        """Refuse what looks like a code for no value, and stands apart from the other numbers."""
+        codes = [text for text in self.values if MISSING_CODE.fullmatch(text)]
+        rest = self.cells[~self.cells.isin(codes)].map(self.values).astype(float)
+        for text in codes if rest.nunique() > 1 else ():
+            value = self.values[text] or 0
+            gap = max(rest.min() - value, value - rest.max())
+            if gap > APART * rest.std() or value < 0 <= rest.min() < rest.max() - 2:
+                raise InputError(
+                    f"In `{self.name}`, `{text}` (row {self.cells.index[self.cells == text][0]}) "
+                    f"stands apart from the values {rest.min():g} to {rest.max():g}, as a code for "
+                    "a missing one would. Fill those cells in, or leave out those rows. If it is "
+                    "real, rescale the column.",
+                    self.key,
+                )
 
     def _filled(self, by_text: Mapping[str, float]) -> NDArray:
         values = np.zeros(len(self.is_blank))
@@ -135,6 +154,7 @@ def plan_background(read: Questionnaire, options: ReadingOptions, coding: Coding
         if column.is_numeric:
             values = column.numbers()[~column.is_blank]
             rule["centre"] = 0.0 if set(values) <= {0, 1} else float(values.mean())
+            rule["range"] = [float(values.min()), float(values.max())]
         elif len(levels := column.levels()) > 1:
             rule["levels"] = levels
             sizes = np.bincount(column.codes(levels)[~column.is_blank])
@@ -186,7 +206,15 @@ def _covariates(
     """A column of words gives an indicator for each level but the first."""
     column = _Column(read, rule["column"], "covariates", coding)
     if "centre" in rule:
-        yield rule["column"], column.numbers(rule["centre"])
+        values, (low, high) = column.numbers(rule["centre"]), rule["range"]
+        given = values[~column.is_blank] + rule["centre"]
+        if len(far := given[np.abs(given - (low + high) / 2) > 1.5 * (high - low) + 1e-9]):
+            raise InputError(
+                f"`{column.name}` has the value {far[0]:g}, far outside the fit's {low:g} to "
+                f"{high:g}. Correct it, or check the column's unit.",
+                "covariates",
+            )
+        yield rule["column"], values
         return
     codes = column.codes(rule["levels"])
     for code, level in enumerate(rule["levels"][1:], 1):
