@@ -26,6 +26,7 @@ from matplotlib.ticker import MaxNLocator
 from simstudy.report.formats import abridged
 
 PAGE_WIDTH = 7.2  # inches: two journal columns
+Y_AXIS_WIDTH = 0.35  # inches of a panel that its tick labels take
 PAGE_HEIGHT = 10.5
 DPI = 300
 TITLE_SIZE, SMALLEST_SIZE = 8, 5  # points
@@ -180,7 +181,7 @@ def label_levels(
     """Name categories along the x axis, slanted, upright or thinned as the width demands."""
     step = math.ceil(len(labels) / max(3, int(inches * 9)))
     shown = [literal(label, 28) for label in labels[::step]]
-    crowded = 0.062 * (max(map(len, shown)) + 0.3) * len(shown) > inches - 0.1
+    crowded = 0.062 * (max(map(len, shown)) + 0.3) * len(shown) > inches - Y_AXIS_WIDTH
     slant: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     if len(shown) > max(3, inches * 5):
         slant = {"rotation": 90}

@@ -82,6 +82,17 @@ def test_an_adaptive_test_asks_what_a_plain_loop_would(simulate):
         assert np.flatnonzero(kept >= 0).tolist() == sorted(asked)
 
 
+def test_modal_scores_choose_the_next_item_at_the_mode(simulate, tmp_path):
+    """Solving a steep item leaves about half a normal, with its mode at 0.4 and mean at 0.8."""
+    bank = tmp_path / "bank.csv"
+    bank.write_text("a,b\n8,0\n3,0.3\n3,0.9\n")
+    dataset = simulate(persons=50, model="2pl", items=str(bank))
+    test, solved = plugins.adaptive.given(dataset, {"length": 2}), dataset.data.values[:, 0] == 1
+    for scores, second in ("map", 1), ("eap", 2):
+        found, _ = AdaptiveOptions(length=2, scores=scores).administer(test, None)
+        assert np.flatnonzero((found.values[solved] >= 0).any(0)).tolist() == [0, second]
+
+
 def test_length_and_exposure_are_recorded(simulate):
     dataset = simulate(persons=200, items_per_trait=20, traits=2)
     found = outcomes(plugins.adaptive, dataset, length=5, exposure_by_item=True)

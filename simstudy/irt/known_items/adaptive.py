@@ -102,8 +102,9 @@ class AdaptiveOptions(ScoreOptions):
 
             weights = scaled_exp(log_posterior[going], 1)[0]
             weights /= weights.sum(1, keepdims=True)
-            estimate[going] = weights @ nodes
-            variance = weights @ nodes**2 - estimate[going] ** 2
+            means = weights @ nodes
+            estimate[going] = means if self.scores == "eap" else nodes[weights.argmax(1)]
+            variance = weights @ nodes**2 - means**2
             reached[going] = sd**2 * variance <= (self.target_se or 0) ** 2
             going = going[~reached[going] & is_left[going].any(1)]
             if not len(going):
