@@ -62,6 +62,8 @@ def study(case):
     if case == "groups":
         data |= BACKGROUND
         method |= {"dif": "all", "priors": priors | OF_BACKGROUND}
+    if case == "within-item":  # so few answers leave some posteriors with modes far apart
+        method["max_draws"] = 1500
     return simstudy.Study(seed=4106, replications=1, data=data, methods={"gibbs": method})
 
 

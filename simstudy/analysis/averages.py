@@ -134,8 +134,8 @@ class Averages:
 
     def minus(self, reference: Averages, measure: Measure) -> CellValues:
         """The paired difference from the reference method."""
-        difference = self._value(measure) - reference._value(measure)
-        left_out = self._left_out(measure) - reference._left_out(measure)
+        difference = _beyond_rounding(self._value(measure), reference._value(measure))
+        left_out = _beyond_rounding(self._left_out(measure), reference._left_out(measure))
         values = self._explained(measure, difference, self._jackknife_se(left_out, measure))
         if measure.obstacle:
             values.note[reference._obstructed(measure)] = measure.obstacle.reason
@@ -171,3 +171,9 @@ class Averages:
         first = np.select([applies for applies, _ in reasons], range(len(reasons)), -1)
         notes = np.array([*(reason for _, reason in reasons), ""], object)
         return CellValues(value, mcse, n, parameters.astype(int), notes[first], partial, exempt)
+
+
+def _beyond_rounding(mine: Array, theirs: Array) -> Array:
+    """Their difference. Two ways to compute the same estimate differ by nothing."""
+    difference = mine - theirs
+    return np.where(abs(difference) < 1e-12 * abs(mine), 0, difference)

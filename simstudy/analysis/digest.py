@@ -107,6 +107,9 @@ class Digest:
     def label(self, name: Any) -> str:
         """What readers see for a factor, level, method, option or group."""
         labels, text = self.report.get("labels", {}), str(name)
+        if text not in labels and (variant := self.grid.variants.get(text)):
+            options = (f"{self.label(k)}={self.label(v)}" for k, v in variant["options"].items())
+            return f"{self.label(variant['method'])} ({', '.join(options)})"
         written = text.removesuffix("_")  # a factor named like a column has gained that
         return labels.get(text, labels.get(written, text))
 

@@ -38,7 +38,10 @@ def solutions(
     ladder : that factor's levels.
     solve : the design's table.
     """
-    parts = [_cells(chunk, solve["measure"], options) for chunk in chunks]
+    parts = [
+        _cells(_with_parameter_apart(chunk, solve.get("group")), solve["measure"], options)
+        for chunk in chunks
+    ]
     if not parts:
         return
     cells = pd.concat(parts, ignore_index=True).astype({"method": "str", "group": "str"})
@@ -60,6 +63,14 @@ def solutions(
         else:
             solution = search.solve(Curve(*(known[c].to_numpy() for c in Curve.__match_args__)))
         yield int(rows["condition"].iloc[0]), method, group, solution
+
+
+def _with_parameter_apart(chunk: pd.DataFrame, name: str | None) -> pd.DataFrame:
+    """If the name is a parameter's and no group's, that parameter becomes a group."""
+    is_named = chunk["parameter"] == name
+    if not is_named.any() or (chunk["group"] == name).any():
+        return chunk
+    return chunk[is_named].assign(group=name)
 
 
 def _cells(chunk: pd.DataFrame, measure: str, options: SummaryOptions) -> pd.DataFrame:

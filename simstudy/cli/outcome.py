@@ -6,6 +6,7 @@ from pathlib import Path
 
 from simstudy.cli.printing import complain, show, show_table
 from simstudy.execution.text import count
+lazy from simstudy.store.manifest import has_open_rounds
 lazy from simstudy.store.outputs import Outputs
 lazy from simstudy.store.study import Stored
 
@@ -28,6 +29,8 @@ def show_totals(stored: Stored) -> None:
     show(f"{planned - pending:,} of {count(planned, 'fit')} done: {counts}.")
     if stored.hidden:
         show(f"{count(stored.hidden, 'stored fit')} outside this design: hidden, and kept.")
+    if has_open_rounds(stored.manifest):
+        show("Further rounds may add replications, so the study is not finished.")
     rounds = stored.manifest["rounds"].values()
     if missed := sum(state["settled"] and state.get("reached") is False for state in rounds):
         show(f"{count(missed, 'condition')} did not reach the target precision.")

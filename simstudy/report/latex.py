@@ -75,26 +75,25 @@ def latex_text(text: Any) -> str:
 
 
 def latex(table: pd.DataFrame, title: str, name: str, notes: str = "", stubs: int = 0) -> str:
-    """A ``booktabs`` table with the label ``tab:name``, or a ``longtable`` if it exceeds a page.
+    """A ``booktabs`` table with the label ``tab:name``, continued on further pages if need be.
 
     In the first ``stubs`` columns, a label is not repeated from the row above.
     """
     alignment = "".join("r" if is_figures(column) else "l" for _, column in table.items())
     header, *rows = rows_of(table)
-    head = [r"\toprule", _line(header), r"\midrule"]
-    body = _body(rows, stubs)
-    caption = rf"\caption{{{latex_text(title)}}}\label{{tab:{name}}}"
-    beneath = rf"\par\smallskip\noindent\parbox{{\linewidth}}{{{latex_text(notes)}}}"
-    size = r"\footnotesize\setlength{\tabcolsep}{4pt}"
-    if len(table) > PAGE_ROWS:
-        lines = [r"% Needs \usepackage{booktabs,longtable}", "{" + size]
-        lines += [rf"\begin{{longtable}}{{{alignment}}}", caption + r" \\", *head, r"\endfirsthead"]
-        lines += [*head, r"\endhead", *body, r"\bottomrule", r"\end{longtable}", beneath, "}"]
-    else:
-        lines = [r"% Needs \usepackage{booktabs}, and graphicx to shrink a wide table"]
-        lines += [r"\begin{table}", r"\centering" + size, caption, r"\medskip\sbox0{%"]
-        lines += [rf"\begin{{tabular}}{{{alignment}}}", *head, *body, r"\bottomrule"]
-        lines += [r"\end{tabular}}", _FITTED, beneath, r"\end{table}"]
+    pages = [rows[start : start + PAGE_ROWS] for start in range(0, len(rows) or 1, PAGE_ROWS)]
+    lines = [r"% Needs \usepackage{booktabs}, and graphicx to shrink a wide table"]
+    for page in pages:
+        caption = rf"Table~\ref{{tab:{name}}}, continued\par"
+        if page is pages[0]:
+            caption = rf"\caption{{{latex_text(title)}}}\label{{tab:{name}}}"
+        lines += [r"\begin{table}", r"\centering\footnotesize\setlength{\tabcolsep}{4pt}", caption]
+        lines += [r"\medskip\sbox0{%", rf"\begin{{tabular}}{{{alignment}}}", r"\toprule"]
+        lines += [_line(header), r"\midrule", *_body(page, stubs), r"\bottomrule"]
+        lines += [r"\end{tabular}}", _FITTED]
+        if page is pages[-1]:
+            lines.append(rf"\par\smallskip\noindent\parbox{{\linewidth}}{{{latex_text(notes)}}}")
+        lines.append(r"\end{table}" + (r"\clearpage" if len(pages) > 1 else ""))
     return "\n".join(lines) + "\n"
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 from simstudy.analysis.digest import Digest
+from simstudy.analysis.measures import RATES
 from simstudy.report.formats import BLANK, in_a_sentence, rounded
 from simstudy.report.wide import joined, labels_of, without_constants
 
@@ -34,7 +35,19 @@ def question(study: Digest) -> str:
     """Such as "n at which power is 0.8"."""
     solve = study.design["solve"]
     measure = in_a_sentence(study.measure_label(solve["measure"]))
+    groups = study.solutions["group"].unique()
+    if (study.groups["parameters"].reindex(groups) > 1).any() and _is_average(solve["measure"]):
+        measure = f"average {measure}"
+    if len(groups) == 1 and ("group" in solve or len(study.groups) > 1):
+        measure += f" for {study.label(groups[0])}"
+    if solve["measure"] in RATES:
+        measure += f" at α = {study.options.nominal_size:g}"
     return f"{study.label(solved_factor(study))} at which {measure} is {solve['target']:g}"
+
+
+def _is_average(measure: str) -> bool:
+    """Over a group's parameters, where its label does not say so already."""
+    return measure not in ("rmse", "correlation") and not measure.startswith(("mean", "median"))
 
 
 def with_interval(solution: float, lower: float, upper: float) -> tuple[str, str]:

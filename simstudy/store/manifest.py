@@ -72,6 +72,14 @@ def planned_replications(manifest: Mapping[str, Any], layout: Layout) -> np.ndar
     return planned
 
 
+def has_open_rounds(manifest: Mapping[str, Any]) -> bool:
+    """Whether a precision target or a search may yet ask for more than is planned."""
+    if not manifest["design"].keys() & {"precision", "solve"}:
+        return False
+    rounds = manifest["rounds"].values()
+    return not rounds or not all(state["settled"] for state in rounds)
+
+
 def _read(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())

@@ -73,7 +73,7 @@ def test_every_figure_fits_its_page_and_keeps_its_panels_readable(
 ):
     results, settings = make(factors, methods, replications=replications), dict(mpl.rcParams)
     results.study.selection = {"criteria": {"mu[1]": "lowest"}}
-    others = {"by_condition", "main_effects", "mean_rmse", "outcomes", "solutions"}
+    others = {"by_condition", "main_effects", "mean_rmse", "outcomes", "profiles", "solutions"}
     for name in sorted(set(figures.__all__) - others):
         figure = results.figure(name)
         assert isinstance(figure, Figure)

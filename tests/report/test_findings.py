@@ -60,6 +60,20 @@ def test_the_best_of_twelve_methods_is_named_though_it_comes_last(make):
     assert labels == results.study.methods
 
 
+def test_rounding_error_breaks_no_tie(make):
+    """All have the same mean rank, and c the least error. a and b differ only by rounding."""
+    results = make({"size": [10, 40, 90]}, "abc", {"mu": 1}, replications=50)
+    rows = results.study.rows
+    noise = np.random.default_rng(0).normal(size=51)[rows["replication"]]
+    factor = rows["size"].map({10: 0.2, 40: 1.02, 90: 1}).where(rows["method"] == "c", 1)
+    rows["estimate"] = rows["truth"] + noise * factor * np.where(
+        rows["method"] == "a", 1 - 1e-14, 1
+    )
+    assert "For mu, c is clearly more accurate" in " ".join(results.findings)
+    differences = results.contrasts(measures="rmse").query("method == 'b'")
+    assert (differences[["value", "mcse"]] == 0).all(axis=None)
+
+
 def test_a_precise_but_negligible_difference_makes_no_winner(make):
     results = make({}, "ab", {"mu": 1}, replications=100)
     rows = results.study.rows

@@ -94,3 +94,8 @@ def test_titles_break_only_between_words():
     names = ["marginal_reliability", "variance-covariance of traits", *"abc"]
     titles = [ax.get_title() for ax in style.panels([""], names)]
     assert [title.split() for title in titles] == [name.split() for name in names]
+
+
+def test_a_measure_without_values_gives_an_empty_panel(three_tests):
+    (ax,) = three_tests.figure("power", where={"effect": 0}).axes
+    assert not series(ax)

@@ -124,12 +124,13 @@ def test_latex_compiles_every_table(results, make, tmp_path):
     paths = [*results.path.glob("tables/*.tex"), *tmp_path.glob("*.tex")]
     tables = "".join(path.read_text(encoding="utf-8") for path in paths)
     assert r"$\Delta$ $\approx$ $\infty$" in tables
-    assert r"\begin{longtable}" in tables
-    document = r"\documentclass{article}\usepackage{booktabs,longtable}\begin{document}"
+    assert ", continued" in tables
+    document = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "paper.tex").write_text(f"{document}\n{tables}\\end{{document}}", encoding="utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=180)
     assert done.returncode == 0, done.stdout[-2000:]
+    assert b"Overfull \\hbox" not in done.stdout
     assert r"\newlabel{tab:accuracy}" in (tmp_path / "paper.aux").read_text(encoding="utf-8")
 
 

@@ -72,7 +72,7 @@ class Axis:
 
     def apply(self, ax: Axes, inches: float) -> None:
         if not self.is_numeric:
-            style.label_levels(ax, self.used, self.labels or [""], inches)
+            style.label_levels(ax, range(len(self.labels) or 1), self.labels or [""], inches)
             ax.set_xlim(-0.5, max(len(self.used), 1) - 0.5)
             return
         if self.is_log:

@@ -19,9 +19,11 @@ from simstudy.report.figures.common import (
     shown,
     study_figure,
 )
+from simstudy.report.formats import in_words
 from simstudy.report.style import COLOURS, GREY, LIGHT_GREY, Panels, Plot, look
 
 POINTS, BINS = 600, 8
+LONGEST_TITLE = 40  # characters
 THINNEST = 0.25  # points
 MOST_VECTOR_LINES = 2000  # in a panel
 
@@ -144,9 +146,9 @@ def zipper(study: Digest, groups: Sequence[str] | None = None) -> Plot:
         conditions, series = evenly(range(len(study.grid)), 4), Series.methods(study)
         if min((columns[0]["condition"] == c).sum() for c in conditions) >= 20 * len(series):
             columns = [columns[0][columns[0]["condition"] == c] for c in conditions]
-            titles = [study.describe(condition) for condition in conditions]
+            titles, naming = _condition_titles(study, conditions)
             source = f"{shown(len(conditions), len(study.grid), 'conditions')} {_sampled(study)}"
-            source = f"{source.strip()} {series.remark}".strip()
+            source = " ".join(filter(None, [source.strip(), naming, series.remark]))
         else:
             source = _source(study, series)
     panels = style.panels(
@@ -171,6 +173,16 @@ def zipper(study: Digest, groups: Sequence[str] | None = None) -> Plot:
         "on one side show bias."
     )
     return captioned(panels.figure, what, source, remark)
+
+
+def _condition_titles(study: Digest, conditions: Sequence[int]) -> tuple[list[str], str]:
+    """Long titles keep only their levels, and a sentence says whose they are."""
+    titles, grid = [study.describe(condition) for condition in conditions], study.grid
+    if max(map(len, titles)) <= LONGEST_TITLE:
+        return titles, ""
+    levels = grid.levels(conditions)[list(grid.varying)].to_numpy(object)
+    naming = f"Conditions are named by {in_words(list(map(study.label, grid.varying)))}."
+    return [", ".join(map(study.label, row)) for row in levels], naming
 
 
 def _zip(ax: Axes, rows: pd.DataFrame) -> None:

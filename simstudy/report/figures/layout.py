@@ -141,7 +141,7 @@ def _fill(places: dict[str, list[str]], data: Measured, codes: pd.DataFrame) -> 
             take("x", "method")
         else:
             take("x", max(reversed(factors), key=lambda name: _explained(data, codes, name)))
-    if not places["color"]:
+    if places["color"] in ([], ["method"]):
         if "method" in free:
             take("color", "method")
         for name in [name for name in free if name in options]:

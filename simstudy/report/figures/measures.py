@@ -62,7 +62,7 @@ def by_condition(
         figure = draw_panels(layout)[0].figure
         return captioned(figure, _subject(layout), ERROR_BARS, data.remark)
     # An average of type I errors would hide the one that is inflated.
-    is_looped = len(study.counts) <= MOST_BANDED or measure == "type_1_error"
+    is_looped = len(study.counts) <= MOST_BANDED or measure in ("type_1_error", "rejection_rate")
     figure = (nested_loop if is_looped else main_effects)(study, measure, groups)
     too_many = f"The chosen layout would need {down} × {across} panels." if layout.is_chosen else ""
     return captioned(figure, figure.caption, too_many)
@@ -128,9 +128,13 @@ def draw_panels(
 
 
 def series_looks(layout: Layout) -> list[dict[str, Any]]:
-    """Where several things set the series apart, those that share the first share a colour."""
+    """Where several things set the series apart, those that share the first share a colour.
+
+    A method's variants keep the colours that they have in other figures.
+    """
     _, names, codes = layout.combinations(layout.color)
-    if len(layout.color) < 2 or not len(codes):
+    are_methods = set(layout.color) <= {"method", *layout.data.study.grid.options}
+    if len(layout.color) < 2 or not len(codes) or are_methods:
         return [look(index) for index in range(len(names))]
     colours = np.unique(codes[:, 0], return_inverse=True)[1]
     return [look(index) | {"color": look(colour)["color"]} for index, colour in enumerate(colours)]

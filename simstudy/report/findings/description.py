@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
+from simstudy.analysis.columns import SummaryOptions
 from simstudy.analysis.digest import Digest
 from simstudy.report import solutions
 from simstudy.report.choices import rmse_measure
 from simstudy.report.findings.phrases import MOST_NAMED, at, names, number, place, valued
 from simstudy.report.formats import in_a_sentence, in_words, rounded
+from simstudy.store.manifest import has_open_rounds
 
 MOST_SOLUTIONS = 8
 
@@ -43,8 +45,12 @@ def unsolved(study: Digest) -> Iterator[str]:
         remedy = ""
         if "both ends" in note:
             remedy = " Widen `between`."
-        elif not study.totals["pending"] and ("tolerance" in note or "clearly" in note):
+        elif "tolerance" in note or "clearly" in note:
             remedy = " Raise `maximum`, or widen `between` if the solution lies near its end."
+            if study.options != SummaryOptions.of(study.design):
+                remedy = " The search had other choices. Put these in [report], and run it again."
+            elif has_open_rounds(study.study.manifest):
+                remedy = " The search is not finished. Running the design again resumes it."
         yield f"No settled solution{_whose(study, rows.iloc[0])}{more}: {note}.{remedy}"
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 from simstudy.analysis.digest import Digest
 from simstudy.report.choices import rows_for
 from simstudy.report.formats import in_words, rounded, with_error
+from simstudy.report.solutions import other_factors
 
 MOST_NAMED = 12  # methods or groups in one list
 MOST_COUNTED = 5  # of those, with their counts of conditions
@@ -30,7 +31,7 @@ def number(row: pd.Series) -> str:
 
 def percent(row: pd.Series) -> str:
     value, mcse = rounded(100 * row["value"], 100 * row["mcse"], digits=1)
-    return f"{value}% ({mcse})" if mcse not in ("", "0") else f"{value}%"
+    return f"{value}% (SE {mcse})" if mcse not in ("", "0") else f"{value}%"
 
 
 def at(study: Digest, condition: int, factors: Sequence[str] | None = None) -> str:
@@ -43,7 +44,8 @@ def place(study: Digest, row: pd.Series, *, method: bool = True, group: bool = F
     text = f" for {study.label(row['group'])}" if group else ""
     if method and len(study.grid.methods) > 1:
         text += f" with {study.label(row['method'])}"
-    return text + at(study, row["condition"])
+    factors = other_factors(study) if "solve" in study.design else None
+    return text + at(study, row["condition"], factors)
 
 
 def conditions(count: int, total: int) -> str:

@@ -18,9 +18,13 @@ _PAIR = ["condition", "method"]
 
 
 def _leader(rows: pd.DataFrame, sign: int) -> str:
-    """The method with the best mean rank. Where one has no value, it ranks last."""
+    """The method with the best mean rank, and then the best mean. Without a value, it ranks last.
+
+    Single precision leaves equal what differs only by rounding.
+    """
     table = sign * rows.pivot(index="condition", columns="method", values="value")
-    return table.rank(axis=1, na_option="bottom").mean().idxmin()
+    ranks = table.astype("float32").rank(axis=1, na_option="bottom").mean()
+    return table.mean()[ranks == ranks.min()].idxmin()
 
 
 def _differences(

@@ -7,6 +7,7 @@ import pandas as pd
 
 from simstudy.analysis.digest import Digest
 from simstudy.analysis.moments import Array
+from simstudy.analysis.solutions import search_of
 from simstudy.analysis.uncertainty import FEWEST, bradleys_band, sides, sides_of_proportions
 from simstudy.report.findings.phrases import (
     MOST_COUNTED,
@@ -56,10 +57,22 @@ def _sizes(study: Digest) -> tuple[pd.DataFrame, Array, Array]:
         "type_1_error",
         None if "type_1_error" in study.report.get("measures", ()) else groups,
     )
+    if "solve" in study.design:
+        rows = _over_all_levels(study, rows)
     alpha = study.options.nominal_size
     side, (low, high) = sides_of_proportions(rows, alpha), bradleys_band(alpha)
     values = rows["value"].to_numpy()
     return rows, (side > 0) & (values > high), (side < 0) & (values < low)
+
+
+def _over_all_levels(study: Digest, rows: pd.DataFrame) -> pd.DataFrame:
+    """Pool each search's levels, since it spends few replications where the null is true."""
+    search = search_of(study.grid.codes.to_numpy())[rows["condition"]]
+    rows = rows.assign(total=rows["n"] * rows["value"], variance=(rows["n"] * rows["mcse"]) ** 2)
+    searches = rows.groupby([search, "method", "group"])
+    sums = searches[["n", "total", "variance"]].transform("sum")
+    value, mcse = sums["total"] / sums["n"], np.sqrt(sums["variance"]) / sums["n"]
+    return rows.assign(n=sums["n"], value=value, mcse=mcse)[searches.cumcount() == 0]
 
 
 def inflated_methods(study: Digest, group: str) -> list[str]:
