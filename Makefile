@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install paper test test-slow lint
+.PHONY: install paper test test-slow test-r lint
 
 install: .venv/installed
 
@@ -14,10 +14,14 @@ paper: install
 	$(BIN)/simstudy run designs/paper.toml
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow and not r"
 
 test-slow: install
 	$(BIN)/pytest --numprocesses 2 -m slow
+
+test-r: install
+	$(BIN)/python -m pip install --quiet --editable ".[r]"
+	$(BIN)/pytest --numprocesses 2 -m r
 
 lint: install
 	$(BIN)/ruff check .

@@ -14,6 +14,7 @@ lazy from simstudy.execution.replay import replay
 lazy from simstudy.questionnaires import Comparison, Fit, compare, fit, load_fit, score
 lazy from simstudy.results import Results, load
 lazy from simstudy.runner import run
+lazy from simstudy.sharing.archive import archive
 
 __all__ = [
     "Comparison",
@@ -25,6 +26,7 @@ __all__ = [
     "Results",
     "RunError",
     "Study",
+    "archive",
     "calibrate",
     "compare",
     "fit",

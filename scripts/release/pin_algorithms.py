@@ -19,7 +19,7 @@ from simstudy.design.resolver import BUILT_IN, built_in
 from simstudy.design.sources import Sources
 
 PINS = Path(__file__).parents[2] / "tests" / "irt" / "algorithms.json"
-COUNTED = r"simstudy\.(irt|mcmc|contracts|design\.streams)"
+COUNTED = r"simstudy\.(irt|bayes|mcmc|contracts|design\.streams)"
 
 
 def current_pins(sources: Sources) -> dict[str, dict[str, str]]:

@@ -11,7 +11,7 @@ import sys
 
 import typer
 
-from simstudy.cli import calibration, folders, init, questionnaires, studies
+from simstudy.cli import calibration, folders, init, questionnaires, sharing, studies
 from simstudy.cli.printing import complain
 from simstudy.contracts import InputError
 from simstudy.execution import RunError
@@ -30,6 +30,7 @@ app.command()(studies.run)
 app.command()(folders.status)
 app.command()(folders.report)
 app.command()(folders.replay)
+app.command()(sharing.archive)
 app.command()(calibration.calibrate)
 app.command()(questionnaires.fit)
 app.command()(questionnaires.compare)

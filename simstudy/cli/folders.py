@@ -19,6 +19,10 @@ lazy from simstudy.store import open_study
 lazy from simstudy.store.locks import active_drivers
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")]
+DesignOption = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The design file, if it has moved away from its results."),
+]
 
 
 def status(folder: Folder) -> None:
@@ -83,12 +87,13 @@ def replay(
     pdb: Annotated[
         bool, typer.Option("--pdb", help="Open the debugger where the fit raises, or at its end.")
     ] = False,
+    design: DesignOption = None,
 ) -> None:
     """Run one fit again in this process, for a debugger."""
     os.environ.update(fit_environment("cpu"))  # before NumPy loads, to match the workers' bits
 
     faulthandler.enable()
-    result = run_again(folder, fit_id)
+    result = run_again(folder, fit_id, design)
     show(result.description)
     for note in result.notes:
         complain(note)

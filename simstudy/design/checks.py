@@ -37,6 +37,10 @@ def option_key(method: str, option: str) -> str:
     return f"methods.{method}.{option}".rstrip(".")
 
 
+def step_key(step: str, option: str) -> str:
+    return f"steps.{step}.{option}".rstrip(".")
+
+
 @contextmanager
 def at_key(key: str) -> Iterator[None]:
     """Say where in the design any mistake stands."""
@@ -72,6 +76,8 @@ def check_keywords(
         if key not in named and not open_ended:
             misplaced = key in Design.model_fields
             remedy = "Move it above the first [table]." if misplaced else suggest(key, named)
+            if key == "after":
+                remedy = "To run a step first, describe it in a [steps.NAME] table."
             if key == "vary":
                 remedy = "To vary a method's options, write vary = { option = [1, 2] }."
             raise InputError(f"{name} has no such setting. {remedy}", place(key))

@@ -19,6 +19,7 @@ class Dependencies:
     setting_files : the files that its settings name, which are part of its key.
     has_own_code : False for a built-in one, which reads only the files that its settings name.
     has_version : whether a ``version`` stands in for its code.
+    steps : the names of those that come before it. What they read, other methods may depend on.
     """
 
     lines: dict[str, set[int]] = field(default_factory=dict)
@@ -27,6 +28,7 @@ class Dependencies:
     setting_files: set[str] = field(default_factory=set)
     has_own_code: bool = False
     has_version: bool = False
+    steps: set[str] = field(default_factory=set)
 
     def add_code(self, code: Fingerprint, *, has_version: bool) -> None:
         self._add(Dependencies(code.lines, code.texts, code.installed, set(), True, has_version))
@@ -46,3 +48,4 @@ class Dependencies:
         self.setting_files |= other.setting_files
         self.has_own_code |= other.has_own_code
         self.has_version |= other.has_version
+        self.steps |= other.steps

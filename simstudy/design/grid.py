@@ -11,6 +11,7 @@ import numpy as np
 from simstudy.checking import suggest
 from simstudy.contracts import InputError
 from simstudy.design.identity import canonical, plain
+from simstudy.design.objects import is_object, written_form
 from simstudy.design.schema import Design
 
 MAX_CONDITIONS = 100_000
@@ -71,12 +72,19 @@ def read_factor(levels: Any, key: str) -> Factor:
         raise InputError("it has no levels. List some, or remove the factor.", key)
     seen: set[Any] = set()
     for label, value in zip(factor.labels, factor.values, strict=True):
-        marks = {("label", label), ("value", value if callable(value) else canonical(value))}
+        marks = {("label", label), ("value", _mark(value))}
         if marks & seen:
             remedy = "Remove one of the two, or if they differ, name the levels in a table."
             raise InputError(f"the level {label} is a duplicate. {remedy}", key)
         seen |= marks
     return factor
+
+
+def _mark(value: Any) -> Any:
+    """What tells two levels apart. Functions and objects may differ under one label."""
+    if is_object(value):
+        return written_form(value) or id(value)
+    return value if callable(value) else canonical(value)
 
 
 def _labels(values: list[Any]) -> list[Any]:
@@ -109,7 +117,7 @@ def _listed(design: Design) -> tuple[dict[str, Factor], list[tuple[int, ...]]]:
                     f"conditions.{name}",
                 )
             value = condition.get(name, design.data.get(name))
-            mark = value if callable(value) else canonical(value)
+            mark = _mark(value)
             if mark not in positions:
                 positions[mark] = len(values)
                 values.append(value)

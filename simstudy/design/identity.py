@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from simstudy.design.objects import is_object, label_of
+
 
 def plain(value: Any) -> Any:
-    """A setting as JSON can hold it. A function is reduced to its name."""
+    """A setting as JSON can hold it. A function goes by its name, and an object by its label."""
     if isinstance(value, np.ndarray | np.generic):
         return plain(value.tolist())
     if isinstance(value, Mapping):
@@ -21,7 +23,7 @@ def plain(value: Any) -> Any:
         return value.as_posix()
     if callable(value):
         return f"<{getattr(value, '__name__', type(value).__name__)}>"
-    return value
+    return label_of(value) if is_object(value) else value
 
 
 def canonical(value: Any, *, sort_keys: bool = True) -> str:

@@ -30,7 +30,7 @@ def settings_in_force(
     of_methods = {
         method.entry.name: _entry(
             method.estimator,
-            [_described(method.estimator, 2, method.call.keywords, each) for each in distinct],
+            [_described_method(method, outline) for outline in distinct],
         )
         for method in methods
     }
@@ -63,25 +63,22 @@ def _described(
     return {**given, **defaults_of(function, positional), **given}
 
 
+def _described_method(method: ResolvedMethod, outline: Any) -> Mapping[str, Any]:
+    described = dict(_described(method.estimator, 2, method.call.keywords, method.seen(outline)))
+    for step in method.call.steps:
+        options = _described(step.function, 2, step.call.keywords, None)
+        described[f"step {step.name}"] = {"function": step.function, **options}
+    return described
+
+
 def _entry(function: Any, described: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     values: dict[str, dict[str, Any]] = {}
     for settings in described:
         for key, value in settings.items():
-            stored = _storable(plain(value))
+            stored = plain(value)
             values.setdefault(key, {})[canonical(stored)] = stored
     summary = (inspect.getdoc(function) or "") if inspect.isfunction(function) else ""
     return {
         "about": " ".join(summary.partition("\n\n")[0].split()),
         "values": {key: list(distinct.values()) for key, distinct in values.items()},
     }
-
-
-def _storable(value: Any) -> Any:
-    """A default may be any object, and one that JSON cannot hold goes by its type."""
-    if isinstance(value, dict):
-        return {key: _storable(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_storable(item) for item in value]
-    if value is None or isinstance(value, str | int | float):
-        return value
-    return f"<{type(value).__name__}>"

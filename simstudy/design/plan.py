@@ -38,6 +38,7 @@ from simstudy.design.program import Call, Parcel, StudyProgram
 from simstudy.design.report_checks import check_report, check_solve
 from simstudy.design.resolver import DEFAULT_ESTIMATOR, Resolved, ResolvedMethod, Resolver
 from simstudy.design.schema import Design
+from simstudy.design.steps import AFTER, check_all_used, steps_before
 from simstudy.design.validators import run_validators
 from simstudy.design.variants import expand_methods, lists_taken_whole
 
@@ -51,6 +52,7 @@ class Plan:
     folder : where the design's paths start.
     is_file : whether the design came from a file, and not from Python.
     inputs : the digest of each file that a setting names.
+    input_folders : the folders that settings name.
     dependencies : what else the `GENERATOR` and each method, by position, may depend on.
     variants : the methods that ``vary`` made.
     settings : those in force, for the report.
@@ -65,6 +67,7 @@ class Plan:
     program: StudyProgram
     parcel: Parcel
     inputs: dict[Path, str]
+    input_folders: set[Path]
     dependencies: dict[int, Dependencies]
     variants: dict[str, Variant]
     settings: dict[str, Any]
@@ -127,6 +130,7 @@ def make_plan(written: Design, name: str, folder: Path, *, is_file: bool) -> Pla
         fixed = {key: resolve(key, design.data[key]) for key in constant}
         levels = {key: [resolve(key, value) for value in factors[key].values] for key in factors}
         methods = [_resolve_method(resolver, design, method) for method in design.methods]
+        check_all_used(design, {step for method in methods for step in method.dependencies.steps})
 
         common_parts = {SEED: str(design.seed)} | _parts([generator, *fixed.values()])
         common_labels = by_label(common_parts)
@@ -137,7 +141,8 @@ def make_plan(written: Design, name: str, folder: Path, *, is_file: bool) -> Pla
             settings = fixed | varied
             identities = {key: setting.identity for key, setting in settings.items()}
             ignored = settings if shared_streams is None else shared_streams
-            stream = key_of({key: identities[key] for key in settings if key not in ignored})
+            selecting = {key: identities[key] for key in settings if key not in ignored}
+            stream = design.stream_for(key_of(selecting))
             parts = _parts(varied.values()) | {STREAM: stream}
             planned = key_of(common_labels | by_label(parts))
             conditions.append(Condition(planned, planned, key_of(identities), list(row), parts))
@@ -184,6 +189,7 @@ def make_plan(written: Design, name: str, folder: Path, *, is_file: bool) -> Pla
         program=program,
         parcel=parcel,
         inputs=resolver.inputs,
+        input_folders=resolver.input_folders,
         dependencies=dependencies,
         variants=variants,
         settings=in_force,
@@ -227,7 +233,9 @@ def _resolve_estimator(resolver: Resolver, design: Design, method: str) -> Resol
 
 def _resolve_method(resolver: Resolver, design: Design, name: str) -> ResolvedMethod:
     estimator = _resolve_estimator(resolver, design, name)
-    given = [option for option in design.methods[name] if option != "estimator"]
+    before = steps_before(design, resolver, design.methods[name], option_key(name, ""))
+    taken = {"estimator": estimator} | ({AFTER: before} if before else {})
+    given = [option for option in design.methods[name] if option not in taken]
     key_of_option = partial(option_key, name)
     accepted = check_keywords(estimator.value, ["data", "rng"], given, key_of_option, ["level"])
     if "level" in accepted and "level" in given:
@@ -244,15 +252,15 @@ def _resolve_method(resolver: Resolver, design: Design, name: str) -> ResolvedMe
 
     values = {option: each.value for option, each in options.items()}
     keywords = values | {"level": design.level} if "level" in accepted else values
-    resolved = {"estimator": estimator} | options
-    stream = key_of({option: each.identity for option, each in resolved.items()})
+    resolved = taken | options
+    stream = design.stream_for(key_of({option: each.identity for option, each in resolved.items()}))
     parts = _parts(resolved.values()) | {INTERVAL_LEVEL: str(design.level)}
     planned = key_of(by_label(parts))
     return ResolvedMethod(
         entry=Method(planned, planned, name, parts),
         estimator=estimator.value,
         options=values,
-        call=Call(dict(keywords), stream),
+        call=Call(dict(keywords), stream, before.value if before else ()),
         dependencies=Dependencies.joined(each.dependencies for each in resolved.values()),
     )
 

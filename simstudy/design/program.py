@@ -36,6 +36,16 @@ class Call:
 
     keywords: dict[str, Any]
     stream: str
+    steps: tuple[Step, ...] = ()  # that come before a method
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """Work on the data that several methods may share: ``function(data, rng, **keywords)``."""
+
+    name: str
+    function: Callable[..., Any]
+    call: Call
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +59,15 @@ class StudyProgram:
     estimators: list[Estimator]
     methods: list[Call]
     transform: Transform | None = None
+
+    @property
+    def steps(self) -> list[Step]:
+        return list({step.name: step for call in self.methods for step in call.steps}.values())
+
+    @property
+    def functions(self) -> list[Any]:
+        """The generator, and every step's and method's."""
+        return [self.generator, *(step.function for step in self.steps), *self.estimators]
 
     def with_streams(self, streams: Mapping[int, str]) -> StudyProgram:
         """A copy in which the conditions at some positions draw from other streams."""

@@ -8,11 +8,10 @@ import sys
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path, PurePath
 from types import FunctionType
 from typing import Any
-
-import numpy as np
 
 from simstudy.checking import suggest
 from simstudy.contracts import InputError
@@ -23,23 +22,31 @@ from simstudy.design.files import MAX_INPUT_FILES, file_digest, files_in
 from simstudy.design.identity import canonical, key_of
 from simstudy.design.installed import is_local
 from simstudy.design.layout import Method, Part, PartKind, Parts, by_label
+from simstudy.design.objects import check_copies, is_object, written_form
 from simstudy.design.program import Call
 from simstudy.design.sources import Sources
 
 # Tables by name, which are imported only for a design that needs them.
-BUILT_IN = {
+ITEM_RESPONSES = {
     "generator": "simstudy.irt.plugins:GENERATORS",
     "estimator": "simstudy.irt.plugins:ESTIMATORS",
 }
+BUILT_IN = {
+    "generator": [ITEM_RESPONSES["generator"]],
+    "estimator": [ITEM_RESPONSES["estimator"], "simstudy.bayes.estimator:ESTIMATORS"],
+}
+R_LOADER = "simstudy.r.functions:RLoader"
+R_PACKAGE = "the R package"
 DEFAULT_ESTIMATOR = "gibbs"
 DATA_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".npy", ".npz", ".json", ".rds", ".sav")
 _USES_MODELS = re.compile(r"simstudy\.(irt|questionnaires|fit|compare|score)\b")
-_FILE_AND_NAME = re.compile(r"(.+\.py):([\w.]+)")
+FILE_AND_NAME = re.compile(r"(.+\.(?:py|R|r)):([\w.]+)")
 
 
 def built_in(role: str) -> Mapping[str, Any]:
     """The built-in generators or estimators, by name."""
-    return pkgutil.resolve_name(BUILT_IN[role])
+    tables = map(pkgutil.resolve_name, BUILT_IN.get(role, ()))
+    return {name: each for table in tables for name, each in table.items()}
 
 
 @dataclass
@@ -68,7 +75,11 @@ class ResolvedMethod:
 
     @property
     def needs_outline(self) -> bool:
-        return getattr(self.estimator, "needs_outline", False)
+        return getattr(self.estimator, "needs_outline", False) and not self.call.steps
+
+    def seen(self, outline: Any) -> Any:
+        """The generator's outline says nothing of the data that a step makes."""
+        return None if self.call.steps else outline
 
 
 class Resolver:
@@ -81,20 +92,27 @@ class Resolver:
         self.code: list[fingerprint.Fingerprint] = []
         self._code_by_id: dict[int, fingerprint.Fingerprint] = {}
         self.inputs: dict[Path, str] = {}
+        self.input_folders: set[Path] = set()
+        self._in_r: dict[int, Any] = {}  # the functions that are in R, by id
+
+    @cached_property
+    def _r_loader(self) -> Any:
+        return pkgutil.resolve_name(R_LOADER)(self.folder)
 
     def function(self, reference: Any, role: str) -> Resolved:
-        """A generator or an estimator, from its name or as given."""
+        """A generator, a step or an estimator, from its name or as given."""
         name_part = Part(PartKind.OTHER, f"the {role}")
         if isinstance(reference, str) and ":" in reference:
-            found = self._load(reference)
+            found = self._load(reference, role)
         elif callable(reference):
             found = reference
         elif isinstance(reference, str) and reference in built_in(role):
             found = built_in(role)[reference]
             return Resolved(found, reference, {name_part: f"{reference} {found.version}"})
         else:
+            remedy = f"{suggest(reference, built_in(role))} " if built_in(role) else ""
             raise InputError(
-                f"there is no built-in {role} {reference!r}. {suggest(reference, built_in(role))} "
+                f"there is no built-in {role} {reference!r}. {remedy}"
                 'Name a function of your own as "file.py:function".'
             )
         if not callable(found):
@@ -103,7 +121,8 @@ class Resolver:
         dependencies = Dependencies()
         parts = {name_part: name, **self._code(found, role, dependencies)}
         if any(map(_USES_MODELS.match, dependencies.installed)):
-            versions = {algorithm.version for algorithm in built_in(role).values()}
+            table = pkgutil.resolve_name(ITEM_RESPONSES.get(role, ITEM_RESPONSES["estimator"]))
+            versions = {algorithm.version for algorithm in table.values()}
             part = Part(PartKind.VERSION, f"the built-in {role}s that it uses")
             parts[part] = " ".join(sorted(versions))
         return Resolved(found, name, parts, dependencies)
@@ -112,6 +131,7 @@ class Resolver:
         """A generator's setting or a method's option, with the code and files that it names."""
         is_path = name in getattr(callee, "paths", ())
         parts: Parts = {}
+        code: list[dict[str, str]] = []
         unnamed: list[dict[str, str]] = []
         dependencies = Dependencies()
 
@@ -120,11 +140,16 @@ class Resolver:
                 return {key: resolve(inner) for key, inner in item.items()}
             if isinstance(item, list | tuple):
                 return (tuple if isinstance(item, tuple) else list)(map(resolve, item))
-            if callable(item):
-                unnamed.append(by_label(self._code(item, f"setting `{name}`", dependencies)))
-                parts[Part(PartKind.FUNCTION_SETTING, name)] = key_of({"code": unnamed})
-            elif isinstance(item, str) and _FILE_AND_NAME.fullmatch(item):
-                found = self._load(item)
+            if callable(item) or is_object(item):
+                if not callable(item):
+                    check_copies(item)
+                code.append(by_label(self._code(item, f"setting `{name}`", dependencies)))
+                parts[Part(PartKind.FUNCTION_SETTING, name)] = key_of({"code": code})
+                # An object's insides change with its library's version, and its label does not.
+                if callable(item) or not written_form(item):
+                    unnamed.append(code[-1])
+            elif isinstance(item, str) and FILE_AND_NAME.fullmatch(item):
+                found = self._load(item, "setting")
                 parts.update(self._code(found, item, dependencies))
                 return found
             elif isinstance(item, str | PurePath) and (path := self._input(item, is_path)):
@@ -133,8 +158,8 @@ class Resolver:
             elif isinstance(item, str):
                 dependencies.texts.add(item)
                 parts.update(self._formula(item, callee, f"setting `{name}`", dependencies))
-            else:
-                _check_plain(item)
+            elif isinstance(item, float) and math.isnan(item):
+                raise InputError("nan is not a usable value. Give a number.")
             return item
 
         resolved = resolve(value)
@@ -144,11 +169,15 @@ class Resolver:
         identity = canonical([value, unnamed] if unnamed else value)
         return Resolved(resolved, identity, parts, dependencies)
 
-    def _load(self, reference: str) -> Any:
+    def _load(self, reference: str, role: str) -> Any:
         filename, _, name = reference.rpartition(":")
         path = self.folder / os.path.expanduser(filename)  # noqa: PTH111 (it never raises)
-        if filename.endswith(".py") and not path.is_file():
+        if filename.endswith((".py", ".R", ".r")) and not path.is_file():
             raise InputError(f"there is no file {path}. Paths start from the design's folder.")
+        if filename.endswith((".R", ".r")):
+            found = self._r_loader.function(path, name, role)
+            self._in_r[id(found)] = found
+            return found
         try:
             if filename.endswith(".py"):
                 found = self.sources.import_file(path)
@@ -172,6 +201,8 @@ class Resolver:
 
     def _code(self, root: Any, owner: str, dependencies: Dependencies) -> Parts:
         """The parts of some code. What else it shows is added to ``dependencies``."""
+        if id(root) in self._in_r:
+            return self._r_code(root.file, root.__name__, owner, dependencies)
         module, _, name = (self.names.get(id(root)) or _installed_name(root)).partition(":")
         if module:
             code = fingerprint.of_named(root, module, name, self.sources)
@@ -185,8 +216,21 @@ class Resolver:
             return {Part(PartKind.VERSION, f"the {owner}"): f"{root.version} {key_of(state)}"}
         return _labelled(code, owner)
 
+    def _r_code(self, file: Any, text: str, owner: str, dependencies: Dependencies) -> Parts:
+        """Of what a text names in an R file. Fits read its files, so those must not change."""
+        code, versions = file.code_of(text)
+        dependencies.add_code(code, has_version=False)
+        for path in code.lines:
+            self._digest(Path(path), dependencies)
+        parts = _labelled(code, owner)
+        for name, version in versions.items():
+            parts[Part(PartKind.OTHER, "R" if name == "R" else f"{R_PACKAGE} {name}")] = version
+        return parts
+
     def _formula(self, text: str, callee: Any, owner: str, dependencies: Dependencies) -> Parts:
         """The parts of the code that a setting such as "y ~ spline(x)" names."""
+        if id(callee) in self._in_r:
+            return self._r_code(callee.file, text, owner, dependencies)
         of_callee = self._code_by_id.get(id(callee))
         code = fingerprint.of_formula(text, of_callee, self.sources) if of_callee else None
         if code is None:
@@ -208,6 +252,7 @@ class Resolver:
 
     def _digest(self, path: Path, dependencies: Dependencies) -> str:
         if path.is_dir():
+            self.input_folders.add(Path(os.path.abspath(path)))  # noqa: PTH100
             files = files_in(path)
             if len(files) > MAX_INPUT_FILES:
                 raise InputError(
@@ -235,13 +280,3 @@ def _installed_name(value: Any) -> str:
     found = getattr(sys.modules.get(value.__module__), value.__name__, None)
     is_plain = found is value and not hasattr(value, "__wrapped__")
     return f"{value.__module__}:{value.__name__}" if is_plain else ""
-
-
-def _check_plain(item: Any) -> None:
-    if isinstance(item, float) and math.isnan(item):
-        raise InputError("nan is not a usable value. Give a number.")
-    if not (item is None or isinstance(item, str | int | float | range | np.ndarray | np.generic)):
-        raise InputError(
-            f"a {type(item).__name__} cannot be a setting. Use numbers, text, lists, tables, "
-            "arrays or functions, or save it in a file and give the file's name."
-        )

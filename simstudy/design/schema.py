@@ -116,8 +116,14 @@ class Design(Checked):
     conditions: list[dict[str, Any]] = []
     exclude: list[dict[str, Any]] = []
     methods: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+    steps: dict[str, dict[str, Any]] = {}
     selection: Selection | None = None
     report: Report | None = None
+    kept_streams: dict[str, str] = {}
+
+    def stream_for(self, identity: str) -> str:
+        """An archive that renames a file keeps the random numbers that its old name selected."""
+        return self.kept_streams.get(identity, identity)
 
     @field_validator("selection")
     @classmethod
@@ -145,6 +151,8 @@ class Design(Checked):
             return "needs at least one method. Add a [methods.NAME] table; in Python, {name: f}."
         if kind == "missing" and "." not in key:
             return "is missing. Add it. (Plain keys go above the first [table].)"
+        if key == "steps.function":
+            return "lacks the step's name. Write [steps.NAME] in place of [steps]."
         if key == "methods.estimator":
             return "lacks the method's name. Write [methods.NAME] in place of [methods]."
         if key in ("exclude", "conditions", "report.reference_values"):

@@ -18,8 +18,8 @@ class Study:
     generator : short for ``data={"generator": generator}``.
     name : that of its default folder, and its default title.
     **keys : the keys of a design file, such as ``seed``, ``replications``, ``data``, ``factors``
-        and ``methods``. Functions may stand wherever a file would name them, and a method that
-        has no options may be just its estimator::
+        and ``methods``. Functions may stand wherever a file would name them, and a method or
+        a step that has no options may be just its function::
 
             Study(generate, factors={"n": [10, 30]}, methods={"mean": estimate},
                   replications=1000, seed=1)
@@ -28,11 +28,12 @@ class Study:
     def __init__(self, generator: Any = None, *, name: str = "study", **keys: Any) -> None:
         if generator is not None:
             keys["data"] = {"generator": generator, **keys.get("data", {})}
-        if isinstance(methods := keys.get("methods"), Mapping):
-            keys["methods"] = {
-                label: method if isinstance(method, Mapping) else {"estimator": method}
-                for label, method in methods.items()
-            }
+        for table, key in (("methods", "estimator"), ("steps", "function")):
+            if isinstance(entries := keys.get(table), Mapping):
+                keys[table] = {
+                    label: entry if isinstance(entry, Mapping) else {key: entry}
+                    for label, entry in entries.items()
+                }
         self.name, self.source, self.folder = name, "Study", Path.cwd()
         self.design = Design.read(keys, self.source)
 

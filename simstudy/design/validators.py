@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
 from functools import partial
 from typing import Any
 
 from simstudy.contracts import InputError
-from simstudy.design.checks import at_key, option_key, setting_key
+from simstudy.design.checks import at_key, option_key, setting_key, step_key
+from simstudy.design.objects import copied_settings
 from simstudy.design.program import StudyProgram
 from simstudy.design.resolver import ResolvedMethod
 from simstudy.design.schema import Design
@@ -21,6 +21,10 @@ def run_validators(
     generator: Any = program.generator
     key_of_setting = partial(setting_key, design)
     conditions = [call.keywords for call in program.conditions]
+    for step in program.steps:
+        if hasattr(step.function, "validate"):
+            with _located(partial(step_key, step.name)):
+                step.function.validate(step.call.keywords, None)
     outlines = []
     for settings in conditions:
         with _located(key_of_setting):
@@ -56,7 +60,7 @@ def _validate_methods(methods: list[ResolvedMethod], outline: Any) -> None:
     for method in methods:
         if hasattr(method.estimator, "validate"):
             with _located(partial(option_key, method.entry.name)):
-                method.estimator.validate(method.options, outline)
+                method.estimator.validate(method.options, method.seen(outline))
 
 
 def _trial_outline(program: StudyProgram) -> Any:
@@ -65,7 +69,7 @@ def _trial_outline(program: StudyProgram) -> Any:
     with seeding_globals(), at_key("data.generator"):
         streams = ReplicationStreams(program.seed, call.stream, 1)
         try:
-            dataset = program.generator(streams, **deepcopy(call.keywords))
+            dataset = program.generator(streams, **copied_settings(call.keywords))
             return dataset.data.outline_dataset(dataset)
         except InputError:
             raise

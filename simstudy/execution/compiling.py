@@ -38,10 +38,16 @@ def _note_jax_event(event: str, start: float, end: float, **_: Any) -> None:
 
 
 def compile_seconds() -> float:
-    """The length of the spans, which may lie within each other. They are then forgotten."""
+    """The length of the spans, which are then forgotten."""
+    total = length_of(spans)
+    spans.clear()
+    return total
+
+
+def length_of(some: list[tuple[float, float]]) -> float:
+    """Of spans that may lie within each other."""
     total = reached = 0.0
-    for start, end in sorted(spans):
+    for start, end in sorted(some):
         total += max(0.0, end - max(start, reached))
         reached = max(reached, end)
-    spans.clear()
     return total

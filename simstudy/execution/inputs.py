@@ -153,7 +153,12 @@ class InputWatch:
             file, line = seen.statement
             if file in self._code:
                 return [o for o, each in self._owners.items() if line in each.lines.get(file, ())]
-        return [owner for owner in self._owners if seen.owner in (owner, None)]
+        steps = self._owners[seen.owner].steps if seen.owner in self._owners else set()
+        return [
+            owner
+            for owner, each in self._owners.items()
+            if seen.owner in (owner, None) or steps & each.steps  # only the first runs a step
+        ]
 
     def _name(self, path: str) -> str:
         return os.path.relpath(path, self._home)

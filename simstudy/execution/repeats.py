@@ -162,11 +162,11 @@ def _run(program: StudyProgram, marker: MutableSequence[int], case: Case) -> Res
 
 def _state(program: StudyProgram, parcel: Parcel) -> dict[str, str]:
     """Of all that the functions reach, and of the modules that they import as they run."""
-    keywords = [call.keywords for call in (*program.conditions[:100], *program.methods)]
-    roots = [program.generator, *program.estimators]
+    calls = (*program.conditions[:100], *(step.call for step in program.steps), *program.methods)
+    keywords = [call.keywords for call in calls]
     modules = list(parcel.sources.loaded().values())
     state = MutableValues("a setting", [keywords, modules], parcel.sources.folder).parts
-    for root in roots:
+    for root in program.functions:
         name = getattr(root, "__name__", type(root).__name__)
         for reached, digest in MutableValues(name, root, parcel.sources.folder).parts.items():
             state[reached] = state.get(reached, "") + digest

@@ -1,5 +1,6 @@
 """Running one stored fit again in this process, where a debugger can reach it."""
 
+from contextlib import chdir
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from simstudy.contracts import NUMBERS, Estimation, InputError, Truth
 from simstudy.design.checksum import is_other_data
 from simstudy.design.streams import seeding_globals
 from simstudy.design.study import Study
+from simstudy.execution.recorded import recorded_plan, working_folder
 from simstudy.execution.recorder import rows_of
 from simstudy.execution.replication import checksum_of, estimate, generate, prepare
 from simstudy.store import open_study
@@ -38,23 +40,24 @@ class Replay:
     error: BaseException | None = None
 
 
-def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
+def replay(path: str | Path, fit_id: str, study: Study | str | Path | None = None) -> Replay:
     """Rerun a fit from the stored design and the code as it now stands. Nothing is stored.
 
     Parameters
     ----------
     path : the folder of a run.
     fit_id : from ``results.fits``, `simstudy status` or the report.
-    study : needed if its functions were given as objects, as in a notebook.
+    study : needed if its functions were given as objects, as in a notebook. Or the design
+        file, if that has moved away from its results.
     """
-    path = Path(path).expanduser()
+    path = Path(path).expanduser().absolute()
     stored = open_study(path)
     condition, method, replication = stored.find(fit_id)
     old_condition = stored.layout.conditions[condition]
     old_method = stored.layout.methods[method]
     stored_checksum = stored.data_checksum(condition, replication)
 
-    plan = (study or _recorded_study(path, stored.manifest)).plan()
+    plan = recorded_plan(path, stored.manifest, study, "replay(folder, fit_id, study=your_study)")
     layout = plan.layout
     try:
         levels = stored.layout.levels_of(old_condition)
@@ -77,7 +80,8 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
     ):
         result.notes.append("The code or its inputs have changed since this fit was stored.")
 
-    with plan.parcel.sources.active(), seeding_globals():
+    start = Path.cwd() if isinstance(study, Study) else working_folder(plan.folder, stored.manifest)
+    with plan.parcel.sources.active(), seeding_globals(), chdir(start):
         prepare(program, "cpu")
         try:
             dataset = generate(program, condition, replication)
@@ -95,14 +99,3 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
         pd.DataFrame(rows.numbers, columns=list(NUMBERS))
     )
     return result
-
-
-def _recorded_study(path: Path, manifest: dict[str, Any]) -> Study:
-    if not manifest["design_folders"]:
-        raise InputError(
-            "This study was defined in Python, and a store holds no code. "
-            "Call simstudy.replay(folder, fit_id, study=your_study)."
-        )
-    # The results may have been moved together with the design, or by themselves.
-    files = [(path / f / f"{manifest['name']}.toml").resolve() for f in manifest["design_folders"]]
-    return Study.from_keys(manifest["design"], next((f for f in files if f.exists()), files[-1]))

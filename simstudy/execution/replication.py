@@ -1,4 +1,4 @@
-"""One replication: generate, estimate, align. Workers and `replay` both use this."""
+"""One replication: generate, run any steps, estimate, align. Workers and `replay` both use this."""
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -9,10 +9,10 @@ import numpy as np
 
 from simstudy.contracts import Dataset, Estimation, InputError
 from simstudy.design.checksum import data_checksum
-from simstudy.design.program import Outcome, StudyProgram
+from simstudy.design.objects import copied_settings
+from simstudy.design.program import Call, Outcome, Step, StudyProgram
 from simstudy.design.streams import ReplicationStreams, estimator_stream
-
-_IMMUTABLE = {int, float, str, bool}
+from simstudy.execution.staging import Staged
 
 
 class ContractError(TypeError):
@@ -25,23 +25,26 @@ class UnsuitableMethod(InputError):
 
 def prepare(program: StudyProgram, device: str) -> None:
     """Ready this process for its first fit."""
-    for estimator in program.estimators:
-        if hasattr(estimator, "prepare"):
-            estimator.prepare(device)
+    for function in program.functions:
+        if hasattr(function, "prepare"):
+            function.prepare(device)
 
 
 def generate(program: StudyProgram, condition: int, replication: int) -> Dataset:
     call = program.conditions[condition]
     streams = ReplicationStreams(program.seed, call.stream, replication)
-    dataset = program.generator(streams, **_copied_settings(call.keywords))
+    dataset = program.generator(streams, **copied_settings(call.keywords))
     if not isinstance(dataset, Dataset):
         raise ContractError(
             f"the generator returned a {type(dataset).__name__}. "
             'Return Dataset(data=..., truth={"name": value}).'
         )
-    if type(dataset.truth) is dict:
-        return dataset
-    return replace(dataset, truth=_by_name(dataset.truth, "the truth", '{"mu": 0.5}'))
+    if type(dataset.truth) is not dict:
+        dataset = replace(dataset, truth=_by_name(dataset.truth, "the truth", '{"mu": 0.5}'))
+    for method in program.methods:
+        if method.steps:
+            return Staged.of(dataset)
+    return dataset
 
 
 def checksum_of(dataset: Dataset) -> float:
@@ -52,11 +55,11 @@ def estimate(
     program: StudyProgram, dataset: Dataset, condition: int, replication: int, method: int
 ) -> Outcome:
     """Fit a copy of the data, so that no method can alter what the next one sees."""
-    rng = _rng(program, condition, replication, method)
-    options = _copied_settings(program.methods[method].keywords)
+    seen = _after_steps(program, dataset, condition, replication, method)
+    rng = _rng(program, condition, replication, program.methods[method])
+    options = copied_settings(program.methods[method].keywords)
     estimator = program.estimators[method]
-    data = estimator.given(dataset, options) if hasattr(estimator, "given") else dataset.data
-    result = estimator(_copied(data), rng, **options)
+    result = estimator(_data_for(estimator, seen, options), rng, **options)
     outcome = _aligned(dataset, result)
     return program.transform(outcome, replication, method) if program.transform else outcome
 
@@ -65,10 +68,14 @@ def estimate_batch(
     program: StudyProgram, datasets: Mapping[int, Dataset], condition: int, method: int
 ) -> list[Outcome]:
     """Fit several replications, given by number, in one call of the estimator's ``batch``."""
+    seen = [_after_steps(program, each, condition, r, method) for r, each in datasets.items()]
     results: Sequence[Any] = program.estimators[method].batch(  # type: ignore[attr-defined]
-        [_copied(dataset.data) for dataset in datasets.values()],
-        [_rng(program, condition, replication, method) for replication in datasets],
-        **_copied_settings(program.methods[method].keywords),
+        [_copied(dataset.data) for dataset in seen],
+        [
+            _rng(program, condition, replication, program.methods[method])
+            for replication in datasets
+        ],
+        **copied_settings(program.methods[method].keywords),
     )
     outcomes = []
     for replication, result in zip(datasets, results, strict=True):
@@ -79,11 +86,34 @@ def estimate_batch(
     return outcomes
 
 
+def _after_steps(
+    program: StudyProgram, dataset: Dataset, condition: int, replication: int, method: int
+) -> Dataset:
+    """The data set as a method gets it."""
+    if not isinstance(dataset, Staged):
+        return dataset
+
+    def run(step: Step, before: Dataset) -> Dataset:
+        options = copied_settings(step.call.keywords)
+        rng = _rng(program, condition, replication, step.call)
+        made = step.function(_data_for(step.function, before, options), rng, **options)
+        if made is None:
+            raise ContractError("it returned nothing. Return the data for the methods.")
+        made = made if isinstance(made, Dataset) else Dataset(made, {})
+        return replace(made, truth=before.truth, align=before.align)
+
+    return dataset.after(program.methods[method].steps, run)
+
+
+def _data_for(function: Any, dataset: Dataset, options: Mapping[str, Any]) -> Any:
+    return _copied(function.given(dataset, options) if hasattr(function, "given") else dataset.data)
+
+
 def _rng(
-    program: StudyProgram, condition: int, replication: int, method: int
+    program: StudyProgram, condition: int, replication: int, call: Call
 ) -> np.random.Generator:
     stream = program.conditions[condition].stream
-    return estimator_stream(program.seed, stream, replication, program.methods[method].stream)
+    return estimator_stream(program.seed, stream, replication, call.stream)
 
 
 def _aligned(dataset: Dataset, result: Any) -> Outcome:
@@ -110,16 +140,3 @@ def _copied(data: Any) -> Any:
     """A plain array needs none of the bookkeeping of `deepcopy`."""
     is_plain = type(data) is np.ndarray and not data.dtype.hasobject
     return data.copy(order="K") if is_plain else deepcopy(data)
-
-
-def _copied_settings(value: Any) -> Any:
-    """A copy of settings that the callee may change without affecting later fits."""
-    kind = type(value)
-    if kind is dict:
-        return {
-            key: item if type(item) in _IMMUTABLE else _copied_settings(item)
-            for key, item in value.items()
-        }
-    if kind is list or kind is tuple:
-        return kind(map(_copied_settings, value))
-    return value.copy() if kind is np.ndarray else value

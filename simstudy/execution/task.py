@@ -22,6 +22,7 @@ from simstudy.execution.replication import (
     estimate_batch,
     generate,
 )
+from simstudy.execution.staging import seconds_spared
 from simstudy.execution.text import storable
 from simstudy.execution.warning_log import WarningLog
 from simstudy.store.rows import Rows
@@ -168,6 +169,7 @@ class _Run:
         self.log.start(dict(warned))
         compiling.spans.clear()
         fit, began = (self.condition, method, replication), time.perf_counter()
+        began -= seconds_spared(self.program.methods[method].steps, dataset)
         try:
             outcome = estimate(self.program, dataset, self.condition, replication, method)
         except UnsuitableMethod:

@@ -13,6 +13,7 @@ from scipy.special import ndtri
 
 MAX_RHAT = 1.01
 MIN_ESS = 400
+STRAY_SHARE = 0.001  # of the draws of NUTS, that may diverge in a fit that counts as converged
 
 
 class Diagnostics(NamedTuple):
@@ -42,6 +43,11 @@ def diagnose(draws: NDArray) -> Diagnostics:
     with np.errstate(divide="ignore", invalid="ignore"):  # a chain that never moved gives NaN
         pieces = [_diagnose(draws[i : i + per_piece]) for i in range(0, len(draws), per_piece)]
     return Diagnostics(*map(np.concatenate, zip(*pieces, strict=True)))
+
+
+def are_stray(divergences: int, draws: int) -> bool:
+    """Whether divergent transitions are too few to show a region that the sampler cannot enter."""
+    return divergences <= max(1, STRAY_SHARE * draws)
 
 
 def rough_rhat(draws: NDArray) -> NDArray:

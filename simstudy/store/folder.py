@@ -136,6 +136,7 @@ class Folder:
                 "variants": plan.variants,
                 "settings": plan.settings,
                 "design_folders": design_folders,
+                "working_folder": os.path.relpath(plan.parcel.folder, home),
                 "layout": plan.layout.name,
                 "rounds": old["rounds"] if self.shows_plan and not new_rounds else {},
                 "runs": old["runs"],

@@ -9,7 +9,6 @@ import dis
 import enum
 import functools
 import hashlib
-import random
 import re
 import sys
 import tempfile
@@ -25,9 +24,9 @@ from simstudy.design.code.statements import Chain, Statement
 from simstudy.design.code.syntax import bytecode_digest, nested_code, tree_of
 from simstudy.design.contents import Contents, enclosed, imported
 from simstudy.design.installed import is_local
+from simstudy.design.objects import RANDOM_GENERATORS
 from simstudy.design.streams import global_name
 
-_RANDOM_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _TEMPORARY = re.compile(re.escape(tempfile.gettempdir()) + r"/tmp\w{8}(?=/)")
 _WRITERS_OF_METHODS = {"collections", "dataclasses", "enum", "namedtuple", "typing"}
 
@@ -240,4 +239,4 @@ def _held_by(value: Any) -> list[Any]:
 
 def _is_random_generator(value: Any) -> bool:
     source = value.__self__ if isinstance(value, MethodType | BuiltinMethodType) else value
-    return isinstance(source, _RANDOM_GENERATORS) and not global_name(source)
+    return isinstance(source, RANDOM_GENERATORS) and not global_name(source)

@@ -21,7 +21,7 @@ from simstudy.irt.estimators.answers import indicators_of
 from simstudy.irt.estimators.dispersal import disperse
 from simstudy.irt.estimators.grid import along
 from simstudy.irt.estimators.likelihood import ResponseFunction, response_function
-from simstudy.irt.estimators.options import STRAY_SHARE, NutsOptions
+from simstudy.irt.estimators.options import NutsOptions
 from simstudy.irt.estimators.position import ItemState, Position, StandardPrior
 from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.results import Fitted
@@ -33,6 +33,7 @@ from simstudy.irt.populations.base import Components
 from simstudy.irt.priors.pooling import Pools
 from simstudy.irt.unconstraining import Array
 from simstudy.mcmc.compilation import Program
+from simstudy.mcmc.diagnostics import are_stray
 from simstudy.mcmc.noise import draw_keys
 from simstudy.mcmc.stopping import BLOCK, CHAINS
 
@@ -206,8 +207,3 @@ def sample_from(
     details = {**fit.details, "divergences": sampler.divergences, "gradients": sampler.gradients}
     converged = fit.converged and are_stray(sampler.divergences, CHAINS * run.chains.sweeps)
     return replace(fit, converged=converged, details=details)
-
-
-def are_stray(divergences: int, draws: int) -> bool:
-    """Whether divergent transitions are too few to show a region that the sampler cannot enter."""
-    return divergences <= max(1, STRAY_SHARE * draws)

@@ -24,7 +24,6 @@ from simstudy.mcmc.diagnostics import MIN_ESS
 
 MOST_DRAWS, MOST_NODES = 1_000_000, 256
 QUADRATURE_TOLERANCE = 1e-3  # the `grid_error` that `map` accepts
-STRAY_SHARE = 0.001  # of the draws of `nuts`, that may diverge in a fit that counts as converged
 MIN_ITEMS = 3
 MAX_ADDITIVE_ITEMS = 500  # its sampler's metric grows with their square
 MAX_DIRECTIONS = 100  # distinct design vectors, each of which costs `gibbs` as much as a trait

@@ -5,13 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from simstudy.irt.estimators.options import (
-    MOST_DRAWS,
-    MOST_NODES,
-    QUADRATURE_TOLERANCE,
-    STRAY_SHARE,
-)
-from simstudy.mcmc.diagnostics import MAX_RHAT
+from simstudy.irt.estimators.options import MOST_DRAWS, MOST_NODES, QUADRATURE_TOLERANCE
+from simstudy.mcmc.diagnostics import MAX_RHAT, STRAY_SHARE
 from simstudy.mcmc.disagreement import APART, SHORT, places
 from simstudy.mcmc.stopping import AGREEING_RHAT
 from simstudy.questionnaires.fit_tables import FitTables

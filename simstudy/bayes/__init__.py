@@ -1,0 +1,1 @@
+"""The estimator `numpyro`: a researcher's own model, fitted by NUTS."""

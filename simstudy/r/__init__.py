@@ -1,0 +1,1 @@
+"""Generators, estimators and steps that are written in R."""
