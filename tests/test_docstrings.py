@@ -7,7 +7,7 @@ import pytest
 
 import simstudy
 
-NAMES = ["run", "load", "replay", "performance", "calibrate", "Study", "Results"]
+NAMES = ["run", "load", "replay", "performance", "calibrate", "archive", "Study", "Results"]
 NAMES += ["Dataset", "Estimate", "Estimation", "InputError"]
 METHODS = ["summary", "contrasts", "variation", "headline", "figure", "write"]
 PUBLIC = [getattr(simstudy, name) for name in NAMES]

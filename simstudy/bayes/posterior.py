@@ -179,7 +179,9 @@ def _traced(model: Model, keywords: _Keywords) -> Posterior:
         return density, posterior.sites(data, position)
 
     lowered = jax.jit(everything, keep_unused=True).lower(data, posterior.latent)
-    text = f"{lowered.in_tree} {lowered.out_tree} {lowered.as_text()}"
+    digest = hashlib.sha256(f"{lowered.in_tree} {lowered.out_tree} {lowered.as_text()}".encode())
+    for array in lowered._lowering.const_args:  # the large constants, which the text leaves out
+        digest.update(np.asarray(array).tobytes())
     for key, value in constants.items():
         if any(
             _as_numbers(key, leaf) is not None and np.ndim(leaf) for leaf in jax.tree.leaves(value)
@@ -191,4 +193,4 @@ def _traced(model: Model, keywords: _Keywords) -> Posterior:
                 RecompilingWarning,
                 stacklevel=1,
             )
-    return replace(posterior, digest=hashlib.sha256(text.encode()).hexdigest())
+    return replace(posterior, digest=digest.hexdigest())

@@ -77,6 +77,8 @@ class Chains:
         draws, must_stop = self.monitored, self.length >= self.max_draws
         ranked = np.argsort(-rough_rhat(draws))
         for suspects in (ranked[:1], np.union1d(self._watched, ranked[1:WATCHED])):
+            if not len(suspects):  # a model of one parameter
+                continue
             diagnostics = diagnose(draws[suspects])
             must_stop = must_stop or self._is_hopeless(diagnostics)
             if not must_stop and diagnostics.shortfall(self.min_ess).max() > 1:

@@ -14,7 +14,7 @@ _COMMON_NAMES |= {"localhost", "debian", "linux", "server", "cluster", "node", "
 SHORTEST_NAME, SHORTEST_SECRET = 3, 8
 _SECRET_WORD = r"(?i:pass(?:word|wd|phrase)|secret|token|(?:api|access|private)[_.-]?key)"
 _CREDENTIALS = [
-    r"(?<=://)[^\s/:@]+:[^\s/@]+(?=@)",
+    r"(?<=://)[^\s/:@]+:(?![{$]|%s)[^\s/@]+(?=@)",  # a password, and no placeholder for one
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*",
     r"\b(?:gh[pousr]_|github_pat_|glpat-|hf_|sk-|xox[abp]-|AKIA)[\w-]{16,}",
     r"\bBearer [\w.~+/-]{16,}",
