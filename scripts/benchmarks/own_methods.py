@@ -24,8 +24,9 @@ from numpyro.infer import MCMC, NUTS
 from simstudy.bayes.estimator import ESTIMATORS
 from simstudy.irt import Responses
 from simstudy.r.functions import RLoader
+from simstudy.r.session import shared_session
 
-CALLS, REPLICATIONS, PLAIN_RUNS = 2000, 200, 5
+CALLS, REPLICATIONS, PLAIN_RUNS = 2000, 200, 3
 IDLE = "estimate <- function(data) list(mu = list(value = 1, sd = 2), beta = c(a = 1, b = 2))"
 
 
@@ -53,6 +54,7 @@ def r(folder):
         for _ in range(CALLS):
             estimate(data, rng)
         print(f"R, {name}: {(cpu_seconds() - began) / CALLS * 1000:.2f} ms a call", flush=True)
+    shared_session(str(folder)).close()
 
 
 def schools(y, se):

@@ -9,8 +9,6 @@ import os
 import sys
 
 os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
-# In JAX 0.12.2, XLA's default fusions leak memory in the reference's loop, until it is killed.
-os.environ["XLA_FLAGS"] = "--xla_cpu_experimental_ynn_fusion_type="
 
 import numpy as np
 

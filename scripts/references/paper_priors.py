@@ -1,7 +1,7 @@
 """An independent float64 posterior for the CMGGUM: NUTS with the traits summed out on a grid.
 
-It shares no code with the package. The response function is the textbook formula, the priors are
-Wang and Wu's, and the grid is the full product over two or three traits.
+It shares only a compiler option with the package. The response function is the textbook formula,
+the priors are Wang and Wu's, and the grid is the full product over two or three traits.
 """
 
 import arviz_stats.base
@@ -13,6 +13,8 @@ import numpyro.distributions as dist
 import pandas as pd
 from numpyro.infer import MCMC, NUTS, init_to_value
 from scipy import stats
+
+from simstudy.mcmc.compilation import WITHOUT_YNN
 
 THRESHOLD_MEANS = np.array([-2.0, -1.0, -0.5])
 
@@ -72,11 +74,15 @@ def reference_draws(answers, truth, traits, marker, draws, warmup=300, nodes=33,
         "precision": np.linalg.inv(sigma),
         "correlation": sigma,
     }
-    with jax.enable_x64():
+
+    def sample(key):
         kernel = NUTS(marginal_model, init_strategy=init_to_value(values=start))
         mcmc = MCMC(kernel, num_warmup=warmup, num_samples=draws, progress_bar=False)
-        mcmc.run(jax.random.key(seed), answers, traits, marker, np.linspace(-5, 5, nodes))
-        found = jax.device_get(mcmc.get_samples())
+        mcmc.run(key, answers, traits, marker, np.linspace(-5, 5, nodes))
+        return mcmc.get_samples()
+
+    with jax.enable_x64():
+        found = jax.device_get(jax.jit(sample, compiler_options=WITHOUT_YNN)(jax.random.key(seed)))
     named = {f"alpha[{i}]": column for i, column in zip(free, found["alpha"].T, strict=True)}
     for i in items:
         named[f"delta[{i}]"] = found["delta"][:, i - 1]

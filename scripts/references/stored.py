@@ -1,9 +1,9 @@
 """One small data set and its reference posteriors, which the tests of `gibbs` read from disk.
 
-    XLA_FLAGS=--xla_cpu_experimental_ynn_fusion_type= python -m scripts.references.stored
+    python -m scripts.references.stored
 
 That simulates the answers and samples both posteriors again, for a quarter of an hour. It is needed
-only if the settings below or `paper_priors.py` change. Without that flag, JAX 0.12.2 leaks memory.
+only if the settings below or `paper_priors.py` change.
 """
 
 from dataclasses import replace

@@ -4,6 +4,7 @@ The sampler is NumPyro's. `MCMC.run` would compile it again for every data set, 
 arguments of two programs: one starts the chains, and the other advances them by a block.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -19,7 +20,7 @@ from simstudy.bayes.options import NumPyroOptions
 from simstudy.bayes.posterior import Posterior, Sites, posterior_of
 from simstudy.checking import unknown
 from simstudy.contracts import Estimate, Estimation
-from simstudy.mcmc.compilation import Program, each_in_turn
+from simstudy.mcmc.compilation import WITHOUT_YNN, Program, each_in_turn
 from simstudy.mcmc.diagnostics import are_stray
 from simstudy.mcmc.noise import draw_keys
 from simstudy.mcmc.stopping import BLOCK, CHAINS, Chains
@@ -27,6 +28,7 @@ from simstudy.mcmc.trees import stack
 
 START_RADIUS = 2  # chains start uniformly within this of 0, as in Stan and NumPyro
 MOST_STARTS = 100
+FIRST_DRAWS, GROWTH = 500, 0.4  # of each chain at the first check, and from one check to the next
 ROUNDING = 4  # a value that varies by no more than so many units in its last place is a constant
 
 
@@ -35,6 +37,12 @@ class Tuning(NamedTuple):
     target_accept: float
     max_tree_depth: int
     dense_mass: bool
+
+
+class ModelProgram(Program):
+    """A researcher's model may have products of any size."""
+
+    overruled = WITHOUT_YNN
 
 
 class NoValidStart(RuntimeError):
@@ -77,6 +85,14 @@ class Run:
     def finished(self) -> bool:
         return self.chains.diagnostics is not None
 
+    @property
+    def blocks_wanted(self) -> int:
+        """Before the next check, which for a small model costs as much as hundreds of draws."""
+        chains = self.chains
+        allowed = (self.options.max_draws - chains.length) * chains.thinning
+        wanted = max(FIRST_DRAWS - chains.sweeps, GROWTH * chains.sweeps)
+        return 0 if self.finished else math.ceil(min(allowed, wanted) / BLOCK)
+
     def add(self, sites: Mapping[str, NDArray], diverging: NDArray, steps: NDArray) -> None:
         """Each array is (chains, draws, ...). All sampled and reported sites must converge."""
         for name in self.options.parameters or ():
@@ -84,7 +100,7 @@ class Run:
                 raise unknown("site in `parameters`:", name, sites, "parameters")
         reported = {name: sites[name] for name in self.options.parameters or sites}
         columns = [
-            sites[name].reshape(CHAINS, BLOCK, -1) for name in sorted({*self.latent, *reported})
+            sites[name].reshape(*steps.shape, -1) for name in sorted({*self.latent, *reported})
         ]
         monitored = np.concatenate(columns, -1).transpose(2, 0, 1)
         if self._varying is None:
@@ -129,13 +145,16 @@ def _sample(
     tuning = Tuning(*(getattr(options, name) for name in Tuning._fields))
     data = jax.device_put(data)
     states = _start(posterior, tuning, data, rngs)
-    advance = Program.in_turn(_advance, posterior, tuning)
+    advance = ModelProgram.in_turn(_advance, posterior, tuning)
     for _ in range(options.warmup // BLOCK):
         states, _ = advance(data, states)
     runs = [Run(posterior, options) for _ in rngs]
     while not all(run.finished for run in runs):
-        states, block = advance(data, states)
-        sites, diverging, steps = jax.tree.map(np.asarray, block)
+        blocks = []
+        for _ in range(max(run.blocks_wanted for run in runs)):
+            states, block = advance(data, states)
+            blocks.append(block)
+        sites, diverging, steps = jax.tree.map(lambda *parts: np.concatenate(parts, 2), *blocks)
         for index, run in enumerate(runs):
             if not run.finished:
                 run.add({k: v[index] for k, v in sites.items()}, diverging[index], steps[index])
@@ -146,7 +165,7 @@ def _start(
     posterior: Posterior, tuning: Tuning, data: Any, rngs: Sequence[np.random.Generator]
 ) -> HMCState:
     """The states of (data sets, chains), each where the density and its gradient are finite."""
-    begin = Program.in_turn(_begin, posterior, tuning)
+    begin = ModelProgram.in_turn(_begin, posterior, tuning)
     keys = np.stack([draw_keys(rng, CHAINS) for rng in rngs])
     positions = {
         name: np.empty((len(rngs), CHAINS, *site.shape), site.dtype)

@@ -42,6 +42,8 @@ COMPILER_OPTIONS: dict[str, Any] = {
     "xla_cpu_enable_fast_min_max": True,  # a maximum need not pass NaN on
     "xla_backend_optimization_level": 1,  # compiles sooner, and runs as fast
 }
+#: In JAX 0.12.2, YNNPACK leaks memory at each large product in a loop, such as that of NUTS.
+WITHOUT_YNN = {name: "" for name in COMPILER_OPTIONS if "ynn_fusion" in name}
 
 
 def _source_digest() -> str:
@@ -82,6 +84,8 @@ class Program:
         numbers need no new compilation. Any other leaf, such as a flag or a count, shapes the
         code, and its ``repr`` must say all that the code can learn from it.
     """
+
+    overruled: dict[str, Any] = {}  # those of `COMPILER_OPTIONS` that a subclass sets otherwise
 
     def __init__(self, function: Callable[..., Any], *constants: Any) -> None:
         leaves, self._tree = jax.tree.flatten((function, constants))
@@ -137,7 +141,9 @@ class Program:
 
         lowered = jax.jit(run).lower(*jax.tree.map(_shape_of, (self._data, *arguments)))
         with _outside_jax_cache():
-            return lowered.compile(_compiler_options())
+            return lowered.compile(
+                {k: self.overruled.get(k, v) for k, v in _compiler_options().items()}
+            )
 
 
 def _vectorised(function: Callable[..., Any], constants: tuple[Any, ...], *arguments: Any) -> Any:

@@ -1,5 +1,6 @@
 """R's data as Python's functions expect them. NA among numbers becomes NaN."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,13 @@ def from_r(value: RValue) -> Any:
         return np.ascontiguousarray(np.asarray(values).reshape(shape, order="F"))
     if len(values) == 1:
         return values.tolist()[0]
-    return pd.Series(values, names) if names else values
+    return pd.Series(values, _index(tuple(names)).view(), copy=False) if names else values
+
+
+@lru_cache(256)
+def _index(labels: tuple[str, ...]) -> pd.Index:
+    """Every fit has the same labels, and making their index costs a fifth of a call."""
+    return pd.Index(labels)
 
 
 def labelled(value: RValue) -> Any:

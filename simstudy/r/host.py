@@ -14,7 +14,7 @@ from typing import Any
 import rpy2.rinterface as ri
 from rpy2.rinterface_lib import embedded, openrlib
 
-from simstudy.r.values import NULL, Kind, RValue
+from simstudy.r.values import NULL, Kind, RValue, character
 
 #: By kind: rpy2's class, and the type code of its elements.
 _NUMBERS: dict[Kind, tuple[Any, Any]] = {
@@ -41,7 +41,7 @@ class Host:
         for file in ("bridge.R", "inspection.R"):
             path = ri.StrSexpVector([str(Path(__file__).with_name(file))])
             ri.baseenv["sys.source"](path, envir=self._bridge)
-        names = ("attributes<-", "[", "unserialize", ".row_names_info")
+        names = ("oldClass<-", "[", "unserialize", ".row_names_info")
         self._base = {name: ri.baseenv[name] for name in names}
         self._attempt = self._bridge["attempt"]
 
@@ -61,12 +61,10 @@ class Host:
             made = vector.from_memoryview(memoryview(content).cast(code))
         if kind == "serialized":
             return self._base["unserialize"](made)
-        if attributes.keys() == {"names"}:  # the usual case, which needs none of R's checks
-            made.do_slot_assign("names", self._unpack(attributes["names"]))
-        elif attributes:
-            listed = ri.ListSexpVector([self._unpack(each) for each in attributes.values()])
-            listed.do_slot_assign("names", ri.StrSexpVector(list(attributes)))
-            made = self._base["attributes<-"](made, listed)
+        for name, attribute in attributes.items():
+            made.do_slot_assign(name, self._unpack(attribute))
+        if "class" in attributes:  # only this marks it as an object, for R's generic functions
+            made = self._base["oldClass<-"](made, made.do_slot("class"))
         return made
 
     def _unpack_texts(self, texts: list[str | None]) -> Any:
@@ -90,7 +88,7 @@ class Host:
             content = self._pack_texts(value)
         else:
             content = _bytes_of(value, kind)
-        attributes = {name: self._pack(self._attribute(value, name)) for name in value.list_attrs()}
+        attributes = {name: self._pack_attribute(value, name) for name in value.list_attrs()}
         return RValue(kind, content, attributes)
 
     def _pack_texts(self, value: Any) -> list[str | None]:
@@ -100,10 +98,12 @@ class Host:
         texts = [None, *(None if text is ri.NA_Character else text for text in distinct)]
         return [texts[code] for code in array("i", _bytes_of(codes, "integer"))]
 
-    def _attribute(self, value: Any, name: str) -> Any:
+    def _pack_attribute(self, value: Any, name: str) -> RValue:
+        if name == "names":  # the usual one, which has no attributes to look for
+            return character(self._pack_texts(value.do_slot(name)))
         if name == "row.names":  # as R holds them, which shows whether they are automatic
-            return self._base[".row_names_info"](value, 0)
-        return value.do_slot(name)
+            return self._pack(self._base[".row_names_info"](value, 0))
+        return self._pack(value.do_slot(name))
 
 
 def _bytes_of(vector: Any, kind: Kind) -> bytes:

@@ -86,8 +86,8 @@ def _from_scalars(items: list[Any]) -> RValue:
 
 
 def _from_array(array: NDArray) -> RValue:
-    flat, absent = np.ma.getdata(array).ravel("F"), np.ma.getmaskarray(array).ravel("F")
-    vector = _vector(np.asarray(flat).reshape(-1), absent)
+    mask = array.mask if isinstance(array, np.ma.MaskedArray) else False
+    vector = _vector(np.asarray(array).ravel("F"), np.ravel(mask, "F"))
     return _with(vector, {"dim": integers(array.shape)}) if array.ndim > 1 else vector
 
 
@@ -176,4 +176,5 @@ def _from_responses(data: Responses) -> RValue:
         attributes["groups"] = _factor(data.group, structure.groups)
     if data.covariates is not None:
         attributes["covariates"] = _matrix(data.covariates, structure.covariates)
-    return _with(_matrix(np.ma.masked_equal(data.values, MISSING), structure.items), attributes)
+    answers = np.ma.MaskedArray(data.values, np.equal(data.values, MISSING))
+    return _with(_matrix(answers, structure.items), attributes)
