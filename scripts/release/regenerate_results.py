@@ -27,6 +27,7 @@ KEPT = {
     "within-item": RECOVERY,
     "adaptive": ["summary.csv", "figures/profiles.png"],
     "unfolding-or-dominance": ["summary.csv", "tables/selection.md", "figures/outcomes.png"],
+    "mirt": ["summary.csv", "tables/fit_counts.md", "figures/mean_rmse.png"],  # needs R
     "variances": ["figures/type_1_error.png"],
     "calibration": ["calibration.csv", "figures/rank_ecdf.png"],
 }

@@ -64,7 +64,7 @@ def fit_model(
     for index, keywords in enumerate(datasets):
         posterior, data = posterior_of(options.model, keywords)
         alike[posterior][index] = data
-    fits = {}
+    fits: dict[int, Estimation] = {}
     for posterior, members in alike.items():
         own_rngs = [rngs[index] for index in members]
         runs = _sample(posterior, stack(list(members.values())), own_rngs, options)

@@ -97,7 +97,7 @@ def _responses(value: RValue) -> Responses:
     attributes = dict(value.attributes)
     categories = scalars(attributes.pop("categories"))
     given = {name: attributes.pop(name) for name in ("traits", "groups") if name in attributes}
-    options = {name: _elements(each) for name, each in given.items()}
+    options: dict[str, Any] = {name: _elements(each) for name, each in given.items()}
     if "traits" not in options and "vectors" in attributes:
         options["traits"] = from_r(attributes["vectors"])
     if "lowest" in attributes:

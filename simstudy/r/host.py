@@ -35,7 +35,8 @@ MANY_TEXTS = 40  # Each text costs rpy2 2 µs, so among more than these a repeat
 
 class Host:
     def __init__(self) -> None:
-        embedded.set_initoptions(("simstudy", "--quiet", "--no-save", "--no-restore"))
+        options: Any = ("simstudy", "--quiet", "--no-save", "--no-restore")
+        embedded.set_initoptions(options)
         ri.initr(interactive=False, _want_setcallbacks=False)
         self._bridge = ri.baseenv["new.env"](parent=ri.baseenv)
         for file in ("bridge.R", "inspection.R"):

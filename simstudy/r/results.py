@@ -41,11 +41,7 @@ def estimation_from(result: RValue) -> Estimation:
     if _is_table(result):
         return Estimation(_rows(result))
     parts = _named(result, "the estimator's result")
-    converged = _plain(parts.pop("converged", True))
-    if not isinstance(converged, bool | float) or (
-        converged == converged and converged not in (0, 1)
-    ):
-        raise ContractError(f"`converged` is {converged!r}. Give TRUE or FALSE.")
+    converged = _is_converged(_plain(parts.pop("converged", True)))
     if "estimates" not in parts:
         return Estimation(_estimates(parts), converged)
     given = parts.pop("estimates")
@@ -60,6 +56,13 @@ def estimation_from(result: RValue) -> Estimation:
             known = [field.name for field in fields(Estimation)]
             raise ContractError(f"`{name}` cannot stand beside `estimates`. {suggest(name, known)}")
     return Estimation(estimates, converged, **others)
+
+
+def _is_converged(given: Any) -> bool:
+    """A whole number is refused, since `optim` and its like mean success by 0. NA is no yes."""
+    if not isinstance(given, bool | float) or (given == given and given not in (0, 1)):
+        raise ContractError(f"`converged` is {given!r}. Give TRUE or FALSE.")
+    return given == 1
 
 
 def _plain(value: Any) -> Any:

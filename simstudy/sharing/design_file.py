@@ -46,7 +46,8 @@ def write_design(plan: Plan, program: StudyProgram, inventory: Inventory, folder
     keys.pop("kept_streams", None)
     _update(document, keys)
 
-    path, kept = folder / "design.toml", tomlkit.table().comment(_WHY_STREAMS)
+    path, kept = folder / "design.toml", tomlkit.table()
+    kept.comment(_WHY_STREAMS)
     for _ in range(len(program.steps) + 2):  # a step's stream is part of the next one's
         path.write_text(tomlkit.dumps(document), encoding="utf-8")
         try:

@@ -30,7 +30,8 @@ def requirements(versions: dict[str, list[str]]) -> str:
 def r_versions(stored: Stored) -> dict[str, str]:
     """Of R and its packages, which are part of the fits' keys."""
     layout = stored.layout
-    every_parts = [layout.parts, *(each.parts for each in (*layout.conditions, *layout.methods))]
+    every_parts = [layout.parts, *(condition.parts for condition in layout.conditions)]
+    every_parts += [method.parts for method in layout.methods]
     found = {}
     for parts in every_parts:
         for part, version in parts.items():

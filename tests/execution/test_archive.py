@@ -123,7 +123,7 @@ def test_an_archive_is_refused_for_changed_or_private_code(project):
     assert not out.exists()
     assert simstudy.archive(project.out, out, allow=[project.code]).code == ["own.py"]
     project.code.write_text(project.code.read_text().replace("ddof=1", "ddof=0"))
-    with pytest.raises(InputError, match="has changed.*the method mean"):
+    with pytest.raises(InputError, match=r"has changed.*the method mean"):
         simstudy.archive(project.out, out, allow=[project.code])
 
 

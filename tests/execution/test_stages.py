@@ -87,7 +87,7 @@ def test_what_a_step_reads_touches_just_the_methods_after_it(project):
         project.run()
     (project.folder / "by1").write_text("10")
     project.write(STEPS.replace("data + float", "data - float"), steps=steps, methods=methods)
-    with pytest.raises(StudyChanged, match="(?s)`shifted`.*24 stored fits, of once, twice in"):
+    with pytest.raises(StudyChanged, match=r"(?s)`shifted`.*24 stored fits, of once, twice in"):
         project.run()
 
 
