@@ -16,6 +16,7 @@ lazy from simstudy.execution.devices import fit_environment
 lazy from simstudy.execution.replay import replay as run_again
 lazy from simstudy.results import write_outputs
 lazy from simstudy.store import open_study
+lazy from simstudy.store.compaction import compact
 lazy from simstudy.store.locks import active_drivers
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of a run.")]
@@ -63,6 +64,7 @@ def report(
     ] = None,
 ) -> None:
     """Rebuild the tables, the figures and report.html. Later runs keep the options given."""
+    compact(folder)
     stored = open_study(folder)
     choices = {
         "unconverged": unconverged,

@@ -15,6 +15,7 @@ from simstudy.execution.run_check import RunCheck
 from simstudy.execution.spot_checks import check_stored, record_unrepeatable
 from simstudy.execution.text import count
 from simstudy.store.changes import Changes
+from simstudy.store.compaction import compact
 from simstudy.store.folder import Folder, StudyChanged, claim
 from simstudy.store.rows import FAILED
 
@@ -62,6 +63,7 @@ def run_fits(plan: Plan, out: Path, resources: Resources, options: RunOptions) -
             driver.check = RunCheck(folder, resources, array, keep_going=options.keep_going)
             run_rounds(folder, driver, shard)
             driver.finish()
+    compact(out)  # once the folder is released, so that the last shard to end finds it idle
 
 
 def _settle_edits(folder: Folder, options: RunOptions) -> Changes:

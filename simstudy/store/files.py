@@ -1,7 +1,9 @@
 """Files that are either whole or absent, and that show when they have been damaged."""
 
+import errno
 import json
 import os
+import time
 import uuid
 import zlib
 from pathlib import Path
@@ -13,6 +15,7 @@ import pyarrow.parquet as pq
 
 _SEAL = b"simstudy-crc32:"
 _BLANK = b"0" * 8
+_STALE_PAUSES = (0, 0.05, 0.2, 0.5, 1, 2)  # seconds
 
 
 class DamagedFile(Exception):
@@ -31,11 +34,32 @@ def write_atomically(path: Path, content: bytes | bytearray) -> None:
         temporary.unlink(missing_ok=True)
 
 
+def sync_folder(path: Path) -> None:
+    """Put its files' new names on disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def read_whole(path: Path) -> bytes:
+    """On NFS a read fails if another host replaces the file meanwhile, and must open it again."""
+    for pause in _STALE_PAUSES:
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+        time.sleep(pause)
+    return path.read_bytes()
+
+
 def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
     write_atomically(path, json.dumps(value, indent=indent).encode())
 
 
-def write_table(path: Path, table: pa.Table) -> None:
+def write_table(path: Path, table: pa.Table, footer: dict[bytes, str] | None = None) -> None:
     """Write Parquet whose footer holds a checksum of the whole file.
 
     Parquet's own checksums leave the footer out, and cost a full decoding to verify.
@@ -47,7 +71,7 @@ def write_table(path: Path, table: pa.Table) -> None:
         sink, table.schema, use_dictionary=texts, write_statistics=False, store_schema=False
     ) as writer:
         writer.write_table(table, row_group_size=max(1, len(table)))
-        writer.add_key_value_metadata({"checksum": _SEAL + _BLANK})
+        writer.add_key_value_metadata({**(footer or {}), b"checksum": _SEAL + _BLANK})
     content = bytearray(sink.getvalue())
     start = content.rindex(_SEAL) + len(_SEAL)
     content[start : start + len(_BLANK)] = _checksum(content, start)
@@ -56,7 +80,7 @@ def write_table(path: Path, table: pa.Table) -> None:
 
 def read_table(path: Path, columns: list[str] | None, as_categories: list[str]) -> pa.Table:
     """Those of the columns that the file has, and blank p-values and aliases if it has none."""
-    content = path.read_bytes()
+    content = read_whole(path)
     start = content.rfind(_SEAL) + len(_SEAL)
     if content[start : start + len(_BLANK)] != _checksum(content, start):
         raise DamagedFile(f"{path} is damaged")

@@ -11,6 +11,7 @@ import numpy as np
 from simstudy.contracts import InputError
 from simstudy.design.ladder import first_search_round
 from simstudy.design.layout import Layout
+from simstudy.store.files import read_whole
 
 FORMAT = 2
 
@@ -74,6 +75,6 @@ def planned_replications(manifest: Mapping[str, Any], layout: Layout) -> np.ndar
 
 def _read(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(read_whole(path))
     except ValueError, FileNotFoundError:
         raise DamagedManifest(path) from None

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from simstudy.store.files import write_json
+from simstudy.store.files import read_whole, write_json
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Outputs:
     def read(cls, folder: Path) -> Outputs:
         """Empty if there is no readable record."""
         with suppress(OSError, ValueError, TypeError):
-            return cls(**json.loads((folder / "outputs.json").read_bytes()))
+            return cls(**json.loads(read_whole(folder / "outputs.json")))
         return cls()
 
     def save(self, folder: Path) -> None:

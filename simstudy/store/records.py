@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.design.files import input_digest
-from simstudy.store.files import write_json
+from simstudy.store.files import read_whole, write_json
 from simstudy.text import listed
 
 MAX_NAMES = 8  # in a remark
@@ -36,7 +36,7 @@ class Record:
     @classmethod
     def read(cls, folder: Path, key: str) -> Record:
         with suppress(FileNotFoundError, ValueError, TypeError):  # the spot check remains
-            return cls(**json.loads((folder / "records" / f"{key}.json").read_bytes()))
+            return cls(**json.loads(read_whole(folder / "records" / f"{key}.json")))
         return cls()
 
     def write(self, folder: Path, key: str) -> None:

@@ -14,7 +14,6 @@ from simstudy.contracts import NUMBERS, STATUSES, InputError
 from simstudy.design.identity import key_of
 from simstudy.design.layout import Keyed
 from simstudy.store.aliases import with_aliases
-from simstudy.store.files import read_table
 from simstudy.store.index import scan
 from simstudy.store.manifest import layout_path, planned_replications, read_layout, read_manifest
 from simstudy.store.outputs import Outputs
@@ -96,7 +95,7 @@ class Stored:
         fits = self.entries
         if status is not None:
             fits = fits[fits["status"] == STATUSES.index(status)]
-        notes = self._read(fits, list(NOTES), []) if len(fits) else pa.schema(NOTES).empty_table()
+        notes = self.index.read(fits, [*NOTES], []) if len(fits) else pa.schema(NOTES).empty_table()
         columns = {"fit_id": self._fit_ids(fits).to_pandas(), **self._labels(fits)}
         columns |= {name: fits[name] for name in ("seconds", "compile_seconds")}
         texts = {name: notes[name].to_pandas() for name in NOTES if name != "diagnostics"}
@@ -165,7 +164,7 @@ class Stored:
 
     def _estimates(self, fits: np.ndarray) -> pd.DataFrame:
         names = ["group", "parameter", "alias"]
-        table = self._read(fits, [*names, *NUMBERS], [f"{name}.list.element" for name in names])
+        table = self.index.read(fits, [*names, *NUMBERS], [f"{n}.list.element" for n in names])
         rows = np.repeat(np.arange(len(fits)), fits["estimates"])
         columns = {name: values[rows] for name, values in self._labels(fits).items()}
         status = columns.pop("status")
@@ -181,16 +180,6 @@ class Stored:
         )
         columns |= {name: pc.list_flatten(table[name]).to_numpy() for name in NUMBERS}
         return pd.DataFrame(columns | {"status": status})
-
-    def _read(self, fits: np.ndarray, columns: list[str], as_categories: list[str]) -> pa.Table:
-        """The stored columns of these fits, in their order."""
-        order = np.argsort(fits["file"], kind="stable")
-        files, starts = np.unique(fits["file"][order], return_index=True)
-        tables = [
-            read_table(self.index.files[file], columns, as_categories).take(rows)
-            for file, rows in zip(files, np.split(fits["row"][order], starts[1:]), strict=True)
-        ]
-        return pa.concat_tables(tables).unify_dictionaries().take(np.argsort(order))
 
     def _factor_columns(self, conditions: np.ndarray) -> dict[str, Any]:
         """Text is categorical, in the design's order. Numbers stay numbers, to compute with."""
