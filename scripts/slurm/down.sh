@@ -15,7 +15,7 @@ pid_of() { cat "$dir/$1.pid" 2>/dev/null; }
 
 # Jobs outlive slurmd, so cancel them first.
 if ours "$(pid_of slurmctld)"; then
-    timeout 20 scancel --partition=test
+    timeout 20 scancel --user="$(id -un)"
     for _ in $(seq 20); do
         [[ -z $(timeout 5 squeue -h) ]] && break
         sleep 1

@@ -15,6 +15,7 @@ from simstudy.store.rows import Rows
 
 MAX_IDLE_CRASHES = 10
 PASSES, MAX_PROBES = 3, 1000
+SAMPLE = 6  # one in so many of every condition's replications come before the rest
 UNLIKE = 16  # so many of the first conditions are chosen to differ
 
 
@@ -24,7 +25,8 @@ class Backlog:
     The first pass shows early what each condition costs and whether it works. The order after it
     keeps a condition's fits together in the store. A first fit may compile, and would pass for its
     condition's cost until that one's turn came. So there are up to three passes, as far as they
-    take a tenth of the work.
+    take a tenth of the work. Then comes a sixth of every condition, from which the time left can be
+    told even if fits vary widely.
 
     ``levels`` is (conditions, factors): each condition's position in every factor.
     """
@@ -40,7 +42,11 @@ class Backlog:
         self._pieces = deque(probe for probe in probes if probe.fits)
         #: The fits to wait for before the costs are worth a forecast.
         self.probing_fits = sum(probe.fits for probe in self._pieces) * (passes > 1)
-        self._pieces.extend(rest for piece in pieces if (rest := piece[passes * batch :]).fits)
+        probed = passes * batch
+        cuts = [max(probed, len(p.replications) // (SAMPLE * batch) * batch) for p in pieces]
+        samples = [piece[probed:cut] for piece, cut in zip(pieces, cuts, strict=True) if cut > probed]
+        rests = [piece[cut:] for piece, cut in zip(pieces, cuts, strict=True)]
+        self._pieces.extend(piece for piece in samples + rests if piece.fits)
         self._retries: deque[Task] = deque()
         self._suspects: set[tuple[int, int, int]] = set()
         self.idle_crashes = 0  # in a row
@@ -65,7 +71,7 @@ class Backlog:
             if (rest := piece[count:]).fits:
                 self._pieces.appendleft(rest)
             left = max(0.0, left - each * len(pieces[-1].replications))
-        return Task(pieces, max(1.0, 3 * seconds), self._batch)
+        return Task(pieces, 1 + 1.5 * seconds, self._batch)
 
     def take_back(self, pieces: list[Piece]) -> None:
         """Requeue whatever the ledger does not show as done."""

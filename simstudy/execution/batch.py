@@ -1,187 +1,187 @@
-"""Workers as jobs of SLURM or PBS, through dask-jobqueue."""
+"""Workers in jobs of SLURM or PBS, with their scheduler on the login node."""
 
-import getpass
-import itertools
-import logging
-import re
+import json
 import shlex
 import shutil
 import socket
-import subprocess
 import sys
 import tempfile
+import threading
 import time
+import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import dask
-import psutil
-from dask_jobqueue import PBSCluster, SLURMCluster
-from distributed import Client, Security, Status
-from distributed.utils import silence_logging_cmgr
+from dask_jobqueue.pbs import PBSJob
+from dask_jobqueue.slurm import SLURMJob
+from distributed import Client
+from distributed.utils import get_ip_interface
 
 from simstudy.contracts import InputError
 from simstudy.execution import RunError
-from simstudy.execution.local import LOOPBACK, MAX_FAILED_STARTS, SETTINGS, Cluster
-from simstudy.execution.profiles import Profile
+from simstudy.execution.batch_systems import SYSTEMS, BatchError
+from simstudy.execution.cluster import Cluster, own_scheduler, worker_keywords
+from simstudy.execution.job import check_interface, knock
+from simstudy.execution.job_keeper import JobKeeper
+from simstudy.execution.profiles import WORKER_MEMORY, Profile
+from simstudy.execution.progress import Display
 from simstudy.execution.supervisor import Limits
+from simstudy.execution.versions import own_versions
 
-_SYSTEMS: dict[str, tuple[Any, list[str]]] = {
-    "slurm": (SLURMCluster, ["squeue", "--noheader", "--format=%i", "--user"]),
-    "pbs": (PBSCluster, ["qstat", "-u"]),
-}
-_WORKER_MEMORY = 200_000_000  # bytes of a job's memory that the Dask worker itself needs
+POLL_SECONDS = 0.25
 
 
-def job_options(profile: Profile, credentials: Path, logs: Path) -> dict[str, Any]:
-    """The keywords of the dask-jobqueue cluster. They make it use TLS and serve no HTTP page."""
+def job_script(profile: Profile, title: str, logs: Path, *arguments: object) -> str:
+    """``title`` is its name in the queue. ``arguments`` are those of `simstudy.execution.job`."""
     seconds = profile.walltime_seconds
-    scheduler: dict[str, Any] = {"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
-    if profile.interface is None:  # or Dask would look for an address by way of the internet
-        scheduler["host"] = socket.gethostname()
-    options = {
-        "cores": 1,
-        "processes": 1,
-        "nanny": False,
+    request: dict[str, Any] = {
+        "cores": profile.cores,
         "memory": f"{int(profile.memory)}B",
         "walltime": f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}",
         "queue": profile.queue,
         "account": profile.account,
-        "interface": profile.interface,
-        "job_name": "simstudy",
-        "python": shlex.quote(profile.python or sys.executable) + " -P",
+        "job_name": title,
         "log_directory": str(logs),
-        "security": _temporary_security(credentials),
-        "job_cls": _closing(_SYSTEMS[profile.system][0].job_cls),
-        "scheduler_options": scheduler,
-        "silence_logs": False,
         "job_extra_directives": list(profile.directives),
-        "job_script_prologue": [
-            *profile.prologue,
-            "export DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'",
-            "export DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED=False",
-        ],
-        "worker_extra_args": [
-            *("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"),
-            *("--lifetime", f"{profile.lifetime_seconds:.0f}s"),
-        ],
     }
-    if profile.resources is not None:
-        if profile.system != "pbs":
-            raise InputError("`resources` is for PBS. For SLURM, use `directives`.")
-        options["resource_spec"] = profile.resources
-    return options
-
-
-def _temporary_security(folder: Path) -> Security:
-    """Credentials for one run, with the workers' share in files that only this user can read."""
-    security = Security.temporary()
-    for name in ("tls_ca_file", "tls_worker_cert", "tls_worker_key"):
-        (folder / name).touch(mode=0o600)
-        (folder / name).write_text(getattr(security, name))
-        setattr(security, name, str(folder / name))
-    return security
-
-
-def _closing(job_class: Any) -> type:
-    """Dask asserts that closed jobs say so, and dask-jobqueue's do not."""
-
-    class Job(job_class):
-        async def close(self) -> None:
-            await super().close()
-            self.status = Status.closed
-
-    return Job
+    if profile.system == "pbs":
+        job = PBSJob(resource_spec=profile.resources, **request)
+    else:
+        job = SLURMJob(**request)
+    command = [profile.python or sys.executable, "-P", "-m", "simstudy.execution.job", *arguments]
+    last = f"exec {shlex.join(map(str, command))}"
+    return "\n".join([job.shebang, job.job_header, *profile.prologue, last, ""])
 
 
 class _Jobs(Cluster):
-    """Keeps the jobs at their number.
+    """A thread of its own speaks to the batch system, whose commands may take minutes."""
 
-    Dask replaces neither a job that ended before it connected nor, unless it is adaptive, one that
-    ended afterwards. So this asks the batch system which jobs are left.
-    """
-
-    def __init__(self, client: Client, profile: Profile, workers: int, logs: Path) -> None:
+    def __init__(
+        self, client: Client, profile: Profile, workers: int, private: Path, logs: Path, display: Display
+    ) -> None:
         # A fit that cannot end within a job's life would otherwise be started again for ever.
         seconds = 0.9 * min(profile.lifetime_seconds, profile.walltime_seconds)
-        memory = max(profile.memory - _WORKER_MEMORY, profile.memory // 2)
-        super().__init__(client, workers, Limits(seconds, memory))
-        self._profile, self._logs, self._jobs = profile, logs, client.cluster
-        self._checked, self._failed_starts = time.monotonic(), 0
-        self._seen: set[str] = set()
-        self._numbers = itertools.count(1)
-        if (refusal := self._submit()) and not self._jobs.workers:
-            raise InputError(f"The batch system refused the job. Check the profile.\n{refusal}")
+        share = int(profile.memory) // min(profile.cores, workers)
+        limits = Limits(seconds, max(share - WORKER_MEMORY, share // 2))
+        super().__init__(client, workers, limits, is_own=True)
+        self._profile, self._private, self._logs, self._display = profile, private, logs, display
+        self._system = SYSTEMS[profile.system]
+        self._title = f"simstudy-{uuid.uuid4().hex[:6]}"  # Torque allows 15 characters
+        self._keeper = JobKeeper(self._system, self._script, profile.cores, logs, display)
+        self._is_reachable = False
+        self._closing = threading.Event()
+        self._write_orders()
+        self._thread = ThreadPoolExecutor(1)
+        self._keeping = self._thread.submit(self._keep)
 
-    def _submit(self) -> str | None:
-        """Submit the missing jobs until one is refused, as at a site's limit, and say why."""
+    def _write_orders(self) -> None:
+        profile = self._profile
+        network = {"interface": profile.worker_interface, "port": profile.worker_ports}
+        orders = {
+            "versions": own_versions(),
+            "device": profile.device,
+            "lifetime": profile.lifetime_seconds,
+            "worker": worker_keywords(self.client) | network,
+        }
+        (self._private / "orders.json").touch(mode=0o600)
+        (self._private / "orders.json").write_text(json.dumps(orders))
 
-        async def submit() -> str | None:
-            while len(self._jobs.worker_spec) < self.workers:
-                name = f"worker-{next(self._numbers)}"
-                self._jobs.worker_spec[name] = self._jobs.new_spec
-                try:
-                    await self._jobs
-                except RuntimeError as error:
-                    await self._jobs.scale_down([name])
-                    return str(error).rpartition("stderr:")[2].strip() or str(error)
-            return None
-
-        return self._jobs.sync(submit)
+    def _script(self, name: str, workers: int) -> Path:
+        path, orders = self._private / "job.sh", self._private / "orders.json"
+        path.write_text(job_script(self._profile, self._title, self._logs, orders, name, workers))
+        return path
 
     def maintain(self) -> None:
-        connected = {w["name"] for w in list(self._jobs.scheduler_info["workers"].values())}
-        if connected - self._seen:
-            self._seen, self._failed_starts = self._seen | connected, 0
-        if time.monotonic() - self._checked < self._profile.check_every:
-            return
-        self._checked = time.monotonic()
-        absent = {n: job for n, job in list(self._jobs.workers.items()) if n not in connected}
-        if absent and (queued := self._queued()) is not None:
-            ended = [name for name, job in absent.items() if job.job_id not in queued]
-            self._failed_starts += len(set(ended) - self._seen)
-            if not connected and self._failed_starts >= max(MAX_FAILED_STARTS, self.workers):
-                raise RunError(
-                    f"{self._failed_starts} jobs ended before their workers connected. Their logs "
-                    f"are in {self._logs}. Check the profile's prologue, python and interface."
-                )
-            if ended:
-                self._jobs.sync(self._jobs.scale_down, ended)
-        self._submit()  # what is refused now is tried again at the next check
+        if self._keeping.done():
+            self._keeping.result()
 
-    def _queued(self) -> set[str] | None:
-        command = [*_SYSTEMS[self._profile.system][1], getpass.getuser()]
-        result = subprocess.run(command, capture_output=True, text=True, check=False)
-        return None if result.returncode else set(re.findall(r"(?m)^\s*(\d+)", result.stdout))
+    def why_waiting(self) -> str:
+        return self._keeper.describe()
+
+    def _keep(self) -> None:
+        keeper, due = self._keeper, 0.0
+        while not self._closing.is_set():
+            connected, busy = self._look()
+            if time.monotonic() >= due:
+                keeper.review(connected)
+                if keeper.workers > self._wanted() and not any(map(knock, busy.values())):
+                    # A dead host looks busy for a while, and its tasks will need the idle jobs.
+                    keeper.release(self._wanted(), *self._look())
+                while (missing := self._wanted() - keeper.workers) > 0:
+                    if self._closing.is_set() or not keeper.submit(missing):
+                        break
+                    self._look()
+                due = time.monotonic() + self._profile.check_every
+            self._closing.wait(POLL_SECONDS)
+
+    def _wanted(self) -> int:
+        """One worker stays to the end, for the run's last check."""
+        return int(max(1, min(self.workers, self.demand)))
+
+    def _look(self) -> tuple[set[str], dict[str, str]]:
+        """The jobs with a worker connected, and an address in each that has a task or a result."""
+        known = self.client.cluster.scheduler.workers
+        connected, busy = set(), {}
+        for worker in list(known.values()):
+            job = str(worker.name).partition("/")[0]
+            connected.add(job)
+            if worker.processing or worker.has_what:
+                busy[job] = worker.address
+            if not self._is_reachable:
+                if (error := knock(worker.address)) and worker.address in known:
+                    raise RunError(
+                        f"The driver cannot reach a worker at {worker.address}: {error}. Set "
+                        "`worker_interface` or `worker_ports` to what the login node can reach."
+                    )
+                self._is_reachable = not error
+        self._keeper.note_connected(connected)
+        return connected, busy
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.shutdown()
+        jobs = [job.id for job in self._keeper.jobs.values()]
+        try:
+            self._system.cancel(jobs)
+            if self._keeper.may_have_strays:
+                self._system.cancel_by_name(self._title)
+        except BatchError as error:
+            self._display.warn(
+                f"Jobs named {self._title} may be left. Each ends as soon as it finds the run "
+                f"gone. The batch system said:\n{error}"
+            )
 
 
 @contextmanager
-def batch_cluster(profile: Profile, workers: int) -> Iterator[Cluster]:
-    kind = _SYSTEMS[profile.system][0]
-    if not shutil.which(command := kind.job_cls.submit_command):
-        raise InputError(f"There is no `{command}` here. Run this on the cluster's login node.")
-    if profile.interface not in (None, *(interfaces := psutil.net_if_addrs())):
-        raise InputError(
-            f"This machine has no `interface` {profile.interface}. "
-            f"Choose from: {', '.join(interfaces)}."
-        )
+def batch_cluster(profile: Profile, workers: int, display: Display) -> Iterator[Cluster]:
+    for command in SYSTEMS[profile.system].commands:
+        if not shutil.which(command):
+            raise InputError(f"There is no `{command}` here. Run this on the cluster's login node.")
+    check_interface("interface", profile.interface)
     shared = Path(profile.shared_folder).expanduser().absolute()
-    if shlex.quote(str(shared)) != str(shared):
+    if shlex.quote(str(shared)) != str(shared) or "%" in str(shared):
         raise InputError(f"{shared} cannot go into a job script. Set a plainer `shared_folder`.")
     shared.mkdir(mode=0o700, parents=True, exist_ok=True)
-    logs = Path(tempfile.mkdtemp(prefix=time.strftime("logs-%Y%m%d-%H%M%S-"), dir=shared))
-    # Dask would drop a lost worker by itself, behind the back of `_Jobs`.
-    settings = SETTINGS | {"distributed.deploy.lost-worker-timeout": "1000d"}
-    with (
-        tempfile.TemporaryDirectory(prefix="keys-", dir=shared) as credentials,
-        dask.config.set(settings),
-        silence_logging_cmgr(logging.CRITICAL),
-    ):
-        options = job_options(profile, Path(credentials), logs)
-        with (
-            kind(**options) as jobs,
-            Client(jobs, security=options["security"], set_as_default=False) as client,
-        ):
-            yield _Jobs(client, profile, workers, logs)
+    with ExitStack() as stack:
+        client = stack.enter_context(own_scheduler(workers, **_address(profile)))
+        logs = Path(tempfile.mkdtemp(prefix=time.strftime("logs-%Y%m%d-%H%M%S-"), dir=shared))
+        private = stack.enter_context(tempfile.TemporaryDirectory(prefix="keys-", dir=shared))
+        jobs = _Jobs(client, profile, workers, Path(private), logs, display)
+        stack.callback(jobs.close)
+        yield jobs
+
+
+def _address(profile: Profile) -> dict[str, Any]:
+    """Where the scheduler listens. Left to itself, Dask finds a host by way of the internet."""
+    host = get_ip_interface(profile.interface) if profile.interface else socket.gethostname()
+    try:
+        socket.create_server((host, profile.port or 0)).close()
+    except OSError as error:
+        raise InputError(
+            f"The driver cannot listen on {host}, port {profile.port or 'any'}: {error}. "
+            "Set another `interface` or `port` in the profile."
+        ) from None
+    return {"host": host, "port": profile.port or 0}

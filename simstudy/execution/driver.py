@@ -1,6 +1,7 @@
 """The driver: it feeds pending fits to the workers and stores what comes back."""
 
 import math
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -19,8 +20,9 @@ from simstudy.execution.ledger import Costs, Ledger
 from simstudy.execution.options import Resources, RunOptions
 from simstudy.execution.progress import Display
 from simstudy.execution.provenance import Provenance
-from simstudy.execution.task import TASK_SECONDS, Done, Piece, Task, run_task
+from simstudy.execution.task import TASK_SECONDS, Cost, Done, Piece, Task, run_task
 from simstudy.execution.text import count, duration
+from simstudy.execution.time_left import TimeLeft
 from simstudy.store.folder import Folder
 from simstudy.store.rows import FAILED, Rows
 from simstudy.store.writer import Writer
@@ -28,7 +30,11 @@ lazy from simstudy.execution.backlog import Backlog
 lazy from simstudy.execution.pool import Pool, open_pool
 lazy from simstudy.execution.run_check import RunCheck
 
-TASKS_PER_SECOND = 50  # on large clusters, cheap tasks grow so that the driver keeps up
+# A task costs the driver some milliseconds, so tasks grow with the cluster. A lost worker costs the
+# task that it had, so they grow only so far.
+TASKS_PER_SECOND, LONGEST_TASK_SECONDS = 4, 30
+REMARK_SECONDS = 0.25
+NEXT_ROUND_SECONDS = 300  # idle workers wait so long for a round that may follow
 
 
 class Driver(ExitStack):
@@ -81,7 +87,8 @@ class Driver(ExitStack):
             most = max(1, math.ceil(replications / self._resources.batch))
             if not self._plan.design.replications:  # later rounds are larger
                 most *= self._plan.last_round
-            self._pool = self.enter_context(open_pool(self._plan, self._resources, most))
+            pool = open_pool(self._plan, self._resources, most, self.display)
+            self._pool = self.enter_context(pool)
         return self._pool
 
     def complete(self, replications: Mapping[int, np.ndarray]) -> None:
@@ -89,9 +96,8 @@ class Driver(ExitStack):
         if not (pieces := self.pending(replications)):
             return
 
-        self._left = np.zeros(len(self.costs.seconds), np.int64)
-        np.add.at(self._left, [piece.condition for piece in pieces], [p.fits for p in pieces])
-        total = int(self._left.sum())
+        self._left = TimeLeft(pieces, self.costs)
+        total = int(self._left.fits.sum())
         proven = any(self._proven.intersection(piece.methods) for piece in pieces)
         armed = not (self._options.keep_going or proven or self.fits)
         self._watch = FailureWatch(
@@ -103,18 +109,25 @@ class Driver(ExitStack):
         batch = self._resources.batch
         pool = self.open_pool(sum(math.ceil(len(p.replications) / batch) * batch for p in pieces))
         self.display.say(f"Running {count(total, 'fit')} on {count(pool.slots, 'worker')}.")
+        patience = 0 if self._plan.design.replications else NEXT_ROUND_SECONDS
+        remarked = had_backlog = time.monotonic()
         with self._saving(pool), self.display.bar(total) as show:
             while backlog or pool.is_busy:
                 self._watch.check()
                 if self.check and backlog:
                     self.check.submit_if_due(pool, total)
                 self._feed(pool, backlog)
+                now = time.monotonic()
+                if backlog:
+                    had_backlog = now
+                pool.expect_more(now <= had_backlog + patience)
                 for task, outcome in pool.finished():
-                    self._absorb(task, outcome, backlog)
+                    self._absorb(pool, task, outcome, backlog)
                 if self._writer.is_due():
                     self._save(pool)
-                done = total - int(self._left.sum())
-                show(done, self._remark(pool, probing=done < backlog.probing_fits))
+                if now - remarked >= REMARK_SECONDS:
+                    remarked, done = now, total - int(self._left.fits.sum())
+                    show(done, self._remark(pool, probing=done < backlog.probing_fits))
         self._folder.record_run(fits=self.fits)
 
     def finish(self) -> None:
@@ -145,25 +158,39 @@ class Driver(ExitStack):
         self._save(pool)
 
     def _feed(self, pool: Pool, backlog: Backlog) -> None:
-        # Until something has succeeded, tasks stay small so that a mistake stops the run soon.
-        seconds = 0 if self._watch.armed else max(TASK_SECONDS, pool.slots / TASKS_PER_SECOND)
         while backlog and pool.has_room:
-            task = backlog.next_task(seconds)
+            task = backlog.next_task(self._task_seconds(pool))
+            self._left.hand_out(task)
             pool.submit(task, run_task, task, fits=task.batch)
 
-    def _absorb(self, task: Task | Examination, outcome: Any, backlog: Backlog) -> None:
+    def _task_seconds(self, pool: Pool) -> float:
+        """Until something has succeeded, tasks stay small so that a mistake stops the run soon.
+
+        They shrink again at the end, so that the workers finish together.
+        """
+        if self._watch.armed:
+            return 0
+        workers = max(1, pool.threads)
+        longest = min(LONGEST_TASK_SECONDS, pool.longest_call / 10, self._left.work() / workers / 3)
+        return max(TASK_SECONDS, min(workers / TASKS_PER_SECOND, longest))
+
+    def _absorb(self, pool: Pool, task: Task | Examination, outcome: Any, backlog: Backlog) -> None:
         if isinstance(task, Examination):
             if self.check:
                 self.check.receive(task, outcome)
             return
+        self._left.take_in(task)
         rows: Rows | None = None
         if isinstance(outcome, Done):
             self.costs.record(outcome.costs)
             rows, backlog.idle_crashes = outcome.rows, 0
         elif isinstance(outcome, Exception):
-            rows = backlog.after_lost_workers(task)
+            if (rows := backlog.after_lost_workers(task)) is not None:
+                pool.check_workers()
         elif outcome is not None:
-            rows = backlog.after_crash(task, outcome)
+            if (rows := backlog.after_crash(task, outcome)) is not None:
+                seconds = outcome.seconds
+                self.costs.record([Cost(outcome.condition, False, len(rows.fits), seconds, seconds)])
         if rows is not None:
             if self._options.check_rows:
                 self._options.check_rows(rows)
@@ -174,7 +201,7 @@ class Driver(ExitStack):
             if self.check:
                 self.check.note(rows)
             self._latest |= dict.fromkeys((GENERATOR, *task.pieces[0].methods), task.pieces[0][:1])
-            self._left -= np.bincount(rows.fits["condition"], minlength=len(self._left))
+            np.subtract.at(self._left.fits, rows.fits["condition"], 1)
             self.fits += len(rows.fits)
         wanted = sum(piece.fits for piece in task.pieces)
         if outcome is None or (isinstance(outcome, Done) and len(outcome.rows.fits) < wanted):
@@ -216,7 +243,9 @@ class Driver(ExitStack):
     def _remark(self, pool: Pool, *, probing: bool) -> str:
         failed = f"{self._watch.failed:,} failed, " if self._watch.failed else ""
         if not pool.threads:
-            return f"{failed}waiting for workers"
+            why = pool.why_waiting()
+            return f"{failed}waiting for workers" + (f" ({why})" if why else "")
+        seconds = self._left.seconds(pool.threads)
         if probing or not self.costs.is_warm:
             return f"{failed}timing the first fits"
-        return f"{failed}about {duration(self._left @ self.costs.seconds / pool.threads)} left"
+        return f"{failed}about {duration(seconds)} left"

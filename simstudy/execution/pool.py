@@ -2,8 +2,10 @@
 
 import asyncio
 import concurrent.futures
+import math
 import pickle
 import platform
+import queue
 import time
 import uuid
 from collections.abc import Callable, Collection, Iterator
@@ -18,10 +20,13 @@ from distributed import Client, KilledWorker
 from simstudy.contracts import InputError
 from simstudy.design.plan import Plan
 from simstudy.execution import RunError
-from simstudy.execution.local import Cluster, default_workers, local_cluster
+from simstudy.execution.cluster import Cluster
+from simstudy.execution.local import default_workers, local_cluster
 from simstudy.execution.observer import Observation
 from simstudy.execution.options import Resources
+from simstudy.execution.progress import Display
 from simstudy.execution.supervisor import Crash, Limits, Reply, Supervisor, supervised
+from simstudy.execution.versions import check_versions, own_versions
 lazy from simstudy.execution.batch import batch_cluster
 
 TICK_SECONDS = 0.25
@@ -45,6 +50,7 @@ class Pool:
 
     def __init__(self, cluster: Cluster, plugin: str, plan: Plan) -> None:
         self._cluster, self._plugin, design = cluster, plugin, plan.design
+        self._ended: queue.SimpleQueue[Fetch] = queue.SimpleQueue()
         self._running: dict[Fetch, Any] = {}
         self._time_limit, self._counted = design.time_limit, 0.0
         self._memory = _least(design.memory_limit, cluster.limits.memory)
@@ -59,8 +65,32 @@ class Pool:
 
     @property
     def has_room(self) -> bool:
-        """Few tasks wait at a time, so a study of any size costs the scheduler little."""
-        return len(self._running) <= self.slots + self.slots // 4
+        """Few tasks wait at a time, so a study of any size costs the scheduler little.
+
+        None waits for a worker that is still in a queue, or the first to arrive would get them all.
+        """
+        present = max(1, self.threads)
+        return len(self._running) <= present + present // 4
+
+    @property
+    def longest_call(self) -> float:
+        """The seconds that a worker is sure to last."""
+        return self._cluster.limits.seconds or math.inf
+
+    def why_waiting(self) -> str:
+        return self._cluster.why_waiting()
+
+    def expect_more(self, is_expected: bool) -> None:
+        """Unless more calls are to come, the cluster may let its idle workers go."""
+        self._cluster.demand = math.inf if is_expected else len(self._running)
+
+    def check_workers(self) -> None:
+        """Raise if workers die even under a call that does nothing, since no fit is then at fault."""
+        if isinstance(self.call(_nothing, ())[0], KilledWorker):
+            raise RunError(
+                "The workers die whatever they are given, so no fit is blamed. See their logs, and "
+                "check that they have the driver's environment and enough memory."
+            )
 
     @property
     def is_busy(self) -> bool:
@@ -78,7 +108,9 @@ class Pool:
 
         With ``fresh_processes``, one worker makes the call in so many new fitters in turn.
         """
-        self._running[self._start(function, arguments, fits, fresh_processes)] = tag
+        fetch = self._start(function, arguments, fits, fresh_processes)
+        self._running[fetch] = tag
+        fetch.add_done_callback(self._ended.put)
 
     def call(
         self, function: Callable[..., Any], *calls: tuple[Any, ...], fresh_processes: int = 0
@@ -105,7 +137,11 @@ class Pool:
     def finished(self) -> Iterator[tuple[Any, Any]]:
         """Wait a moment, and yield the tag and outcome of each call that has ended."""
         self._maintain()
-        done, _ = concurrent.futures.wait(self._running, TICK_SECONDS, "FIRST_COMPLETED")
+        try:
+            done = [self._ended.get(timeout=TICK_SECONDS)]
+        except queue.Empty:
+            return
+        done += [self._ended.get() for _ in range(self._ended.qsize())]
         for fetch in done:
             yield self._running.pop(fetch), self._outcome(fetch)
 
@@ -126,8 +162,8 @@ class Pool:
 
     def _maintain(self) -> None:
         self._cluster.maintain()
-        if time.monotonic() - self._counted > 1:
-            self.threads = sum(self._cluster.client.nthreads().values())
+        if time.monotonic() - self._counted > TICK_SECONDS:
+            self.threads = self._cluster.threads()
             self._counted = time.monotonic()
 
     def _wait_for_all(self, fetches: Collection[Fetch]) -> None:
@@ -143,6 +179,10 @@ class Pool:
         self.observations += reply.observations
         reply.observations = []
         return reply.outcome
+
+
+def _nothing(*_: Any) -> bool:
+    return True
 
 
 def is_result(outcome: Any) -> bool:
@@ -165,12 +205,16 @@ def _least(*limits: Any) -> Any:
 
 
 @contextmanager
-def open_pool(plan: Plan, resources: Resources, most_workers: int) -> Iterator[Pool]:
+def open_pool(
+    plan: Plan, resources: Resources, most_workers: int, display: Display
+) -> Iterator[Pool]:
     """Start or join a cluster, with no more workers than the work can occupy."""
     versions = {"python": platform.python_version(), "simstudy": metadata.version("simstudy")}
     start = pickle.dumps((plan.parcel, resources.device, versions))
     name = f"simstudy-{uuid.uuid4().hex}"
-    with _cluster(resources, most_workers) as cluster:
+    with _cluster(resources, most_workers, display) as cluster:
+        if not cluster.is_own:
+            _check_dask(cluster.client)
         try:
             cluster.client.register_plugin(Supervisor(start, resources.device), name=name)
         except ImportError as error:
@@ -182,17 +226,26 @@ def open_pool(plan: Plan, resources: Resources, most_workers: int) -> Iterator[P
             yield pool
         finally:
             pool.cancel()
-            with suppress(Exception):  # a worker may be leaving or joining at this moment
-                cluster.client.unregister_worker_plugin(name)
+            if not cluster.is_own:
+                with suppress(Exception):  # a worker may be leaving or joining at this moment
+                    cluster.client.unregister_worker_plugin(name)
 
 
-def _cluster(resources: Resources, most: int) -> AbstractContextManager[Cluster]:
+def _check_dask(client: Client) -> None:
+    found: Any = client.get_versions()
+    processes = {"The scheduler": found["scheduler"]}
+    processes |= {f"The worker {address}": each for address, each in found["workers"].items()}
+    for who, versions in processes.items():
+        check_versions(who, versions["packages"], own_versions())
+
+
+def _cluster(resources: Resources, most: int, display: Display) -> AbstractContextManager[Cluster]:
     if resources.client is not None:
         return nullcontext(Cluster(resources.client))
     if resources.scheduler is not None:
         return _joined(resources.scheduler)
     if profile := resources.profile:
-        return batch_cluster(profile, min(resources.workers or profile.workers, most))
+        return batch_cluster(profile, min(resources.workers or profile.workers, most), display)
     workers = resources.workers or default_workers(resources.device)
     return local_cluster(min(workers, most), resources.device)
 

@@ -4,12 +4,13 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from simstudy.checking import Checked
 from simstudy.contracts import InputError
 from simstudy.design.schema import Count, Memory, Positive, read_toml
 
+WORKER_MEMORY = 200_000_000  # bytes that a Dask worker itself needs, beside its fits
 _WALLTIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 
 
@@ -31,21 +32,32 @@ def _walltime(text: str) -> str:
     return text
 
 
+def _ports(text: str) -> str:
+    match = re.fullmatch(r"(\d+):(\d+)", text)
+    if not match or not 0 < int(match[1]) < int(match[2]) < 2**16:
+        raise ValueError('write the first and last of a range, such as "9000:9200"')
+    return text
+
+
 _AnyCase = BeforeValidator(lambda value: str(value).lower())
 Word = Annotated[str, AfterValidator(_word)]
 
 
 class Profile(Checked):
-    """Each worker is one job with one core. docs/clusters.md explains the keys."""
+    """Each job has ``cores`` workers, of ``workers`` in all. docs/clusters.md explains the keys."""
 
     system: Annotated[Literal["slurm", "pbs"], _AnyCase]
     workers: Count
+    cores: Count = 1
     memory: Memory
     walltime: Annotated[str, AfterValidator(_walltime)]
     device: Annotated[Literal["cpu", "gpu"], _AnyCase] = "cpu"
     queue: Word | None = None
     account: Word | None = None
     interface: Word | None = None
+    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    worker_interface: Word | None = None
+    worker_ports: Annotated[str, AfterValidator(_ports)] | None = None
     resources: Word | None = None
     directives: tuple[Annotated[str, AfterValidator(_line)], ...] = ()
     prologue: tuple[str, ...] = ()
@@ -72,4 +84,22 @@ def read_profile(path: Path) -> Profile:
         path = named
     if not path.is_file():
         raise InputError(f"There is no cluster profile {path}. `simstudy init` writes examples.")
-    return Profile.read(read_toml(path), path)
+    profile = Profile.read(read_toml(path), path)
+    if conflict := _conflict(profile):
+        raise InputError(f"{path}: {conflict}")
+    return profile
+
+
+def _conflict(profile: Profile) -> str | None:
+    if profile.resources is not None and profile.system != "pbs":
+        return "`resources` is for PBS. For SLURM, use `directives`."
+    if profile.cores > 1 and (share := profile.memory / profile.cores) < WORKER_MEMORY:
+        return (
+            f"`memory` is for a whole job, which leaves each of its {profile.cores} workers "
+            f"{share / 1e6:.0f} MB. Multiply what one needs by `cores`."
+        )
+    if profile.worker_ports:
+        first, last = map(int, profile.worker_ports.split(":"))
+        if last - first + 1 < profile.cores:
+            return f"`worker_ports` needs a port for each of a node's {profile.cores} workers."
+    return None

@@ -63,7 +63,10 @@ class Task:
 
 @dataclass
 class Cost:
-    """What some fits of a condition took. They were ``cold`` if they were a process's first."""
+    """What some fits of a condition took. They were ``cold`` if they were a process's first.
+
+    ``seconds`` leaves out compilation, which a later data set may need too, and the rest will not.
+    """
 
     condition: int
     cold: bool
@@ -93,10 +96,9 @@ def run_task(program: StudyProgram, marker: MutableSequence[int], task: Task) ->
         run, costs = _Run(program, marker, log), []
         deadline = time.perf_counter() + task.seconds
         for piece, cold in _first_fits_apart(task):
-            before = len(run.recorder), time.perf_counter(), time.process_time()
+            before = run.spent()
             finished = run.piece(piece, task.batch, deadline)
-            after = len(run.recorder), time.perf_counter(), time.process_time()
-            costs.append(Cost(piece.condition, cold, *np.subtract(after, before).tolist()))
+            costs.append(Cost(piece.condition, cold, *np.subtract(run.spent(), before).tolist()))
             if not finished:
                 break
     return Done(run.recorder.rows(), costs)
@@ -121,6 +123,11 @@ class _Run:
         self.program, self.marker = program, marker
         self.recorder = Recorder(program.level)
         self.log = log
+        self._compile_seconds = 0.0
+
+    def spent(self) -> tuple[int, float, float]:
+        """Counters of the fits, of the seconds outside compilation, and of the CPU seconds."""
+        return len(self.recorder), time.perf_counter() - self._compile_seconds, time.process_time()
 
     def piece(self, piece: Piece, batch: int, deadline: float) -> bool:
         """Run a piece, and say whether there is time for more."""
@@ -173,10 +180,10 @@ class _Run:
         except UnsuitableMethod:
             raise
         except (Exception, SystemExit) as error:
-            times = _times_since(began)
+            times = self._times_since(began)
             self.recorder.add(fit, None, self._failure(error), *times, found)
         else:
-            self._record(fit, outcome, _times_since(began), found)
+            self._record(fit, outcome, self._times_since(began), found)
 
     def _fit_together(self, datasets: dict[int, Any], method: int) -> bool:
         """Try the estimator's batched form. If it raises, single fits find the one at fault."""
@@ -195,7 +202,7 @@ class _Run:
             return True
         if self.log.says_not_converged:  # and single fits find which
             return False
-        seconds, compile_seconds = _times_since(began)
+        seconds, compile_seconds = self._times_since(began)
         times, shared = (seconds / len(datasets), compile_seconds / len(datasets)), self.log.texts
         for (replication, (_, found, warned)), outcome in zip(
             datasets.items(), outcomes, strict=True
@@ -231,11 +238,11 @@ class _Run:
             "traceback": storable("".join(report.format()), 20_000),
         }
 
-
-def _times_since(began: float) -> tuple[float, float]:
-    """The seconds of fitting, and those of compiling."""
-    elapsed = time.perf_counter() - began
-    if not compiling.spans:
-        return elapsed, 0.0
-    compile_seconds = min(elapsed, compiling.compile_seconds())
-    return elapsed - compile_seconds, compile_seconds
+    def _times_since(self, began: float) -> tuple[float, float]:
+        """The seconds of fitting, and those of compiling."""
+        elapsed = time.perf_counter() - began
+        if not compiling.spans:
+            return elapsed, 0.0
+        compile_seconds = min(elapsed, compiling.compile_seconds())
+        self._compile_seconds += compile_seconds
+        return elapsed - compile_seconds, compile_seconds

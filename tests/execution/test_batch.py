@@ -1,15 +1,13 @@
 """Cluster profiles, and the job scripts that they make."""
 
 import shlex
-import stat
-from itertools import pairwise
+import socket
 from pathlib import Path
 
 import pytest
-from dask_jobqueue import PBSCluster, SLURMCluster
 
 from simstudy import InputError
-from simstudy.execution.batch import job_options
+from simstudy.execution import batch
 from simstudy.execution.options import Resources, parse_shard
 from simstudy.execution.profiles import read_profile
 
@@ -23,32 +21,34 @@ def edited(name, folder, extra):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "lines"),
+    ("name", "cores", "lines"),
     [
-        ("slurm", SLURMCluster, ["#SBATCH --cpus-per-task=1", "#SBATCH --mem=3G", "#SBATCH -p q"]),
-        ("slurm-gpu", SLURMCluster, ["#SBATCH --gres=gpu:1", "#SBATCH -t 02:00:00"]),
-        ("pbs", PBSCluster, ["#PBS -l select=1:ncpus=1:mem=2862MB", "#PBS -l walltime=02:00:00"]),
+        ("slurm", 1, ["#SBATCH --cpus-per-task=1", "#SBATCH --mem=3G", "#SBATCH -p q"]),
+        ("slurm", 8, ["#SBATCH -n 1", "#SBATCH --cpus-per-task=8", "#SBATCH --mem=3G"]),
+        ("slurm-gpu", 1, ["#SBATCH --gres=gpu:1", "#SBATCH -t 02:00:00"]),
+        ("pbs", 4, ["#PBS -l select=1:ncpus=4:mem=2862MB", "#PBS -l walltime=02:00:00"]),
     ],
 )
-def test_each_profile_makes_a_job_for_one_private_worker(name, kind, lines, tmp_path):
-    extra = 'interface = "lo"\nqueue = "q"\nprologue = ["module load x"]\npython = "/my env/python"'
+def test_each_profile_makes_a_job_in_which_text_stays_text(name, cores, lines, tmp_path):
+    extra = f'cores = {cores}\nqueue = "q"\nprologue = ["module load x"]\npython = "/my $(e)/py"'
     profile = read_profile(edited(name, tmp_path, extra))
-    with kind(**job_options(profile, tmp_path, tmp_path / "logs")) as cluster:
-        script = cluster.job_script().splitlines()
-        command = shlex.split(next(line for line in script if "dask_worker" in line))
-        option = dict(pairwise(command))
-        assert stat.S_IMODE(Path(option["--tls-key"]).stat().st_mode) == 0o600
+    script = batch.job_script(profile, "title", tmp_path, "my orders", "job-1", 3).splitlines()
     assert {*lines, "module load x"} <= set(script)
-    assert command[0] == "/my env/python"
-    assert option["distributed.cli.dask_worker"].startswith("tls://127.0.0.1:")
-    assert (option["--nthreads"], option["--lifetime"]) == ("1", "7080s")
-    assert option["--dashboard-address"] == "127.0.0.1:0"
+    assert script[-1].startswith("exec '/my $(e)/py' ")
+    assert shlex.split(script[-1])[-4:] == ["simstudy.execution.job", "my orders", "job-1", "3"]
 
 
-def test_without_an_interface_the_scheduler_takes_the_hosts_own_name(tmp_path, monkeypatch):
-    monkeypatch.setattr("socket.gethostname", lambda: "login1")
-    options = job_options(read_profile(PROFILES / "slurm.toml"), tmp_path, tmp_path)
-    assert options["scheduler_options"]["host"] == "login1"
+def test_the_driver_listens_on_its_hosts_name_or_its_interface_and_on_a_free_port(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("socket.gethostname", lambda: "localhost")
+    assert batch._address(read_profile(PROFILES / "slurm.toml"))["host"] == "localhost"
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        profile = read_profile(edited("slurm", tmp_path, f'interface = "lo"\nport = {port}'))
+        with pytest.raises(InputError, match=f"port {port}.*in use"):
+            batch._address(profile)
+    assert batch._address(profile) == {"host": "127.0.0.1", "port": port}
 
 
 def test_the_system_may_be_written_in_capitals(tmp_path):
@@ -63,6 +63,11 @@ def test_the_system_may_be_written_in_capitals(tmp_path):
         ('qeue = "a"', "Did you mean `queue`"),
         ('queue = "a; b"', "`queue`.*job script"),
         ('directives = ["-a\\nb"]', "string of its own"),
+        ("cores = 64", "each of its 64 workers 47 MB"),
+        ("port = 70000", "`port`"),
+        ('worker_ports = "9000"', "first and last of a range"),
+        ('cores = 4\nworker_ports = "9000:9002"', "a port for each"),
+        ('resources = "nodes=1"', "is for PBS"),
     ],
 )
 def test_a_bad_profile_is_refused(extra, message, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError, RunError
-from simstudy.execution.local import Cluster
+from simstudy.execution.cluster import Cluster
 from simstudy.execution.supervisor import Limits
 
 TROUBLE = """

@@ -65,7 +65,7 @@ def test_a_stopped_driver_leaves_no_process_and_the_same_command_resumes(project
     assert finish(project).study.manifest["runs"][-1]["fits"] == 40 - saved
 
 
-@pytest.mark.parametrize("victim", ["execution.local", "execution.fitter"])
+@pytest.mark.parametrize("victim", ["execution.worker", "execution.fitter"])
 def test_killed_workers_are_replaced_and_no_fit_is_blamed(project, midway, victim):
     project.until(lambda: len(project.descendants(midway, victim)) == 2)
     for process in project.descendants(midway, victim):

@@ -1,11 +1,14 @@
 """Against a real SLURM on loopback, as scripts/slurm/up.sh starts it."""
 
 import os
+import shutil
 import stat
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 
 import simstudy
@@ -34,9 +37,9 @@ def state(job):
     return slurm("squeue", "--noheader", "--states=all", "--format=%T", f"--jobs={job}").strip()
 
 
-def start(project, walltime="00:10:00", extra=""):
+def start(project, walltime="00:10:00", extra="", workers=1):
     (project.folder / "profile.toml").write_text(
-        f'system = "slurm"\nworkers = 1\nmemory = "1GB"\nwalltime = "{walltime}"\n'
+        f'system = "slurm"\nworkers = {workers}\nmemory = "1GB"\nwalltime = "{walltime}"\n'
         f'interface = "lo"\ncheck_every = 1\nshared_folder = "{project.folder}/shared"\n{extra}'
     )
     return project.start("--cluster", "profile.toml")
@@ -47,7 +50,30 @@ def study(project):
     project.write(NOTED, replications=2000, methods=["noted"])
     (project.folder / "gate").touch()
     project.jobs = lambda: sorted(int(f.name[4:]) for f in project.folder.glob("job-*"))
-    return project
+    yield project
+    for process in project.processes:
+        process.kill()
+    project.until(lambda: not processes(project, "simstudy.execution."), seconds=60)
+
+
+def processes(project, module):
+    """Those of this test's jobs, which inherit its environment."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            is_ours = process.environ().get("BEYOND_LOOPBACK", "").startswith(f"{project.folder}/")
+            if is_ours and module in " ".join(process.cmdline()):
+                found.append(process)
+    return found
+
+
+def stand_in(project, command, script):
+    """``$real`` is the command that it stands in for."""
+    path = project.folder / "bin" / command
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(f"#!/bin/sh\nreal={shutil.which(command)}\n{script}\n")
+    path.chmod(0o700)
+    project.environment["PATH"] = f"{path.parent}{os.pathsep}{project.environment['PATH']}"
 
 
 def finish(study, driver):
@@ -88,7 +114,58 @@ def test_jobs_that_cannot_start_end_the_run_and_point_to_their_logs(study):
     assert driver.wait(120) == 1
     assert "ended before their workers connected" in driver.output()
     assert "Traceback" not in driver.output()
-    assert "no such module" in next(study.folder.glob("shared/logs-*/*.err")).read_text()
+    assert "no such module" in driver.output()
+
+
+def test_a_jobs_dead_worker_is_replaced_within_it_and_the_job_ends_with_its_driver(study):
+    driver = start(study, workers=2, extra="cores = 2")
+    study.until(lambda: len(processes(study, "execution.fitter")) == 2 and study.stored())
+    victim = processes(study, "execution.worker")[0]
+    victim.kill()
+    study.until(lambda: len(set(processes(study, "execution.worker")) - {victim}) == 2)
+    assert slurm("squeue", "--noheader", "--format=%i %C").split() == [str(*study.jobs()), "2"]
+    driver.kill()
+    study.until(lambda: not slurm("squeue", "--noheader"))
+
+
+def test_a_job_without_work_is_released_and_a_strangers_job_is_not(study):
+    other = slurm("sbatch", "--parsable", "--hold", "--output=/dev/null", "--wrap=true").strip()
+    stand_in(study, "sbatch", f'echo "{other} days to the maintenance"; echo {other}; $real "$@"')
+    study.environment |= {"SQUEUE_PARTITION": "brief", "SCANCEL_PARTITION": "brief"}
+    code = """
+    def noted(data, rng):
+        if job := os.environ.get("SLURM_JOB_ID"):
+            Path(__file__).with_name(f"job-{job}").touch()
+        while len(data) == 5 and job and Path(__file__).with_name("gate").exists():
+            time.sleep(0.1)
+        while job and len(list(Path(__file__).parent.glob("job-*"))) < 2:
+            time.sleep(0.1)
+        return resampled(data, rng)
+    """
+    study.write(code, replications=1, methods=["noted"])
+    driver = start(study, workers=2)
+    study.until(lambda: sorted(state(job) for job in study.jobs()) == ["CANCELLED", "RUNNING"])
+    (study.folder / "gate").unlink()
+    assert driver.wait(120) == 0, driver.output()
+    study.until(lambda: slurm("squeue", "--noheader", "--format=%i").split() == [other])
+    slurm("scancel", other)
+
+
+def test_jobs_beyond_their_partitions_limit_end_the_run(study):
+    driver = start(study, extra='queue = "brief"')
+    assert driver.wait(120) == 1
+    assert "can never start: PartitionTimeLimit" in driver.output()
+    assert not slurm("squeue", "--noheader")
+
+
+def test_another_version_of_dask_ends_the_run_before_any_fit(study):
+    record = study.folder / "other" / "distributed-2020.1.0.dist-info"
+    record.mkdir(parents=True)
+    (record / "METADATA").write_text("Name: distributed\nVersion: 2020.1.0\n")
+    driver = start(study, extra=f'prologue = ["export PYTHONPATH={record.parent}"]')
+    assert driver.wait(120) == 2
+    assert "has distributed 2020.1.0, and the driver" in driver.output()
+    assert (study.stored(), len(list(study.folder.glob("shared/logs-*/*.err")))) == (0, 1)
 
 
 def test_a_refused_job_gives_slurms_reason(study):
@@ -101,9 +178,10 @@ def test_a_refused_job_gives_slurms_reason(study):
 def test_the_job_array_template_equals_a_single_run(study):
     (study.folder / "gate").unlink()
     template = Path(__file__).parents[2] / "cluster" / "array.sbatch"
-    options = "--wait", "--array=1-3", "--mem=1G"
+    options = "--wait", "--array=1-2", "--cpus-per-task=2", "--mem=1G"
     array = study.launch("sbatch", *options, template, "design.toml", "--out", "out")
     assert array.wait(180) == 0, [log.read_text() for log in study.folder.glob("slurm-*.out")]
-    assert len(study.jobs()) == 3
+    assert len(study.jobs()) == 2
+    assert [run["workers"] for run in simstudy.load(study.out).study.manifest["runs"]] == [2, 2]
     assert (study.out / "summary.csv").is_file()
     pd.testing.assert_frame_equal(simstudy.load(study.out).estimates, study.run("one").estimates)
