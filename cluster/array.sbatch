@@ -4,11 +4,12 @@
 #   sbatch cluster/array.sbatch designs/paper.toml --out results/paper
 # Each job runs one shard, and the last to end writes the report. If some run out of time,
 # submit the same command again once all have ended.
-# A job has a worker for each of its cores: for more, add --cpus-per-task=32 or --exclusive.
+# A job has a worker for each of its cores: for more, add --cpus-per-task=32 --mem=96G, or for
+# whole nodes --exclusive --mem=0.
 #SBATCH --job-name=simstudy
 #SBATCH --array=1-20
 #SBATCH --cpus-per-task=1
-#SBATCH --mem-per-cpu=3G
+#SBATCH --mem=3G
 #SBATCH --time=02:00:00
 set -euo pipefail
 

@@ -167,6 +167,9 @@ class Estimator(Protocol):
         `InputError` when that device is missing.
     ``batch(datasets, rngs, **options) -> list``
         Fits the data of several replications of one condition at once, to fill a GPU.
+    ``stream(datasets, rngs, slots, **options) -> iterator``
+        In place of ``batch``: fits ``slots`` of them at a time, and yields each one's position and
+        result as it ends.
     """
 
     def __call__(

@@ -59,7 +59,7 @@ class SleepingFitter:
     def close(self):
         pass
 
-    def call(self, request, limits):
+    def call(self, request, limits, forward):
         _, (task,) = pickle.loads(request)
         keys = [(p.condition, m, r) for p in task.pieces for r in p.replications for m in p.methods]
         fits = np.repeat(ONE_FIT.fits, len(keys))
@@ -79,7 +79,7 @@ class SleepingFitter:
 class StandIns:
     """In place of `WorkerProcesses`."""
 
-    def __init__(self, count, device, owner, keywords):
+    def __init__(self, count, owner, keywords):
         arguments = [sys.executable, "-m", "scripts.benchmarks.scale", "stand-ins"]
         self.process = subprocess.Popen(arguments, stdin=subprocess.PIPE, start_new_session=True)
         pickle.dump((count, keywords), self.process.stdin)

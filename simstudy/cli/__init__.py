@@ -6,6 +6,7 @@ Each family of commands is a module, which imports what it needs inside its comm
 
 import atexit
 import gc
+import os
 import signal
 import sys
 
@@ -42,6 +43,7 @@ def main() -> None:
     # made and again at exit, would take a sixth of a report's time.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    os.environ["JAX_PLATFORMS"] = "cpu"  # or JAX would take a GPU unasked; --device overrules it
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]

@@ -13,6 +13,7 @@ import simstudy
 from simstudy.cli.printing import complain, show, show_table
 from simstudy.contracts import InputError
 lazy from simstudy.cli.fit_progress import showing_progress
+lazy from simstudy.execution.devices import check_device, device_environment
 lazy from simstudy.questionnaires.messages import keywords_to_flags
 lazy from simstudy.questionnaires.reporting.findings import of_comparison
 lazy from simstudy.questionnaires.reporting.rounding import criteria_by_model, rounded
@@ -89,6 +90,7 @@ Nodes = Annotated[int | None, _option("The size of the estimator's grid.")]
 Reach = Annotated[float | None, _option("The reach of that grid, in SDs.")]
 Warmup = Annotated[int | None, _option("Warm-up steps of nuts.")]
 Accept = Annotated[float | None, _option("The acceptance rate that nuts aims for.")]
+Device = Annotated[str | None, _option("By default, cpu.", "cpu|gpu")]
 Seed = Annotated[int | None, _option("1 by default.")]
 
 
@@ -128,8 +130,10 @@ def _fitting_command(run: Callable[[list[str], dict[str, Any]], None]) -> Any:
         warmup: Warmup = None,
         target_accept: Accept = None,
         seed: Seed = None,
+        device: Device = None,
         overwrite: Overwrite = False,
     ) -> None:
+        os.environ.update(device_environment(check_device(device or "cpu")))
         arguments = _arguments(context.params)
         run(arguments.pop("model", []), arguments)
 

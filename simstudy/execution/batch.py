@@ -60,7 +60,13 @@ class _Jobs(Cluster):
     """A thread of its own speaks to the batch system, whose commands may take minutes."""
 
     def __init__(
-        self, client: Client, profile: Profile, workers: int, private: Path, logs: Path, display: Display
+        self,
+        client: Client,
+        profile: Profile,
+        workers: int,
+        private: Path,
+        logs: Path,
+        display: Display,
     ) -> None:
         # A fit that cannot end within a job's life would otherwise be started again for ever.
         seconds = 0.9 * min(profile.lifetime_seconds, profile.walltime_seconds)
@@ -82,7 +88,6 @@ class _Jobs(Cluster):
         network = {"interface": profile.worker_interface, "port": profile.worker_ports}
         orders = {
             "versions": own_versions(),
-            "device": profile.device,
             "lifetime": profile.lifetime_seconds,
             "worker": worker_keywords(self.client) | network,
         }

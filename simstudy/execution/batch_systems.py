@@ -103,14 +103,17 @@ class Pbs:
                     listed[job] = facts.get("comment", "Held" if state == "H" else "Queued")
                 elif state not in "CFX":
                     listed[job] = None
-            elif not re.search(rf"Unknown Job Id\D*{number}\b|\b{number}\S* Job has f", result.stderr):
+            elif not re.search(
+                rf"Unknown Job Id\D*{number}\b|\b{number}\S* Job has f", result.stderr
+            ):
                 raise BatchError(result.stderr.strip() or f"qstat did not mention {job.number}")
         return listed
 
     def cancel(self, jobs: Collection[JobId]) -> None:
-        if jobs and _run("qdel", *(job.number for job in jobs)).returncode:
-            if left := self.listing(jobs):  # and otherwise they had ended
-                raise BatchError(f"qdel left {', '.join(job.number for job in left)}")
+        """qdel too fails if a job has ended, and cancels the others all the same."""
+        has_failed = jobs and _run("qdel", *(job.number for job in jobs)).returncode
+        if has_failed and (left := self.listing(jobs)):
+            raise BatchError(f"qdel left {', '.join(job.number for job in left)}")
 
     def cancel_by_name(self, name: str) -> None:
         with suppress(BatchError):

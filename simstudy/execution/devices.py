@@ -1,11 +1,16 @@
 """The environment that fits run in, and a record of it. This module loads no numerical library."""
 
+import errno
+import itertools
 import os
 import platform
 import re
 import shutil
+import socket
 import subprocess
-from importlib import metadata
+import sys
+from contextlib import AbstractContextManager, nullcontext
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +18,9 @@ from simstudy.contracts import InputError
 
 DEVICES = ("cpu", "gpu")
 GPU_BATCH = 32
+_WITH_GPU = "cuda,cpu"  # data are made on the CPU; an estimator's `prepare` refuses to fit there
+_HAS_GPU = os.environ.get("JAX_PLATFORMS") == _WITH_GPU
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _THREADS = (
     "PJRT_NPROC",
     "OMP_NUM_THREADS",
@@ -34,12 +42,51 @@ _INSTRUCTION_VARIABLES = (
 
 def fit_environment(device: str) -> dict[str, str]:
     """Variables to set before NumPy or JAX loads. The number of threads changes last bits."""
-    variables = dict.fromkeys(_THREADS, "1") | {"PYTHONHASHSEED": "0"}
+    return dict.fromkeys(_THREADS, "1") | {"PYTHONHASHSEED": "0"} | device_environment(device)
+
+
+def device_environment(device: str) -> dict[str, str]:
+    """Variables to set before JAX loads, which would otherwise take any GPU that it finds."""
     if device == "cpu":
-        return variables | {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
-    # Data are generated on the CPU. The estimator's `prepare` refuses to fall back to it.
+        return {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_deterministic_ops=true"
-    return variables | {"JAX_PLATFORMS": "cuda,cpu", "XLA_FLAGS": flags.strip()}
+    return {
+        "JAX_PLATFORMS": _WITH_GPU,
+        "XLA_FLAGS": flags.strip(),
+        # JAX would take three quarters of the memory at once, and processes may share a GPU.
+        _PREALLOCATE: os.environ.get(_PREALLOCATE, "false"),
+    }
+
+
+def check_device(device: str) -> str:
+    if (name := str(device).lower()) not in DEVICES:
+        raise InputError(f"--device cannot be {device!r}. Choose cpu or gpu.", "device")
+    return name
+
+
+def jax_on_cpu() -> AbstractContextManager[Any]:
+    """Within it, any JAX code computes on the CPU. A process without JAX is spared loading it."""
+    if "jax" in sys.modules or _HAS_GPU:
+        return import_module("jax").default_device("cpu")
+    return nullcontext()
+
+
+def claim_gpu() -> tuple[str, socket.socket]:
+    """The visible GPU that the fewest of this user's fitters have, and the claim on it.
+
+    A claim is a name among the machine's sockets, which ends with its process and takes no
+    connection. So it holds among any workers, whoever started them.
+    """
+    gpus, claim = visible_gpus(), socket.socket(socket.AF_UNIX)
+    for share in itertools.count():
+        for gpu in gpus:
+            try:
+                claim.bind(f"\0simstudy-{os.getuid()}-{gpu}-{share}")
+                return gpu, claim
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+    raise AssertionError
 
 
 def visible_gpus() -> list[str]:

@@ -13,6 +13,7 @@ from simstudy.design.files import stamp
 from simstudy.design.layout import GENERATOR
 from simstudy.execution import RunError
 from simstudy.execution.diagnosis import Examination
+from simstudy.execution.early import Early
 from simstudy.execution.failures import FailureWatch
 from simstudy.execution.findings import NotReproducible
 from simstudy.execution.inputs import InputChanged, InputWatch
@@ -159,7 +160,7 @@ class Driver(ExitStack):
 
     def _feed(self, pool: Pool, backlog: Backlog) -> None:
         while backlog and pool.has_room:
-            task = backlog.next_task(self._task_seconds(pool))
+            task = backlog.next_task(self._task_seconds(pool), pool.slots)
             self._left.hand_out(task)
             pool.submit(task, run_task, task, fits=task.batch)
 
@@ -168,6 +169,8 @@ class Driver(ExitStack):
 
         They shrink again at the end, so that the workers finish together.
         """
+        if self._resources.batch > 1:  # its fits come home as they end, so it may be long
+            return pool.longest_call / 4
         if self._watch.armed:
             return 0
         workers = max(1, pool.threads)
@@ -179,33 +182,44 @@ class Driver(ExitStack):
             if self.check:
                 self.check.receive(task, outcome)
             return
+        if isinstance(outcome, Early):
+            self._left.note_progress(task)
+            self._store(task, outcome.rows)
+            return
         self._left.take_in(task)
-        rows: Rows | None = None
         if isinstance(outcome, Done):
             self.costs.record(outcome.costs)
-            rows, backlog.idle_crashes = outcome.rows, 0
+            backlog.idle_crashes = 0
+            stored = sum(self._store(task, rows) for rows in (*outcome.early, outcome.rows))
+            if stored < sum(piece.fits for piece in task.pieces):
+                backlog.take_back(task)
+        elif outcome is None:
+            backlog.take_back(task)
         elif isinstance(outcome, Exception):
             if (rows := backlog.after_lost_workers(task)) is not None:
                 pool.check_workers()
-        elif outcome is not None:
-            if (rows := backlog.after_crash(task, outcome)) is not None:
-                seconds = outcome.seconds
-                self.costs.record([Cost(outcome.condition, False, len(rows.fits), seconds, seconds)])
-        if rows is not None:
-            if self._options.check_rows:
-                self._options.check_rows(rows)
-            self._writer.add(rows)
-            self._ledger.record(rows.fits)
-            self._watch.record(rows)
-            self.provenance.note_unmatched(rows)
-            if self.check:
-                self.check.note(rows)
-            self._latest |= dict.fromkeys((GENERATOR, *task.pieces[0].methods), task.pieces[0][:1])
-            np.subtract.at(self._left.fits, rows.fits["condition"], 1)
-            self.fits += len(rows.fits)
-        wanted = sum(piece.fits for piece in task.pieces)
-        if outcome is None or (isinstance(outcome, Done) and len(outcome.rows.fits) < wanted):
-            backlog.take_back(task.pieces)
+                self._store(task, rows)
+        elif (rows := backlog.after_crash(task, outcome)) is not None:
+            seconds = outcome.seconds
+            self.costs.record([Cost(outcome.condition, False, len(rows.fits), seconds, seconds)])
+            self._store(task, rows)
+
+    def _store(self, task: Task, rows: Rows) -> int:
+        """Returns the number of fits taken. Those that a batched task sent ahead come twice."""
+        if not len(rows.fits) or (task.batch > 1 and self._ledger.has_any(rows.fits)):
+            return 0
+        if self._options.check_rows:
+            self._options.check_rows(rows)
+        self._writer.add(rows)
+        self._ledger.record(rows.fits)
+        self._watch.record(rows)
+        self.provenance.note_unmatched(rows)
+        if self.check:
+            self.check.note(rows)
+        self._latest |= dict.fromkeys((GENERATOR, *task.pieces[0].methods), task.pieces[0][:1])
+        np.subtract.at(self._left.fits, rows.fits["condition"], 1)
+        self.fits += len(rows.fits)
+        return len(rows.fits)
 
     def _save(self, pool: Pool, *, may_wait: bool = True) -> None:
         """Save the fits, after the record of what made them, unless an input has changed."""

@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from simstudy.contracts import InputError
-from simstudy.execution import RunError, children
+from simstudy.execution import RunError, children, early
 from simstudy.execution.compiling import start_timing
 from simstudy.execution.devices import describe_machine, visible_gpus
 lazy from simstudy.design.installed import package_versions
@@ -62,6 +62,7 @@ def serve(channel: int, marker_file: int, stack_file: int, journal: int) -> None
     children.outlast_termination()
     start_timing()
     connection, marker = Connection(channel), open_marker(marker_file)
+    early.connections.append(connection)
     program = observer = None
     modules: set[str] = set()
     while True:

@@ -38,7 +38,7 @@ def run_job(orders_file: Path, name: str, workers: int) -> None:
     keywords = orders["worker"] | {"retire_at": retire_at}
     check_interface("worker_interface", keywords["interface"])
     _wait_for_driver(keywords["address"])
-    with closing(WorkerProcesses(workers, orders["device"], name, keywords)) as processes:
+    with closing(WorkerProcesses(workers, name, keywords)) as processes:
         while time.time() < retire_at - POLL_SECONDS:
             if ended := processes.ended():
                 _wait_for_driver(keywords["address"])

@@ -29,6 +29,11 @@ class Ledger:
             known = part["data_checksum"] > 0
             self._checksums[condition][rows[known]] = part["data_checksum"][known]
 
+    def has_any(self, fits: np.ndarray) -> bool:
+        """Whether one of these `FIT` records, all of which were pending, is entered already."""
+        keys = fits[["condition", "replication", "method"]].tolist()
+        return any(self._done[c][replication - 1, m] for c, replication, m in keys)
+
     def pending(self, condition: int, replications: np.ndarray) -> Iterator[Piece]:
         self._extend(condition, int(replications.max(initial=0)))
         yield from self._pieces(condition, replications, ~self._done[condition][replications - 1])

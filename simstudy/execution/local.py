@@ -32,8 +32,8 @@ def default_workers(device: str) -> int:
 
 
 @contextmanager
-def local_cluster(workers: int, device: str) -> Iterator[Cluster]:
+def local_cluster(workers: int) -> Iterator[Cluster]:
     with own_scheduler(workers, host=LOOPBACK) as client:
         keywords = worker_keywords(client)
-        with closing(WorkerProcesses(workers, device, "local", keywords)) as processes:
+        with closing(WorkerProcesses(workers, "local", keywords)) as processes:
             yield _Local(client, workers, processes)

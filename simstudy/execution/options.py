@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from simstudy.contracts import InputError
-from simstudy.execution.devices import DEVICES, GPU_BATCH, visible_gpus
+from simstudy.execution.devices import GPU_BATCH, check_device, visible_gpus
 from simstudy.execution.profiles import Profile, read_profile
 from simstudy.store.rows import Rows
 
@@ -46,20 +46,17 @@ class Resources:
             raise InputError(
                 "An existing Dask cluster brings its own workers. Leave out --workers."
             )
-        device = (device or (profile.device if profile else "cpu")).lower()
-        if device not in DEVICES:
-            raise InputError(f"--device cannot be {device!r}. Choose cpu or gpu.")
+        device = check_device(device or (profile.device if profile else "cpu"))
         if profile and profile.device != device:
             raise InputError(
                 f'{cluster} is a profile for device = "{profile.device}". '
                 "Leave out --device, or choose another profile."
             )
         if cluster is None and client is None:
-            most = len(visible_gpus()) if device == "gpu" else MAX_LOCAL_WORKERS
-            if (workers or 0) > most:
-                raise InputError(
-                    f"--workers is {workers}, and the most for this {device} is {most}."
-                )
+            if (workers or 0) > MAX_LOCAL_WORKERS:
+                raise InputError(f"--workers is {workers}, and the most is {MAX_LOCAL_WORKERS}.")
+            if device == "gpu":
+                visible_gpus()
         batch = batch or (GPU_BATCH if device == "gpu" else 1)
         return cls(workers, device, batch, profile, scheduler, client)
 

@@ -50,8 +50,10 @@ class Pool:
 
     def __init__(self, cluster: Cluster, plugin: str, plan: Plan) -> None:
         self._cluster, self._plugin, design = cluster, plugin, plan.design
-        self._ended: queue.SimpleQueue[Fetch] = queue.SimpleQueue()
-        self._running: dict[Fetch, Any] = {}
+        self._ended: queue.SimpleQueue[Fetch | tuple[str, bytes]] = queue.SimpleQueue()
+        self._tags: dict[str, Any] = {}  # of the running calls, by Dask's keys
+        cluster.client.subscribe_topic(plugin, lambda event: self._ended.put(tuple(event[1])))
+        self._running: dict[Fetch, str] = {}
         self._time_limit, self._counted = design.time_limit, 0.0
         self._memory = _least(design.memory_limit, cluster.limits.memory)
         self.threads = 0
@@ -85,7 +87,7 @@ class Pool:
         self._cluster.demand = math.inf if is_expected else len(self._running)
 
     def check_workers(self) -> None:
-        """Raise if workers die even under a call that does nothing, since no fit is then at fault."""
+        """Raise if workers die even under a call that does nothing. No fit is then at fault."""
         if isinstance(self.call(_nothing, ())[0], KilledWorker):
             raise RunError(
                 "The workers die whatever they are given, so no fit is blamed. See their logs, and "
@@ -108,8 +110,9 @@ class Pool:
 
         With ``fresh_processes``, one worker makes the call in so many new fitters in turn.
         """
-        fetch = self._start(function, arguments, fits, fresh_processes)
-        self._running[fetch] = tag
+        key = _new_key()
+        fetch = self._start(key, function, arguments, fits, fresh_processes)
+        self._running[fetch], self._tags[key] = key, tag
         fetch.add_done_callback(self._ended.put)
 
     def call(
@@ -119,44 +122,55 @@ class Pool:
         outcomes: list[Any] = [None] * len(calls)
         for _ in range(ATTEMPTS):
             fetches = {
-                self._start(function, arguments, 1, fresh_processes): position
+                self._start(_new_key(), function, arguments, 1, fresh_processes): position
                 for position, arguments in enumerate(calls)
                 if not is_result(outcomes[position])
             }
             self._wait_for_all(fetches)
             for fetch, position in fetches.items():
-                outcomes[position] = self._outcome(fetch)
+                outcomes[position] = self._outcome(fetch.result())
         return outcomes
 
     def catch_up(self) -> None:
         """Wait for the calls under way and take their observations, but not yet their outcomes."""
         self._wait_for_all(self._running)
         for fetch in self._running:
-            self._outcome(fetch)
+            self._outcome(fetch.result())
 
     def finished(self) -> Iterator[tuple[Any, Any]]:
-        """Wait a moment, and yield the tag and outcome of each call that has ended."""
+        """Wait a moment, and yield the tag and outcome of each call that has ended.
+
+        A call that goes on may come up too, with an `Early` outcome.
+        """
         self._maintain()
         try:
             done = [self._ended.get(timeout=TICK_SECONDS)]
         except queue.Empty:
             return
         done += [self._ended.get() for _ in range(self._ended.qsize())]
-        for fetch in done:
-            yield self._running.pop(fetch), self._outcome(fetch)
+        for news in done:
+            if not isinstance(news, tuple):
+                yield self._tags.pop(self._running.pop(news)), self._outcome(news.result())
+            elif news[0] in self._tags:
+                yield self._tags[news[0]], self._outcome(pickle.loads(news[1]))
 
     def cancel(self) -> None:
         for fetch in self._running:
             fetch.cancel()
 
     def _start(
-        self, function: Callable[..., Any], arguments: tuple[Any, ...], fits: int, fresh: int
+        self,
+        key: str,
+        function: Callable[..., Any],
+        arguments: tuple[Any, ...],
+        fits: int,
+        fresh: int,
     ) -> Fetch:
         client, outer = self._cluster.client, self._cluster.limits
         seconds = _least(self._time_limit and self._time_limit * fits, outer.seconds)
         request = cloudpickle.dumps((function, arguments))
         limits = Limits(seconds, self._memory, outer.share)
-        future = client.submit(supervised, self._plugin, request, limits, fresh, pure=False)
+        future = client.submit(supervised, self._plugin, request, limits, fresh, key=key)
         # Fetched on Dask's own loop: a result that is lost with its worker must not block us.
         return asyncio.run_coroutine_threadsafe(_fetch(future), client.loop.asyncio_loop)  # type: ignore[union-attr]
 
@@ -170,8 +184,7 @@ class Pool:
         while concurrent.futures.wait(fetches, TICK_SECONDS).not_done:
             self._maintain()
 
-    def _outcome(self, fetch: Fetch) -> Any:
-        reply = fetch.result()
+    def _outcome(self, reply: Reply) -> Any:
         if reply.machine and reply.machine not in self.machines:
             self.machines.append(reply.machine)
             self.versions |= reply.machine["versions"]
@@ -179,6 +192,10 @@ class Pool:
         self.observations += reply.observations
         reply.observations = []
         return reply.outcome
+
+
+def _new_key() -> str:
+    return f"supervised-{uuid.uuid4().hex}"
 
 
 def _nothing(*_: Any) -> bool:
@@ -228,6 +245,7 @@ def open_pool(
             pool.cancel()
             if not cluster.is_own:
                 with suppress(Exception):  # a worker may be leaving or joining at this moment
+                    cluster.client.unsubscribe_topic(name)
                     cluster.client.unregister_worker_plugin(name)
 
 
@@ -247,7 +265,7 @@ def _cluster(resources: Resources, most: int, display: Display) -> AbstractConte
     if profile := resources.profile:
         return batch_cluster(profile, min(resources.workers or profile.workers, most), display)
     workers = resources.workers or default_workers(resources.device)
-    return local_cluster(min(workers, most), resources.device)
+    return local_cluster(min(workers, most))
 
 
 @contextmanager

@@ -11,9 +11,7 @@ import sys
 import uuid
 from typing import Any
 
-from simstudy.contracts import InputError
 from simstudy.execution import RunError
-from simstudy.execution.devices import visible_gpus
 
 MAX_FAILED_STARTS = 5
 
@@ -24,23 +22,15 @@ class WorkerProcesses:
     Each worker is named ``owner``, a slash, and something of its own.
     """
 
-    def __init__(self, count: int, device: str, owner: str, keywords: dict[str, Any]) -> None:
+    def __init__(self, count: int, owner: str, keywords: dict[str, Any]) -> None:
         self._owner, self._keywords, self._failed_starts = owner, keywords, 0
-        self._environments: list[dict[str, str]] = [{}] * count
-        if device == "gpu":
-            if len(gpus := visible_gpus()) < count:
-                raise InputError(
-                    f"{count} workers need a GPU each, and this machine shows {len(gpus)}. "
-                    "Ask for as many GPUs as the profile has `cores`."
-                )
-            self._environments = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus[:count]]
-        self._processes = [self._start(environment) for environment in self._environments]
+        self._processes = [self._start() for _ in range(count)]
 
-    def _start(self, environment: dict[str, str]) -> subprocess.Popen[bytes]:
+    def _start(self) -> subprocess.Popen[bytes]:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "simstudy.execution.worker"],
             stdin=subprocess.PIPE,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"} | environment,
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
             start_new_session=True,  # Ctrl-C goes to the driver, which saves and then stops them
             bufsize=0,
         )
@@ -57,7 +47,7 @@ class WorkerProcesses:
             self._failed_starts += self._processes[i].returncode > 0
             if self._failed_starts > MAX_FAILED_STARTS * len(self._processes):
                 raise RunError("The workers keep failing. Their errors are above.")
-            self._processes[i] = self._start(self._environments[i])
+            self._processes[i] = self._start()
 
     def close(self) -> None:
         for process in self._processes:

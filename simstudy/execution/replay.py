@@ -10,6 +10,7 @@ from simstudy.contracts import NUMBERS, Estimation, InputError, Truth
 from simstudy.design.checksum import is_other_data
 from simstudy.design.streams import seeding_globals
 from simstudy.design.study import Study
+from simstudy.execution.devices import jax_on_cpu
 from simstudy.execution.recorder import rows_of
 from simstudy.execution.replication import checksum_of, estimate, generate, prepare
 from simstudy.store import open_study
@@ -84,7 +85,8 @@ def replay(path: str | Path, fit_id: str, study: Study | None = None) -> Replay:
             result.data, result.truth = dataset.data, dataset.truth
             if is_other_data(stored_checksum, checksum_of(dataset)):
                 result.notes.append("These data differ from those that the stored fit saw.")
-            outcome = estimate(program, dataset, condition, replication, method)
+            with jax_on_cpu():
+                outcome = estimate(program, dataset, condition, replication, method)
             result.estimation, result.truth = outcome
             rows = rows_of(outcome, program.level)
         except (Exception, SystemExit) as error:

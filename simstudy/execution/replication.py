@@ -1,6 +1,6 @@
 """One replication: generate, estimate, align. Workers and `replay` both use this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -11,6 +11,7 @@ from simstudy.contracts import Dataset, Estimation, InputError
 from simstudy.design.checksum import data_checksum
 from simstudy.design.program import Outcome, StudyProgram
 from simstudy.design.streams import ReplicationStreams, estimator_stream
+from simstudy.execution.devices import jax_on_cpu
 
 _IMMUTABLE = {int, float, str, bool}
 
@@ -33,7 +34,8 @@ def prepare(program: StudyProgram, device: str) -> None:
 def generate(program: StudyProgram, condition: int, replication: int) -> Dataset:
     call = program.conditions[condition]
     streams = ReplicationStreams(program.seed, call.stream, replication)
-    dataset = program.generator(streams, **_copied_settings(call.keywords))
+    with jax_on_cpu():
+        dataset = program.generator(streams, **_copied_settings(call.keywords))
     if not isinstance(dataset, Dataset):
         raise ContractError(
             f"the generator returned a {type(dataset).__name__}. "
@@ -77,6 +79,24 @@ def estimate_batch(
             outcome = program.transform(outcome, replication, method)
         outcomes.append(outcome)
     return outcomes
+
+
+def estimate_stream(
+    program: StudyProgram, datasets: Mapping[int, Dataset], condition: int, method: int, slots: int
+) -> Iterator[tuple[int, Outcome]]:
+    """As `estimate_batch`, by the estimator's ``stream``: each replication as its fit ends."""
+    replications = list(datasets)
+    for position, result in program.estimators[method].stream(  # type: ignore[attr-defined]
+        [_copied(dataset.data) for dataset in datasets.values()],
+        [_rng(program, condition, replication, method) for replication in datasets],
+        slots,
+        **_copied_settings(program.methods[method].keywords),
+    ):
+        replication = replications[position]
+        outcome = _aligned(datasets[replication], result)
+        if program.transform:
+            outcome = program.transform(outcome, replication, method)
+        yield replication, outcome
 
 
 def _rng(

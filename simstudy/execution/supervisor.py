@@ -10,7 +10,8 @@ import tempfile
 import threading
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from multiprocessing import Pipe
 from typing import Any
@@ -18,8 +19,10 @@ from typing import Any
 import psutil
 from distributed import Worker, WorkerPlugin, get_worker
 
+from simstudy.contracts import InputError
 from simstudy.execution import children
-from simstudy.execution.devices import fit_environment
+from simstudy.execution.devices import claim_gpu, fit_environment
+from simstudy.execution.early import Early
 from simstudy.execution.fitter import MARKER_BYTES, open_marker
 from simstudy.execution.observer import Observation, take_observations
 
@@ -57,13 +60,17 @@ class Crash:
 class Reply:
     """What a worker sends back, with all that has been observed since its last reply.
 
-    ``outcome`` is a function's result, a `Crash`, or None if the worker was closing.
+    ``outcome`` is a function's result, an `Early` part of it, a `Crash`, or None if the worker was
+    closing.
     """
 
     outcome: Any = None
     machine: dict[str, Any] | None = None
     packages: dict[str, str] = field(default_factory=dict)
     observations: list[Observation] = field(default_factory=list)
+
+
+type Forward = Callable[[Reply], None]
 
 
 class Fitter:
@@ -79,6 +86,12 @@ class Fitter:
         self._machine: dict[str, Any] | None = None
         self._packages: dict[str, str] = {}
         self.is_used = False
+        environment = fit_environment(device) | {children.FAMILY_VARIABLE: self._family}
+        self._claims = ExitStack()
+        if device == "gpu":
+            with suppress(InputError):  # which the fitter raises too, where the driver hears it
+                environment["CUDA_VISIBLE_DEVICES"], claim = claim_gpu()
+                self._claims.enter_context(claim)
         with theirs, tempfile.TemporaryFile() as marker:
             marker.truncate(MARKER_BYTES)
             self._marker = open_marker(marker.fileno())
@@ -86,19 +99,26 @@ class Fitter:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "simstudy.execution.fitter", *map(str, descriptors)],
                 stdin=subprocess.PIPE,
-                env=os.environ | fit_environment(device) | {children.FAMILY_VARIABLE: self._family},
+                env=os.environ | environment,
                 pass_fds=descriptors,
                 start_new_session=True,
             )
         self._watched = psutil.Process(self._process.pid)
 
-    def call(self, request: bytes, limits: Limits) -> Reply:
+    def call(self, request: bytes, limits: Limits, forward: Forward) -> Reply:
+        """``forward`` is given each early part of the result."""
         self.is_used, outcome = True, None
         if self._start is not None:
             outcome = self._exchange(self._start, Limits())
         if not isinstance(outcome, Crash):
             self._start, self._machine = None, self._machine or outcome
             outcome = self._exchange(request, limits)
+        while isinstance(outcome, Early):
+            forward(self._reply(outcome))
+            outcome = self._exchange(None, limits)
+        return self._reply(outcome)
+
+    def _reply(self, outcome: Any) -> Reply:
         packages, self._packages = self._packages, {}
         return Reply(outcome, self._machine, packages, take_observations(self._journal.fileno()))
 
@@ -112,13 +132,16 @@ class Fitter:
                 os.killpg(self._process.pid, signal.SIGKILL)
         children.kill_family(self._family)
         self._process.wait()
+        self._claims.close()
         if self._process.stdin:
             self._process.stdin.close()
 
-    def _exchange(self, request: bytes, limits: Limits) -> Any:
+    def _exchange(self, request: bytes | None, limits: Limits) -> Any:
+        """Without a request, wait for more of the last one's answer."""
         fit, since, passed = None, time.monotonic(), None
         with suppress(EOFError, OSError):
-            self._connection.send_bytes(request)
+            if request is not None:
+                self._connection.send_bytes(request)
             while not passed and not self._connection.poll(POLL_SECONDS):
                 if fit != (fit := self._marker.tolist()):
                     since = time.monotonic()
@@ -195,7 +218,7 @@ class Supervisor(WorkerPlugin):
             for fitter in self._all:
                 fitter.close()
 
-    def call(self, request: bytes, limits: Limits, *, is_fresh: bool) -> Reply:
+    def call(self, request: bytes, limits: Limits, forward: Forward, *, is_fresh: bool) -> Reply:
         """A fresh fitter takes the place of a used one, since two might not fit on a GPU."""
         with self._lock:
             if self._closed:
@@ -207,7 +230,7 @@ class Supervisor(WorkerPlugin):
                 fitter = None
             fitter = fitter or Fitter(self._start, self._device)
             self._all.add(fitter)
-        reply = fitter.call(request, limits)
+        reply = fitter.call(request, limits, forward)
         with self._lock:
             if isinstance(reply.outcome, Crash):
                 self._all.discard(fitter)
@@ -218,14 +241,24 @@ class Supervisor(WorkerPlugin):
 
 def supervised(plugin: str, request: bytes, limits: Limits, fresh_processes: int) -> Reply:
     """The Dask task. With ``fresh_processes``, its outcome is a list with one result from each."""
-    supervisor = get_worker().plugins.get(plugin)
+    worker = get_worker()
+    supervisor, key = worker.plugins.get(plugin), worker.get_current_task()
+    observed: list[Observation] = []
+
+    def forward(reply: Reply) -> None:
+        """An event may be lost, so what it has observed goes with the task's result too."""
+        observed.extend(reply.observations)
+        worker.log_event(plugin, [key, pickle.dumps(reply)])
+
     if not isinstance(supervisor, Supervisor):
         return Reply()
     if not fresh_processes:
-        return supervisor.call(request, limits, is_fresh=False)
+        reply = supervisor.call(request, limits, forward, is_fresh=False)
+        reply.observations[:0] = observed
+        return reply
     whole = Reply([])
     for _ in range(fresh_processes):
-        reply = supervisor.call(request, limits, is_fresh=True)
+        reply = supervisor.call(request, limits, forward, is_fresh=True)
         if reply.outcome is None or isinstance(reply.outcome, Crash):
             return reply
         whole.outcome.append(reply.outcome)

@@ -4,6 +4,7 @@ import time
 import traceback
 from collections.abc import Iterator, MutableSequence
 from dataclasses import dataclass, field, replace
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ from simstudy.design.checksum import is_other_data
 from simstudy.design.layout import GENERATOR
 from simstudy.design.program import Outcome, StudyProgram
 from simstudy.execution import compiling
+from simstudy.execution.early import send_early
 from simstudy.execution.recorder import Recorder
 from simstudy.execution.replication import (
     UnsuitableMethod,
     checksum_of,
     estimate,
     estimate_batch,
+    estimate_stream,
     generate,
 )
 from simstudy.execution.text import storable
@@ -29,6 +32,7 @@ from simstudy.store.rows import Rows
 TASK_SECONDS = 0.5  # cheap fits share a task, since each task costs some milliseconds
 MAX_ESTIMATES = 200_000  # in one reply
 MAX_UNSAVED_SECONDS = 5.0  # then a replication's finished fits go home without its other methods
+SEND_SECONDS = 1.0  # in a batched task, fits that are not streamed go home so often
 _warm: set[tuple[int, int]] = set()
 
 
@@ -77,8 +81,11 @@ class Cost:
 
 @dataclass
 class Done:
+    """``early`` are the fits that were also sent ahead, and ``rows`` are the others."""
+
     rows: Rows
     costs: list[Cost] = field(default_factory=list)
+    early: list[Rows] = field(default_factory=list)
 
 
 class DataChanged(RuntimeError):
@@ -93,59 +100,71 @@ class DataChanged(RuntimeError):
 def run_task(program: StudyProgram, marker: MutableSequence[int], task: Task) -> Done:
     """Run fits in order. ``marker`` tells the watching process which one is under way."""
     with WarningLog() as log:
-        run, costs = _Run(program, marker, log), []
-        deadline = time.perf_counter() + task.seconds
+        run, costs = _Run(program, marker, log, time.perf_counter() + task.seconds), []
         for piece, cold in _first_fits_apart(task):
             before = run.spent()
-            finished = run.piece(piece, task.batch, deadline)
+            finished = run.piece(piece, task.batch)
             costs.append(Cost(piece.condition, cold, *np.subtract(run.spent(), before).tolist()))
             if not finished:
                 break
-    return Done(run.recorder.rows(), costs)
+    return Done(run.recorder.rows(), costs, run.early)
 
 
 def _first_fits_apart(task: Task) -> Iterator[tuple[Piece, bool]]:
-    """A process's first fit of a condition may import and compile, so it is timed by itself."""
+    """A process's first fit of a condition may import and compile, so it is timed by itself.
+
+    A batch is not cut up for that.
+    """
     for piece in task.pieces:
         cells = {(piece.condition, method) for method in piece.methods}
-        if not cells <= _warm:
+        if task.batch == 1 and not cells <= _warm:
             _warm.update(cells)
-            yield piece[: task.batch], True
-            piece = piece[task.batch :]
+            yield piece[:1], True
+            piece = piece[1:]
         if piece.fits:
             yield piece, False
 
 
 class _Run:
     def __init__(
-        self, program: StudyProgram, marker: MutableSequence[int], log: WarningLog
+        self, program: StudyProgram, marker: MutableSequence[int], log: WarningLog, deadline: float
     ) -> None:
         self.program, self.marker = program, marker
         self.recorder = Recorder(program.level)
-        self.log = log
+        self.log, self.deadline = log, deadline
+        self.early: list[Rows] = []
+        self._sent_fits, self._sent_at = 0, time.perf_counter()
         self._compile_seconds = 0.0
 
     def spent(self) -> tuple[int, float, float]:
         """Counters of the fits, of the seconds outside compilation, and of the CPU seconds."""
-        return len(self.recorder), time.perf_counter() - self._compile_seconds, time.process_time()
+        fits = self._sent_fits + len(self.recorder)
+        return fits, time.perf_counter() - self._compile_seconds, time.process_time()
 
-    def piece(self, piece: Piece, batch: int, deadline: float) -> bool:
+    def piece(self, piece: Piece, batch: int) -> bool:
         """Run a piece, and say whether there is time for more."""
         pairs = list(zip(piece.replications.tolist(), piece.checksums.tolist(), strict=True))
         marker, self.condition = self.marker, piece.condition
         marker[0] = piece.condition
-        for start in range(0, len(pairs), batch):
+        streams = [m for m in piece.methods if hasattr(self.program.estimators[m], "stream")]
+        step = len(pairs) if batch > 1 and streams else batch
+        for start in range(0, len(pairs), step):
             began = now = time.perf_counter()
-            datasets = self._generate(pairs[start : start + batch], piece.methods)
+            datasets = self._generate(pairs[start : start + step], piece.methods)
             for method in piece.methods:
-                if now - began > MAX_UNSAVED_SECONDS:
+                if batch == 1 and now - began > MAX_UNSAVED_SECONDS:
                     return False
                 marker[2] = method
-                if len(datasets) < 2 or not self._fit_together(datasets, method):
+                if batch == 1:
                     for replication, made in datasets.items():
                         self._fit(replication, method, *made)
+                elif method in streams:
+                    self._fit_stream(dict(datasets), method, batch)
+                else:
+                    for some in batched(datasets.items(), batch, strict=False):
+                        self._fit_batch(dict(some), method)
                 now = time.perf_counter()
-            if now > deadline or self.recorder.estimates > MAX_ESTIMATES:
+            if now > self.deadline or self.recorder.estimates > MAX_ESTIMATES:
                 return False
         return True
 
@@ -185,31 +204,88 @@ class _Run:
         else:
             self._record(fit, outcome, self._times_since(began), found)
 
-    def _fit_together(self, datasets: dict[int, Any], method: int) -> bool:
+    def _fit_batch(self, datasets: dict[int, Any], method: int) -> None:
         """Try the estimator's batched form. If it raises, single fits find the one at fault."""
-        if not hasattr(self.program.estimators[method], "batch"):
-            return False
-        compiling.spans.clear()
-        self.log.start({})
-        began = time.perf_counter()
+        if self._is_late():
+            return
+        if len(datasets) < 2 or not hasattr(self.program.estimators[method], "batch"):
+            self._fit_singly(datasets, method)
+            return
+        data, began = self._begin_together(datasets)
         try:
-            data = {replication: made[0] for replication, made in datasets.items()}
             outcomes = estimate_batch(self.program, data, self.condition, method)
         except (Exception, SystemExit) as error:
-            warning = f"fitted singly, since the batch raised {self._failure(error)['error']}"
-            for replication, (dataset, found, warned) in datasets.items():
-                self._fit(replication, method, dataset, found, warned | {warning: None})
-            return True
+            self._fit_singly(datasets, method, error)
+            return
         if self.log.says_not_converged:  # and single fits find which
-            return False
+            self._fit_singly(datasets, method)
+            return
         seconds, compile_seconds = self._times_since(began)
-        times, shared = (seconds / len(datasets), compile_seconds / len(datasets)), self.log.texts
-        for (replication, (_, found, warned)), outcome in zip(
-            datasets.items(), outcomes, strict=True
-        ):
-            self.log.texts = warned | shared
-            self._record((self.condition, method, replication), outcome, times, found)
-        return True
+        times = seconds / len(datasets), compile_seconds / len(datasets)
+        for replication, outcome in zip(datasets, outcomes, strict=True):
+            self._record_shared(replication, method, datasets[replication], outcome, times)
+        self._send(SEND_SECONDS)
+
+    def _fit_stream(self, unfinished: dict[int, Any], method: int, slots: int) -> None:
+        """Each fit is sent home as it ends, and charged the time since the one before it did."""
+        if not unfinished or self._is_late():
+            return
+        data, began = self._begin_together(unfinished)
+        trouble = None
+        try:
+            for replication, outcome in estimate_stream(
+                self.program, data, self.condition, method, slots
+            ):
+                if self.log.says_not_converged:
+                    break
+                times, began = self._times_since(began), time.perf_counter()
+                self._record_shared(
+                    replication, method, unfinished.pop(replication), outcome, times
+                )
+                self._send(0)
+                if self._is_late():
+                    return
+        except (Exception, SystemExit) as error:
+            trouble = error.with_traceback(None)  # whose frames hold the device's memory
+        self._fit_singly(unfinished, method, trouble)
+
+    def _begin_together(self, datasets: dict[int, Any]) -> tuple[dict[int, Dataset], float]:
+        compiling.spans.clear()
+        self.log.start({})
+        self.marker[1] = next(iter(datasets))
+        return {replication: made[0] for replication, made in datasets.items()}, time.perf_counter()
+
+    def _record_shared(
+        self, replication: int, method: int, made: Any, outcome: Outcome, times: tuple[float, float]
+    ) -> None:
+        """A warning cannot be traced to one of the fits, so each carries it."""
+        (_, found, warned), shared = made, self.log.texts
+        self.log.texts = warned | shared
+        self._record((self.condition, method, replication), outcome, times, found)
+        self.log.texts = shared
+
+    def _fit_singly(
+        self, datasets: dict[int, Any], method: int, cause: BaseException | None = None
+    ) -> None:
+        warning = {}
+        if cause is not None:
+            warning[f"fitted singly, since the batch raised {self._failure(cause)['error']}"] = None
+        for replication, (dataset, found, warned) in datasets.items():
+            if self._is_late():
+                return
+            self._fit(replication, method, dataset, found, warned | warning)
+            self._send(SEND_SECONDS)
+
+    def _is_late(self) -> bool:
+        """Never before a fit has ended, or a task could come back empty every time."""
+        return self.spent()[0] > 0 and time.perf_counter() > self.deadline
+
+    def _send(self, every: float) -> None:
+        if time.perf_counter() - self._sent_at >= every:
+            self.early.append(self.recorder.rows())
+            send_early(self.early[-1])
+            self._sent_fits += len(self.recorder)
+            self.recorder, self._sent_at = Recorder(self.program.level), time.perf_counter()
 
     def _record(
         self,

@@ -28,6 +28,10 @@ class TimeLeft:
         seconds = self._costs.seconds
         self._handed_out[id(task)] = sum(seconds[p.condition] * p.fits for p in task.pieces)
 
+    def note_progress(self, task: Task) -> None:
+        """Its time so far went on fits that have now been stored."""
+        self._started[id(task)] = time.monotonic()
+
     def take_in(self, task: Task) -> None:
         del self._handed_out[id(task)]
         self._started.pop(id(task), None)

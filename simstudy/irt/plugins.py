@@ -3,7 +3,7 @@
 JAX loads at the first fit, so checking a design stays quick.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -131,20 +131,27 @@ class ModelEstimator:
         return self.batch([data], [rng], level=level, **options)[0]
 
     def batch(
+        self, datasets: Sequence[Responses], rngs: Sequence[np.random.Generator], **options: Any
+    ) -> list[Estimation]:
+        estimations = dict(self.stream(datasets, rngs, len(datasets), **options))
+        return [estimations[index] for index in range(len(datasets))]
+
+    def stream(
         self,
         datasets: Sequence[Responses],
         rngs: Sequence[np.random.Generator],
+        slots: int,
+        /,
         outcomes: Sequence[str] | str = (),
         **options: Any,
-    ) -> list[Estimation]:
+    ) -> Iterator[tuple[int, Estimation]]:
         _check_type(self.kind.name, datasets[0])
         checked = self.kind.read(options)
         wanted = check_outcomes(outcomes, checked)
         datasets = [data.checked() for data in datasets]
         if len({(data.structure, len(data.values)) for data in datasets}) > 1:
             raise InputError("These data sets differ in their test or size. Fit them one by one.")
-        estimations = []
-        for fit, rng in zip(checked.fit(datasets, rngs), rngs, strict=True):
+        for index, fit in checked.stream(datasets, rngs, slots):
             detail = Detail(
                 fit.model,
                 fit.scores,
@@ -157,8 +164,7 @@ class ModelEstimator:
                 curves=fit.parameters if "curves" in wanted else None,
                 reversed=fit.reversed,
             )
-            estimations.append(_estimation(fit, compute_outcomes(wanted, fit, rng), detail))
-        return estimations
+            yield index, _estimation(fit, compute_outcomes(wanted, fit, rngs[index]), detail)
 
 
 @dataclass(frozen=True)

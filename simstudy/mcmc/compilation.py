@@ -17,7 +17,7 @@ import time
 import zlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache, partial
 from importlib import metadata
 from pathlib import Path
@@ -60,16 +60,26 @@ _loaded_lock, _configuration_lock = threading.Lock(), threading.Lock()
 def prepare(device: str) -> None:
     """Set JAX up for many short programs, and check that it runs on ``device``."""
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # which doubles the cost of a call
-    try:
-        backend = jax.default_backend()
-    except AssertionError, RuntimeError:  # what JAX raises when its chosen platform is absent
-        backend = None
-    if device == "gpu" and backend != "gpu":
-        raise InputError(
-            "JAX finds no GPU here. Install simstudy with its `gpu` extra on a machine that has "
-            "one, or use the CPU.",
-            "device",
-        )
+    if device == "gpu":
+        try:
+            jax.devices("gpu")
+        except (AssertionError, RuntimeError) as error:  # JAX raises either for an absent platform
+            raise InputError(
+                "JAX cannot use a GPU here. Install simstudy with its `gpu` extra, and load no "
+                "CUDA module, since LD_LIBRARY_PATH would hide JAX's own libraries. Or use the "
+                f"CPU. JAX said: {error!r}",
+                "device",
+            ) from error
+
+
+def on_device(device: str) -> AbstractContextManager[Any]:
+    """Within it, this thread's programs are made for the "cpu" or the "gpu"."""
+    return jax.default_device(jax.devices(device)[0])
+
+
+def current_device() -> Any:
+    chosen = jax.config.jax_default_device
+    return jax.devices(chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
 class Program:
@@ -86,7 +96,7 @@ class Program:
     def __init__(self, function: Callable[..., Any], *constants: Any) -> None:
         leaves, self._tree = jax.tree.flatten((function, constants))
         self._static = [None if _is_data(leaf) else leaf for leaf in leaves]
-        self._data = jax.device_put([leaf for leaf in leaves if _is_data(leaf)])
+        self._data = [leaf for leaf in leaves if _is_data(leaf)]
         self._compiled: Compiled | None = None
 
     @classmethod
@@ -102,6 +112,7 @@ class Program:
     def __call__(self, *arguments: Any) -> Any:
         """``arguments`` are trees of arrays."""
         if self._compiled is None:
+            self._data = jax.device_put(self._data)
             self._compiled = self._find(arguments)
         return self._compiled(self._data, *arguments)
 
@@ -110,7 +121,7 @@ class Program:
         shapes = [(array.shape, array.dtype.name) for array in map(jax.typeof, arrays)]
         static = [_describe(leaf) for leaf in self._static]
         precision = jax.dtypes.canonicalize_dtype(float)
-        description = _platform(), precision, self._tree, static, tree, shapes
+        description = _platform(current_device()), precision, self._tree, static, tree, shapes
         key = hashlib.sha256(repr(description).encode()).hexdigest()
         with _loaded_lock:
             compiled = _loaded.pop(key, None)
@@ -137,7 +148,9 @@ class Program:
 
         lowered = jax.jit(run).lower(*jax.tree.map(_shape_of, (self._data, *arguments)))
         with _outside_jax_cache():
-            return lowered.compile(_compiler_options())
+            return lowered.compile(
+                _compiler_options() if current_device().platform == "cpu" else {}
+            )
 
 
 def _vectorised(function: Callable[..., Any], constants: tuple[Any, ...], *arguments: Any) -> Any:
@@ -150,7 +163,7 @@ def _in_turn(function: Callable[..., Any], constants: tuple[Any, ...], *argument
 
 def each_in_turn(function: Callable[..., Any], *arguments: Any) -> Any:
     """Like ``jax.vmap``, but a CPU takes one at a time, so that large arrays stay in its cache."""
-    if jax.default_backend() != "cpu":
+    if current_device().platform != "cpu":
         return jax.vmap(function)(*arguments)
     return jax.lax.map(lambda one: function(*one), arguments)
 
@@ -180,13 +193,12 @@ def _describe(leaf: Any) -> str:
 
 
 @cache
-def _platform() -> str:
+def _platform(device: Any) -> str:
     """All that compiled code depends on beside its arguments. Machines may share one cache."""
     try:
         cpu = re.findall(r"^(?:flags|Features).*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     except OSError:
         cpu = []
-    device = jax.devices()[0]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parts = [
         SOURCE_DIGEST,
@@ -208,7 +220,7 @@ def _compiler_options() -> dict[str, Any]:
         with suppress(jax.errors.JaxRuntimeError):
             trial.compile({name: value})
             known[name] = value
-    return known if jax.default_backend() == "cpu" else {}
+    return known
 
 
 @contextmanager
@@ -245,16 +257,16 @@ def _load(key: str) -> Compiled | None:
         os.utime(file)
     except OSError, zlib.error:
         return None
-    _link_linear_algebra()
+    _link_linear_algebra(device := current_device())
     compiled = serialize_executable.deserialize_and_load(
-        code, inputs, outputs, execution_devices=jax.devices()[:1]
+        code, inputs, outputs, backend=device.client, execution_devices=[device]
     )
     jax.monitoring.record_event_time_span("/jax/core/compile/load", began, time.time())
     return compiled
 
 
 @cache
-def _link_linear_algebra() -> None:
+def _link_linear_algebra(device: Any) -> None:
     """JAX links LAPACK when it first lowers a call to it. A loaded program would crash without."""
     jax.jit(jax.lax.linalg.cholesky).lower(np.eye(2, dtype=np.float32))
 

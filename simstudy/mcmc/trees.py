@@ -30,3 +30,10 @@ def assign[Tree](record: Tree, index: Any, part: Any) -> Tree:
         return array
 
     return jax.tree.map(assigned, record, part)
+
+
+def overwrite[Tree](record: Tree, part: Tree, start: Any) -> Tree:
+    """As `assign`, from ``start`` onwards and within a compiled program."""
+    return jax.tree.map(
+        lambda whole, new: jax.lax.dynamic_update_slice_in_dim(whole, new, start, 0), record, part
+    )

@@ -20,6 +20,7 @@ import pandas as pd
 
 from simstudy.checking import unknown
 from simstudy.contracts import InputError
+from simstudy.execution.devices import check_device
 from simstudy.irt.assessment.scoring import posterior_means, score_columns
 from simstudy.irt.assessment.tables import Assessment
 from simstudy.irt.build import options_for
@@ -44,7 +45,7 @@ from simstudy.questionnaires.reporting.convergence import diagnosis
 from simstudy.questionnaires.results import FIT_OUTPUTS, Comparison, Fit, comparison_outputs
 from simstudy.questionnaires.scoring import score_table
 from simstudy.text import listed
-lazy from simstudy.mcmc.compilation import prepare
+lazy from simstudy.mcmc.compilation import on_device, prepare
 
 MIN_PERSONS = 10
 MOST_SIDE_BY_SIDE = 2_000_000  # answers; with more, models are fitted in turn to save memory
@@ -104,6 +105,7 @@ def fit(
     min_ess, max_draws : a sampler runs until every ESS is this large, or its chains this long.
     nodes, reach : the size of the grid of `gibbs`, and its reach in SDs.
     warmup, target_accept : the warm-up steps of `nuts`, and the acceptance rate that it aims for.
+    device : "cpu", the default, or "gpu".
     """
     job = _Job(data, traits, [model], estimator, seed, options, tell)
     if out is not None:
@@ -174,6 +176,7 @@ class _Job:
             raise unknown("estimator", estimator, list(ESTIMATORS), "estimator")
         if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**63:
             raise InputError(f"The seed is {seed!r}. Give a whole number, 0 or more.", "seed")
+        self.device = check_device(options.pop("device", "cpu"))
         reading = {
             name: options.pop(name) for name in ReadingOptions.model_fields if name in options
         }
@@ -264,7 +267,7 @@ class _Job:
 
         Models with one posterior share a fit, that of the one with more abilities.
         """
-        prepare("cpu")
+        prepare(self.device)
         names = list(self.methods)
         groups = defaultdict(list)
         self.tell(f"Fitting {listed(names)} with {self.methods[names[0]].name}.")
@@ -295,7 +298,7 @@ class _Job:
     def _fit(self, names: list[str], number: int, total: int) -> dict[str, Fit]:
         """Models that have one posterior. In a comparison, they are assessed at once."""
         method = self.methods[names[0]]
-        with concerning(Subject(names[0], number, total, method)):
+        with concerning(Subject(names[0], number, total, method)), on_device(self.device):
             announce("finding starts")
             began = time.perf_counter()
             (fitted,) = method.fit([self._responses(names[0])], [np.random.default_rng(self.seed)])
@@ -324,6 +327,7 @@ class _Job:
             | {"identification": model.identification},
             "priors": describe_priors(model),
             "seed": self.seed,
+            "device": self.device,
             "converged": fitted.converged,
             "details": dict(fitted.details),
             "seconds": seconds,

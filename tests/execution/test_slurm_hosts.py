@@ -1,4 +1,4 @@
-"""Against a real SLURM on a login host and two compute hosts, which scripts/slurm/hosts.sh makes."""
+"""Against a real SLURM on a login and two compute hosts, which scripts/slurm/hosts.sh makes."""
 
 import subprocess
 import tempfile
@@ -74,7 +74,9 @@ def test_no_fit_is_lost_or_doubled_when_one_host_is_cut_off_and_another_dies(pro
 
     project.write(NOTED, replications=4000, methods=["noted"])
     (project.folder / "gate").touch()
-    (project.folder / "profile.toml").write_text(f'{PROFILE}shared_folder = "{project.folder}/jobs"')
+    (project.folder / "profile.toml").write_text(
+        f'{PROFILE}shared_folder = "{project.folder}/jobs"'
+    )
     project.environment["DASK_DISTRIBUTED__COMM__TIMEOUTS__TCP"] = "11s"  # the least allowed
     options = "--out", "out", "--no-report", "--cluster", "profile.toml"
     driver = on_login("simstudy", "run", "design.toml", *options)

@@ -166,7 +166,8 @@ def test_a_gpu_is_never_replaced_by_the_cpu(project, monkeypatch):
     assert project.stored() == 0
 
 
-def test_each_gpu_gets_one_worker(project, monkeypatch):
+def test_fitters_spread_over_the_gpus_and_generators_stay_on_the_cpu(project, monkeypatch):
+    """On someone else's cluster, whose one worker has two threads."""
     stand_in = project.folder / "nvidia-smi"
     stand_in.write_text("#!/bin/sh\necho GPU-a; echo GPU-b; echo GPU-c\n")
     stand_in.chmod(0o700)
@@ -175,7 +176,14 @@ def test_each_gpu_gets_one_worker(project, monkeypatch):
     assert devices.visible_gpus() == ["GPU-a", "GPU-b", "GPU-c"]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,2")  # as a batch system would allot them
     code = f"""
+    def generate(streams, *, n):
+        import jax
+        return Dataset(jax.config.jax_default_device, {{"mu": 0}})
+
     def mean(data, rng):
+        import jax
+        assert (data, jax.config.jax_default_device) == ("cpu", None)
+        assert os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false"
         folder = Path({str(project.folder)!r})
         (folder / f"gpu{{os.environ['CUDA_VISIBLE_DEVICES']}}").touch()
         while len(list(folder.glob("gpu*"))) < 2:
@@ -183,9 +191,7 @@ def test_each_gpu_gets_one_worker(project, monkeypatch):
         return {{"mu": float(os.environ["CUDA_VISIBLE_DEVICES"])}}
     """
     project.write(code, time_limit=60)
-    assert set(project.run(device="gpu", client=None).estimates["estimate"]) == {0, 2}
-    with pytest.raises(InputError, match="the most for this gpu is 2"):
-        project.run(device="gpu", client=None, workers=3)
+    assert set(project.run(device="gpu").estimates["estimate"]) == {0, 2}
 
 
 def test_a_researchers_files_reach_workers_that_cannot_read_them(project):

@@ -74,7 +74,9 @@ def test_a_merge_in_the_middle_of_a_scan_loses_no_fit(scattered, monkeypatch):
 
 
 def test_a_merge_that_was_cut_short_counts_nothing_twice_even_if_hidden(scattered):
-    with claimed(scattered, Study(lambda streams: 0, methods={"z": max}, seed=2, replications=1).plan()):
+    with claimed(
+        scattered, Study(lambda streams: 0, methods={"z": max}, seed=2, replications=1).plan()
+    ):
         originals = {path: path.read_bytes() for path in files(scattered)}
     compact(scattered)
     for path in list(originals)[4:]:

@@ -16,7 +16,7 @@ from scipy.stats import qmc
 from simstudy.irt.linear_algebra import covariance_factor, diagonal, invert_lower, restrict
 from simstudy.irt.priors.item_prior import ItemPrior
 from simstudy.irt.priors.pooling import Pooling, Pools
-from simstudy.mcmc.compilation import Program
+from simstudy.mcmc.compilation import Program, on_device
 from simstudy.mcmc.trees import concatenate, select
 
 BATCH = 50  # draws; a fixed number, so that a program is compiled once
@@ -29,9 +29,9 @@ def by_draw(program: Program, *arguments: Any) -> Any:
     """A vectorised program's results for any number of draws."""
     count = len(jax.tree.leaves(arguments)[0])
     batches = np.resize(np.arange(count), (-(-count // BATCH), BATCH))
-    return select(
-        concatenate([program(*select(arguments, some)) for some in batches]), slice(count)
-    )
+    with on_device("cpu"):
+        results = [program(*select(arguments, some)) for some in batches]
+    return select(concatenate(results), slice(count))
 
 
 def item_log_density(prior: ItemPrior, items: NDArray) -> NDArray:

@@ -1,6 +1,6 @@
 """The `gibbs` estimator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.estimators.results import Fitted
 from simstudy.irt.estimators.start import find_modes
 from simstudy.irt.model import Model
+from simstudy.mcmc.compilation import on_device
 
 
 def fit_gibbs(
@@ -18,11 +19,20 @@ def fit_gibbs(
     datasets: Sequence[Responses],
     rngs: Sequence[np.random.Generator],
     options: GibbsOptions,
-) -> list[Fitted]:
-    """Fit data sets of one shape. Each stops when it has converged, or at the cap on draws.
+    slots: int,
+) -> Iterator[tuple[int, Fitted]]:
+    """Fit data sets of one shape, ``slots`` at a time. Yields each fit with its index when it ends.
 
-    The lattice needs each item to be a curve of one trait, which one with a general slope is not.
+    Each stops when it has converged, or at the cap on draws. The lattice needs each item to be a
+    curve of one trait, which one with a general slope is not.
     """
-    modes = find_modes(model, datasets, options.anchors)
-    fit = fit_additive if model.family.has_general_slope else fit_lattice
-    return fit(model, datasets, modes, rngs, options)
+    with on_device("cpu"):  # a search is many small steps, for each of which a GPU would be awaited
+        modes = [find_modes(model, [data], options.anchors)[0] for data in datasets]
+    if not model.family.has_general_slope:
+        yield from fit_lattice(model, datasets, modes, rngs, options, slots)
+        return
+    for start in range(0, len(datasets), slots):
+        some = slice(start, start + slots)
+        yield from enumerate(
+            fit_additive(model, datasets[some], modes[some], rngs[some], options), start
+        )

@@ -1,6 +1,6 @@
 """The estimators' options, checked without loading JAX."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from importlib import import_module
 from typing import Annotated, Any, ClassVar, Literal
@@ -37,6 +37,7 @@ class Options(_PopulationOptions):
 
     name: ClassVar[str]
     fitter: ClassVar[str]  # "module:function", imported at the first fit
+    has_slots: ClassVar[bool] = False  # whether the fitter takes several data sets at a time
 
     model: Any = DEFAULT_MODEL
     priors: Any = "default"
@@ -80,7 +81,14 @@ class Options(_PopulationOptions):
     def fit(
         self, datasets: Sequence[Responses], rngs: Sequence[np.random.Generator]
     ) -> list[Fitted]:
-        """Fit data sets of one shape."""
+        """Fit data sets of one shape, all at once if the estimator can."""
+        fits = dict(self.stream(datasets, rngs, len(datasets)))
+        return [fits[index] for index in range(len(datasets))]
+
+    def stream(
+        self, datasets: Sequence[Responses], rngs: Sequence[np.random.Generator], slots: int
+    ) -> Iterator[tuple[int, Fitted]]:
+        """Fit up to ``slots`` at a time, and yield each fit with its index when it ends."""
         module, function = self.fitter.split(":")
         fitter = getattr(import_module(f"simstudy.irt.estimators.{module}"), function)
         model = self.build(datasets[0].structure)
@@ -91,11 +99,14 @@ class Options(_PopulationOptions):
             data.check_background()
             reversals.append(tuple(self.to_reverse(data, model.family)))
             seen.append(replace(data, values=reversed_answers(data, reversals[-1])))
-        fits = fitter(model, [in_units(data) for data in seen], rngs, self)
-        return [
-            replace(from_units(fit, data), data=data, reversed=items)
-            for fit, data, items in zip(fits, seen, reversals, strict=True)
-        ]
+        scaled = [in_units(data) for data in seen]
+        if self.has_slots:
+            fits = fitter(model, scaled, rngs, self, slots)
+        else:
+            pairs = zip(scaled, rngs, strict=True)
+            fits = enumerate(fitter(model, [data], [rng], self)[0] for data, rng in pairs)
+        for i, fit in fits:
+            yield i, replace(from_units(fit, seen[i]), data=seen[i], reversed=reversals[i])
 
 
 class SamplerOptions(Options):
@@ -115,6 +126,7 @@ class SamplerOptions(Options):
 class GibbsOptions(SamplerOptions):
     name = "gibbs"
     fitter = "gibbs:fit_gibbs"
+    has_slots = True
 
     nodes: Annotated[Whole, Field(ge=24, le=MOST_NODES)] | None = None
     reach: Annotated[float, Field(ge=4, le=10)] | None = None

@@ -130,35 +130,39 @@ class Run:
         )
 
 
-def sample(sampler: Sampler, runs: Sequence[Run]) -> Iterator[tuple[int, Block]]:
-    """Run blocks of sweeps until every run has finished.
+def sample(sampler: Sampler, runs: Sequence[Run | None]) -> Iterator[tuple[int, Block]]:
+    """Run blocks of sweeps until every run has finished. None stands for an empty slot.
 
-    Yields each block that a run has taken, with that run's index. Between blocks, the caller may
-    restart a run and its chains, since no chain depends on another data set's.
+    Yields each block that a run has taken, with that run's index. The caller may then restart or
+    replace that run and its chains, since no chain depends on another data set's.
     """
     announce("compiling and warming up")
-    model = runs[0].model
+    model = next(run.model for run in runs if run)
     record = Program.vectorised(_record, model.population, model.roles.location_row)
     with ThreadPoolExecutor(HOST_THREADS) as threads:
-        while going := [index for index, run in enumerate(runs) if not run.finished]:
+        while going := {index: run for index, run in enumerate(runs) if run and not run.finished}:
             warming_up = sampler.warming_up()[::CHAINS]
-            blocks = _run_block(sampler, record, runs)
-            for index in going:
+            blocks = _run_block(sampler, record, model, runs)
+            for index, run in going.items():
                 if warming_up[index]:
-                    runs[index].warm_up(blocks[index])
+                    run.warm_up(blocks[index])
             drawing = [index for index in going if not warming_up[index]]
             each = threads.map if len(drawing) > 1 else map
-            list(each(Run.add, [runs[i] for i in drawing], [blocks[i] for i in drawing]))
+            list(each(Run.add, [going[i] for i in drawing], [blocks[i] for i in drawing]))
             if drawing:
-                announce("sampling", runs[drawing[0]].chains.blocks)
+                announce("sampling", going[drawing[0]].chains.blocks)
             yield from ((index, blocks[index]) for index in drawing)
 
 
-def _run_block(sampler: Sampler, record: Program, runs: Sequence[Run]) -> list[Block]:
-    model, structure = runs[0].model, runs[0].model.structure
+def _run_block(
+    sampler: Sampler, record: Program, model: Model, runs: Sequence[Run | None]
+) -> list[Block]:
+    structure = model.structure
     # Its product with a draw's locations is negative for the traits that face the other way.
     linked = linked_traits(structure)[:, structure.home] * model.reflectable[:, None]
-    references = np.stack([model.layout.to_slots(linked * run.reference) for run in runs])
+    references = np.stack(
+        [model.layout.to_slots(linked * (run.reference if run else 0)) for run in runs]
+    )
     references = jax.device_put(references.repeat(CHAINS, 0).astype(np.float32))
     chains, _, persons = sampler.position.theta.shape
     sums = np.zeros((chains, 2, len(model.abilities), persons), np.float32)
@@ -169,7 +173,7 @@ def _run_block(sampler: Sampler, record: Program, runs: Sequence[Run]) -> list[B
         sums, reported = record(position, references, sums)
         sweeps.append((position.state.items, position.population, *reported))
 
-    by_sweep = stack(sweeps)
+    by_sweep = stack(jax.device_get(sweeps))  # which starts all the transfers before it waits
     items, values, covariance, log_unit, signs = jax.tree.map(lambda v: v.swapaxes(0, 1), by_sweep)
     items = model.roles.rescale(
         np.moveaxis(items, 2, 0), 0, model.by_direction(log_unit)[..., None]

@@ -1,8 +1,9 @@
 """Fitting on the lattice: choose a grid, sample, and adapt again or refine the grid if need be."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,45 +49,116 @@ def fit_lattice(
     modes: Sequence[Mode],
     rngs: Sequence[np.random.Generator],
     options: GibbsOptions,
-) -> list[Fitted]:
-    """The posterior may turn out steeper than the start was, and then a finer grid is tried."""
-    persons, widths = len(datasets[0].values), _widths(model)
-    answers = Answers.of(datasets, model.roles.groups)
-    backgrounds = [data.background for data in datasets]
-    padded = [each and each.padded(padded_size(persons)) for each in backgrounds]
-    by_chain = stack([each for each in padded for _ in range(CHAINS)])
-    best = [mode.select(0) for mode in modes]
-    reach = options.reach or max(
-        reach_of(persons, each, mode.population)
-        for each, mode in zip(backgrounds, best, strict=True)
-    )
-    needed = max(
-        choose_grid(model, _on_grid(model, mode.items, widths), mode.sd, reach).size
-        for mode in best
-    )
-    sizes = [options.nodes] if options.nodes else LADDER[LADDER.index(needed) :]
-    for size in sizes:
-        starts = concatenate([_starts(model, *pair) for pair in zip(modes, rngs, strict=True)])
-        keys = np.concatenate([draw_keys(rng, CHAINS) for rng in rngs])
-        grid = Grid.of(size, reach)
-        sampler = LatticeSampler(model, grid, answers, starts, keys, by_chain, widths)
-        runs = [Run(model, options, persons, mode.locations(model)) for mode in best]
-        watches = [
-            _Watch(sampler, index, run, rngs[index], backgrounds[index])
-            for index, run in enumerate(runs)
-        ]
-        for index, block in sample(sampler, runs):
-            watches[index].inspect(block)
-            if size != sizes[-1] and watches[index].too_steep:
-                break
-        else:
-            fits = [watch.result() for watch in watches]
-            if all(fit.details["grid_holds"] for fit in fits):
-                break
-            reach = options.reach or max(
-                reach, *map(_Watch.needed_reach, watches, fits, strict=True)
-            )
-    return fits
+    slots: int,
+) -> Iterator[tuple[int, Fitted]]:
+    """Sample ``slots`` data sets at a time, and yield each fit with its index when it ends.
+
+    Each data set gets the grid that it needs by itself, and shares a sampler only with others on
+    that grid. Its posterior may turn out steeper than its start was, and then it waits for a finer
+    one. So no fit depends on its companions.
+    """
+    entries = zip(datasets, modes, rngs, strict=True)
+    waiting = [_Entry.first(model, i, *each, options, slots) for i, each in enumerate(entries)]
+    while waiting:
+        kind = min(entry.kind for entry in waiting)
+        alike = [entry for entry in waiting if entry.kind == kind]
+        waiting = [entry for entry in waiting if entry.kind != kind]
+        for entry, watch in _sample_alike(model, alike, options, slots):
+            if not entry.is_last and watch.too_steep:
+                waiting.append(entry.finer(entry.reach))
+                continue
+            fit = watch.result()
+            if entry.is_last or fit.details["grid_holds"]:
+                yield entry.index, fit
+            else:
+                reach = _shared_reach(max(entry.reach, watch.needed_reach(fit)), entry.data, slots)
+                waiting.append(entry.finer(options.reach or reach))
+
+
+class _Entry(NamedTuple):
+    """A data set that waits to be sampled, on a grid of the first of its ``sizes``."""
+
+    index: int  # type: ignore[assignment]
+    data: Responses
+    modes: Mode
+    rng: np.random.Generator
+    sizes: Sequence[int]
+    reach: float
+    has_gaps: bool  # `Answers` then take another form
+
+    @classmethod
+    def first(
+        cls,
+        model: Model,
+        index: int,
+        data: Responses,
+        modes: Mode,
+        rng: np.random.Generator,
+        options: GibbsOptions,
+        slots: int,
+    ) -> _Entry:
+        best = modes.select(0)
+        reach = reach_of(len(data.values), data.background, best.population)
+        reach = options.reach or _shared_reach(reach, data, slots)
+        needed = choose_grid(model, _on_grid(model, best.items, _widths(model)), best.sd, reach)
+        sizes = [options.nodes] if options.nodes else LADDER[LADDER.index(needed.size) :]
+        has_gaps = Answers.of([data], model.roles.groups).in_use is None
+        return cls(index, data, modes, rng, sizes, reach, has_gaps)
+
+    @property
+    def kind(self) -> tuple[int, float, bool]:
+        return self.sizes[0], self.reach, self.has_gaps
+
+    @property
+    def is_last(self) -> bool:
+        return len(self.sizes) == 1
+
+    def finer(self, reach: float) -> _Entry:
+        return self._replace(sizes=self.sizes[1:], reach=reach)
+
+    def inputs(self, model: Model) -> tuple[Answers, Any, Position, NDArray]:
+        """A sampler's answers, background, starts and keys, for this data set alone."""
+        data = self.data
+        background = data.background and data.background.padded(padded_size(len(data.values)))
+        answers = Answers.of([data], model.roles.groups)
+        starts = _starts(model, self.modes, self.rng)
+        return answers, stack([background] * CHAINS), starts, draw_keys(self.rng, CHAINS)
+
+
+def _shared_reach(reach: float, data: Responses, slots: int) -> float:
+    """Groups give each data set a reach of its own, and few would then share a grid."""
+    return reach if slots == 1 or data.background is None else float(np.ceil(reach))
+
+
+def _sample_alike(
+    model: Model, entries: list[_Entry], options: GibbsOptions, slots: int
+) -> Iterator[tuple[_Entry, _Watch]]:
+    """Yield each entry when its run ends or proves too steep, and give its slot to the next."""
+    seated, queue = entries[:slots], deque(entries[slots:])
+    inputs = [entry.inputs(model) for entry in seated]
+    # The shapes of the arrays can change last bits, so empty slots are filled with copies.
+    answers, background, starts, keys = concatenate(inputs + inputs[:1] * (slots - len(seated)))
+    grid = Grid.of(entries[0].sizes[0], entries[0].reach)
+    sampler = LatticeSampler(model, grid, answers, starts, keys, background, _widths(model))
+
+    def watch(slot: int) -> _Watch:
+        data, best = seated[slot].data, seated[slot].modes.select(0)
+        run = Run(model, options, len(data.values), best.locations(model))
+        return _Watch(sampler, slot, run, seated[slot].rng, data.background)
+
+    watches = list(map(watch, range(len(seated))))
+    runs: list[Run | None] = [each.run for each in watches]
+    runs += [None] * (slots - len(seated))
+    for slot, block in sample(sampler, runs):
+        watches[slot].inspect(block)
+        if watches[slot].run.finished or (watches[slot].too_steep and not seated[slot].is_last):
+            yield seated[slot], watches[slot]
+            runs[slot] = None
+            if queue:
+                seated[slot] = queue.popleft()
+                sampler.admit(slot, *seated[slot].inputs(model))
+                watches[slot] = watch(slot)
+                runs[slot] = watches[slot].run
 
 
 def _widths(model: Model) -> NDArray:

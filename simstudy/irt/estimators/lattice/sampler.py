@@ -28,7 +28,7 @@ from simstudy.mcmc.adaptation import blend
 from simstudy.mcmc.compilation import Program
 from simstudy.mcmc.noise import keys_at
 from simstudy.mcmc.stopping import CHAINS
-from simstudy.mcmc.trees import assign, select, stack
+from simstudy.mcmc.trees import assign, overwrite, select, stack
 
 WARMUP, LONG_WARMUP = 50, 250  # sweeps
 DEMANDING = 0.65  # above this many joint turns in a sweep, warm-up is the long one
@@ -120,6 +120,7 @@ class LatticeSampler:
         self._follow_groups = Program.vectorised(groups.follow_groups)
         self._rescale_persons = Program(scale.rescale_persons)
         # and these on both.
+        self._overwrite = Program(overwrite)
         self._curves = Program(curves_of_chains, grid)
         slots = model.roles.groups * model.free.shape[-1]
         self._counts = Program(counts_of_chains, grid, slots, directions)
@@ -131,6 +132,19 @@ class LatticeSampler:
         for move, step_size in self.step_sizes.items():
             if move.rule:
                 self.step_sizes[move] = assign(step_size, chains, move.rule.initial)
+
+    def admit(
+        self, data_set: int, answers: Answers, background: Any, starts: Position, keys: NDArray
+    ) -> None:
+        """Give one data set's place to another. The arguments are as for a sampler of that one."""
+        chains = slice(CHAINS * data_set, CHAINS * (data_set + 1))
+        self.answers = self._overwrite(self.answers, answers, np.int32(data_set))
+        self.background = jax.device_put(assign(self.background, chains, background))
+        # Warm-up gives these no weight, but a NaN would outlast that.
+        self.likelihoods = assign(self.likelihoods, chains, joint.NormalLikelihoods(0, 0))
+        self.information[chains] = self.usual_locations[chains] = self.needed_effort[chains] = 0
+        self.precision[chains] = np.eye(self.precision.shape[-1])
+        self.restart(chains, starts, keys, WARMUP)
 
     def warming_up(self) -> NDArray[np.bool_]:
         return self.sweeps < self.warmup
