@@ -110,8 +110,9 @@ async def stand_ins():
 
 
 def driver(folder, workers, minutes):
-    conditions = len(plan_study(PAPER).layout.conditions)
-    replications = round(60 * minutes * workers / FIT_SECONDS / conditions)
+    layout = plan_study(PAPER).layout
+    cells = len(layout.conditions) * len(layout.methods)
+    replications = round(60 * minutes * workers / FIT_SECONDS / cells)
     log = []  # for each task: the time, the driver's CPU time, and its fits
 
     def note(rows):
