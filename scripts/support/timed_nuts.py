@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from simstudy.irt.estimators.nuts import NutsSampler, NutsTarget
+from simstudy.irt.estimators.nuts import NutsSampler, NutsTarget, Seat
 from simstudy.irt.estimators.options import NutsOptions
 from simstudy.irt.naming import columns_of
 from simstudy.irt.orientation import signs_towards
@@ -43,7 +43,9 @@ def reported(model, position, reference):
 def run_nuts(model, data, starts, reference, warmup=500, draws=1000):
     """From the first of the ``starts``. The first step, which compiles, is not timed."""
     keys, options = draw_keys(np.random.default_rng(0), 1), NutsOptions(warmup=warmup)
-    sampler = NutsSampler(NutsTarget.of(model, data), select(starts, slice(1)), keys, options)
+    sampler = NutsSampler(
+        [Seat(NutsTarget.of(model, data), select(starts, slice(1)), keys)], options
+    )
     costs, positions = [], []
     for _ in range(warmup + draws):
         began = process_time()

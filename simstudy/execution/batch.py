@@ -47,10 +47,8 @@ def job_script(profile: Profile, title: str, logs: Path, *arguments: object) -> 
         "log_directory": str(logs),
         "job_extra_directives": list(profile.directives),
     }
-    if profile.system == "pbs":
-        job = PBSJob(resource_spec=profile.resources, **request)
-    else:
-        job = SLURMJob(**request)
+    is_pbs = profile.system == "pbs"
+    job = PBSJob(resource_spec=profile.resources, **request) if is_pbs else SLURMJob(**request)
     command = [profile.python or sys.executable, "-P", "-m", "simstudy.execution.job", *arguments]
     last = f"exec {shlex.join(map(str, command))}"
     return "\n".join([job.shebang, job.job_header, *profile.prologue, last, ""])

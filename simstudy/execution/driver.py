@@ -34,6 +34,7 @@ lazy from simstudy.execution.run_check import RunCheck
 # A task costs the driver some milliseconds, so tasks grow with the cluster. A lost worker costs the
 # task that it had, so they grow only so far.
 TASKS_PER_SECOND, LONGEST_TASK_SECONDS = 4, 30
+WORKERS_PER_UNSAVED_SECOND, LONGEST_UNSAVED = 20, 5  # the driver saves less often on a large one
 REMARK_SECONDS = 0.25
 NEXT_ROUND_SECONDS = 300  # idle workers wait so long for a round that may follow
 
@@ -124,7 +125,9 @@ class Driver(ExitStack):
                 pool.expect_more(now <= had_backlog + patience)
                 for task, outcome in pool.finished():
                     self._absorb(pool, task, outcome, backlog)
-                if self._writer.is_due():
+                if self._writer.is_due(
+                    min(pool.threads / WORKERS_PER_UNSAVED_SECOND, LONGEST_UNSAVED)
+                ):
                     self._save(pool)
                 if now - remarked >= REMARK_SECONDS:
                     remarked, done = now, total - int(self._left.fits.sum())

@@ -267,7 +267,7 @@ class _Run:
     def _fit_singly(
         self, datasets: dict[int, Any], method: int, cause: BaseException | None = None
     ) -> None:
-        warning = {}
+        warning: dict[str, None] = {}
         if cause is not None:
             warning[f"fitted singly, since the batch raised {self._failure(cause)['error']}"] = None
         for replication, (dataset, found, warned) in datasets.items():

@@ -15,7 +15,7 @@ class NoLocks(InputError):
     """The folder's file system cannot lock files."""
 
 
-class _Lock(FileLock):  # type: ignore[misc, valid-type]
+class _Lock(FileLock):
     def acquire(self, *arguments: Any, **keywords: Any) -> Any:
         try:
             return super().acquire(*arguments, **keywords)

@@ -53,8 +53,9 @@ class Writer:
             self._rows += max(len(rows.fits), len(rows.labels))
             self._unsaved = True
 
-    def is_due(self) -> bool:
-        waited = time.monotonic() - self._saved >= SAVE_SECONDS
+    def is_due(self, patience: float = 0) -> bool:
+        """Each save writes the file's earlier rows again, which some ``patience`` spares."""
+        waited = time.monotonic() - self._saved >= max(SAVE_SECONDS, patience)
         return self._unsaved and (waited or self._rows >= FILE_ROWS)
 
     def save(self) -> None:

@@ -3,10 +3,11 @@
 It is the reference for the other samplers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,16 +26,17 @@ from simstudy.irt.estimators.options import STRAY_SHARE, NutsOptions
 from simstudy.irt.estimators.position import ItemState, Position, StandardPrior
 from simstudy.irt.estimators.progress import announce
 from simstudy.irt.estimators.results import Fitted
-from simstudy.irt.estimators.sampling import Run, sample
+from simstudy.irt.estimators.sampling import Run, chains_of, sample
 from simstudy.irt.estimators.start import find_modes
 from simstudy.irt.linear_algebra import diagonal, invert_lower
 from simstudy.irt.model import Model
 from simstudy.irt.populations.base import Components
 from simstudy.irt.priors.pooling import Pools
 from simstudy.irt.unconstraining import Array
-from simstudy.mcmc.compilation import Program
+from simstudy.mcmc.compilation import Program, on_device
 from simstudy.mcmc.noise import draw_keys
 from simstudy.mcmc.stopping import BLOCK, CHAINS
+from simstudy.mcmc.trees import assign, concatenate, stack
 
 Coordinates = dict[str, Array]
 
@@ -118,29 +120,63 @@ class NutsTarget(NamedTuple):
         return Position(state, values, theta), total
 
 
-class NutsSampler:
-    """One data set's chains. `MCMC.run` would compile again for every data set."""
+class Seat(NamedTuple):
+    """What a sampler needs of one data set. ``starts`` and ``keys`` have a first axis of chains."""
 
-    def __init__(
-        self, target: NutsTarget, starts: Position, keys: NDArray, options: NutsOptions
-    ) -> None:
-        settings = target, options.warmup, options.target_accept
-        self.position, self.warmup, self.steps = starts, options.warmup, 0
-        self.divergences = self.gradients = 0
-        self.states = Program.in_turn(_begin, *settings)(starts, keys)
+    target: NutsTarget
+    starts: Position
+    keys: NDArray
+
+
+class NutsSampler:
+    """The chains of some data sets. `MCMC.run` would compile again for every data set.
+
+    Parameters
+    ----------
+    seats : for each data set, its target and its chains' starts and keys.
+
+    Attributes
+    ----------
+    steps, divergences, gradients : by data set; the last two since warm-up.
+    """
+
+    def __init__(self, seats: Sequence[Seat], options: NutsOptions) -> None:
+        self.warmup = options.warmup
+        self.steps, self.divergences, self.gradients = np.zeros((3, len(seats)), int)
+        without_data = seats[0].target._replace(indicators=None, background=None)
+        settings = without_data, options.warmup, options.target_accept
+        self._begin = Program.in_turn(_begin, *settings)
         self._step = Program.in_turn(_step, *settings)
+        chains = concatenate([self._chains(seat) for seat in seats])
+        self.data, self.states, self.position = jax.device_put(chains)
+
+    def _chains(self, seat: Seat) -> tuple[Any, HMCState, Position]:
+        data = stack([(seat.target.indicators, seat.target.background)] * len(seat.keys))
+        return data, self._begin(data, seat.starts, seat.keys), seat.starts
+
+    def admit(self, data_set: int, seat: Seat) -> None:
+        """Give one data set's place to another."""
+        before = self.data, self.states, self.position
+        chains = assign(before, chains_of(data_set), self._chains(seat))
+        self.data, self.states, self.position = jax.device_put(chains)
+        self.steps[data_set] = self.divergences[data_set] = self.gradients[data_set] = 0
 
     def warming_up(self) -> NDArray[np.bool_]:
-        return np.full(CHAINS, self.steps < self.warmup)
+        return (self.steps < self.warmup).repeat(CHAINS)
 
     def sweep(self) -> None:
-        self.states, self.position = self._step(self.states)
+        self.states, self.position = self._step(self.data, self.states)
         self.steps += 1
-        if self.steps > self.warmup:
-            self.divergences += int(np.sum(np.asarray(self.states.diverging)))
-            self.gradients += int(np.sum(np.asarray(self.states.num_steps)))
-        elif self.steps % BLOCK == 0:
-            announce(f"warming up, {self.steps:,} of {self.warmup:,} steps")
+        if (drawing := self.steps > self.warmup).any():
+            by_data_set = len(drawing), -1
+            self.divergences += drawing * np.asarray(self.states.diverging).reshape(
+                by_data_set
+            ).sum(1)
+            self.gradients += drawing * np.asarray(self.states.num_steps).reshape(by_data_set).sum(
+                1
+            )
+        elif self.steps[0] % BLOCK == 0:
+            announce(f"warming up, {self.steps[0]:,} of {self.warmup:,} steps")
 
 
 def _by_group(background: Background, matrices: Array, rows: Array) -> Array:
@@ -159,15 +195,17 @@ def _potential(target: NutsTarget, x: Coordinates) -> Array:
 
 
 def _begin(
-    target: NutsTarget, warmup: int, target_accept: float, start: Position, key: Array
+    target: NutsTarget, warmup: int, target_accept: float, data: Any, start: Position, key: Array
 ) -> HMCState:
+    target = target._replace(indicators=data[0], background=data[1])
     kernel = NUTS(potential_fn=partial(_potential, target), target_accept_prob=target_accept)
     return kernel.init(key, warmup, target.coordinates(start), (), {})
 
 
 def _step(
-    target: NutsTarget, warmup: int, target_accept: float, state: HMCState
+    target: NutsTarget, warmup: int, target_accept: float, data: Any, state: HMCState
 ) -> tuple[HMCState, Position]:
+    target = target._replace(indicators=data[0], background=data[1])
     kernel = NUTS(potential_fn=partial(_potential, target), target_accept_prob=target_accept)
     kernel.init(state.rng_key, warmup, state.z, (), {})  # which sets the kernel up
     state = kernel.sample(state, (), {})
@@ -179,13 +217,17 @@ def fit_nuts(
     datasets: Sequence[Responses],
     rngs: Sequence[np.random.Generator],
     options: NutsOptions,
-) -> list[Fitted]:
-    fits = []
-    for data, rng in zip(datasets, rngs, strict=True):
-        modes = find_modes(model, [data], options.anchors)[0]
+    slots: int,
+) -> Iterator[tuple[int, Fitted]]:
+    """Sample ``slots`` data sets at a time, and yield each fit with its index when it ends."""
+
+    def entry(data: Responses, rng: np.random.Generator) -> tuple[Seat, Run]:
+        with on_device("cpu"):  # as for `gibbs`
+            modes = find_modes(model, [data], options.anchors)[0]
         reference = modes.select(0).locations(model)
-        fits.append(sample_from(model, data, disperse(model, modes, rng), reference, rng, options))
-    return fits
+        return _entry(model, data, disperse(model, modes, rng), reference, rng, options)
+
+    return _sample(map(entry, datasets, rngs, strict=True), options, slots)
 
 
 def sample_from(
@@ -197,14 +239,46 @@ def sample_from(
     options: NutsOptions,
 ) -> Fitted:
     """Run one chain from each start until they have converged, or reach the cap on draws."""
+    entry = _entry(model, data, starts, reference, rng, options)
+    return dict(_sample(iter([entry]), options, slots=1))[0]
+
+
+def _entry(
+    model: Model,
+    data: Responses,
+    starts: Position,
+    reference: NDArray,
+    rng: np.random.Generator,
+    options: NutsOptions,
+) -> tuple[Seat, Run]:
+    seat = Seat(NutsTarget.of(model, data), starts, draw_keys(rng, CHAINS))
+    return seat, Run(model, options, len(data.values), reference)
+
+
+def _sample(
+    entries: Iterator[tuple[Seat, Run]], options: NutsOptions, slots: int
+) -> Iterator[tuple[int, Fitted]]:
+    """Empty slots are filled with copies, since the arrays' shapes can change last bits."""
+    first = list(islice(entries, slots))
     announce("compiling and warming up")
-    sampler = NutsSampler(NutsTarget.of(model, data), starts, draw_keys(rng, CHAINS), options)
-    run = Run(model, options, len(data.values), reference)
-    for _ in sample(sampler, [run]):
-        pass
-    fit = run.result()
-    details = {**fit.details, "divergences": sampler.divergences, "gradients": sampler.gradients}
-    converged = fit.converged and are_stray(sampler.divergences, CHAINS * run.chains.sweeps)
+    empty = slots - len(first)
+    sampler = NutsSampler([seat for seat, _ in first + first[:1] * empty], options)
+    runs: list[Run | None] = [run for _, run in first]
+    runs += [None] * empty
+    indices, waiting = list(range(slots)), enumerate(entries, slots)
+    for slot, _ in sample(sampler, runs):
+        if (run := runs[slot]) and run.finished:
+            yield indices[slot], _result(sampler, slot, run)
+            runs[slot] = None
+            if following := next(waiting, None):
+                indices[slot], (seat, runs[slot]) = following
+                sampler.admit(slot, seat)
+
+
+def _result(sampler: NutsSampler, slot: int, run: Run) -> Fitted:
+    fit, divergences = run.result(), int(sampler.divergences[slot])
+    details = {**fit.details, "divergences": divergences, "gradients": int(sampler.gradients[slot])}
+    converged = fit.converged and are_stray(divergences, CHAINS * run.chains.sweeps)
     return replace(fit, converged=converged, details=details)
 
 

@@ -110,6 +110,8 @@ class Options(_PopulationOptions):
 
 
 class SamplerOptions(Options):
+    has_slots = True
+
     min_ess: Annotated[Whole, Field(ge=MIN_ESS)] = MIN_ESS
     max_draws: Annotated[Whole, Field(ge=50, le=MOST_DRAWS)] = 20_000
 
@@ -126,7 +128,6 @@ class SamplerOptions(Options):
 class GibbsOptions(SamplerOptions):
     name = "gibbs"
     fitter = "gibbs:fit_gibbs"
-    has_slots = True
 
     nodes: Annotated[Whole, Field(ge=24, le=MOST_NODES)] | None = None
     reach: Annotated[float, Field(ge=4, le=10)] | None = None
