@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import signal
 import socket
 import sys
 import tempfile
@@ -15,8 +16,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from dask_jobqueue.pbs import PBSJob
-from dask_jobqueue.slurm import SLURMJob
 from distributed import Client
 from distributed.utils import get_ip_interface
 
@@ -30,6 +29,13 @@ from simstudy.execution.profiles import WORKER_MEMORY, Profile
 from simstudy.execution.progress import Display
 from simstudy.execution.supervisor import Limits
 from simstudy.execution.versions import own_versions
+
+# Importing dask-jobqueue makes Ctrl-C end the process in silence, with the status of a success.
+_on_interrupt = signal.getsignal(signal.SIGINT)
+from dask_jobqueue.pbs import PBSJob  # noqa: E402
+from dask_jobqueue.slurm import SLURMJob  # noqa: E402
+
+signal.signal(signal.SIGINT, _on_interrupt)
 
 POLL_SECONDS = 0.25
 

@@ -73,10 +73,10 @@ class Slurm:
 
     def cancel(self, jobs: Collection[JobId]) -> None:
         for cluster, numbers in _by_cluster(jobs).items():
-            _output("scancel", "--quiet", *_mine(cluster), *numbers)
+            _cancel(self, jobs, "scancel", *_mine(cluster), *numbers)
 
     def cancel_by_name(self, name: str) -> None:
-        _output("scancel", "--quiet", *_mine(""), f"--name={name}")
+        _run("scancel", *_mine(""), f"--name={name}")
 
 
 class Pbs:
@@ -110,10 +110,8 @@ class Pbs:
         return listed
 
     def cancel(self, jobs: Collection[JobId]) -> None:
-        """qdel too fails if a job has ended, and cancels the others all the same."""
-        has_failed = jobs and _run("qdel", *(job.number for job in jobs)).returncode
-        if has_failed and (left := self.listing(jobs)):
-            raise BatchError(f"qdel left {', '.join(job.number for job in left)}")
+        if jobs:
+            _cancel(self, jobs, "qdel", *(job.number for job in jobs))
 
     def cancel_by_name(self, name: str) -> None:
         with suppress(BatchError):
@@ -132,6 +130,15 @@ def _only[Found](found: list[Found], command: str, said: str) -> Found:
             f"it prints. It said:\n{said.strip()}"
         )
     return found[0]
+
+
+def _cancel(system: BatchSystem, jobs: Collection[JobId], *command: str) -> None:
+    """The command fails too if one of the jobs has ended, and cancels the others all the same."""
+    try:
+        _output(*command)
+    except BatchError:
+        if system.listing(jobs).keys() & jobs:
+            raise
 
 
 def _by_cluster(jobs: Collection[JobId]) -> dict[str, list[str]]:

@@ -64,39 +64,31 @@ def estimate(
 
 
 def estimate_batch(
-    program: StudyProgram, datasets: Mapping[int, Dataset], condition: int, method: int
-) -> list[Outcome]:
-    """Fit several replications, given by number, in one call of the estimator's ``batch``."""
-    results: Sequence[Any] = program.estimators[method].batch(  # type: ignore[attr-defined]
+    program: StudyProgram, datasets: Mapping[int, Dataset], condition: int, method: int, slots: int
+) -> Iterator[tuple[int, Outcome]]:
+    """Fit several replications, given by number, by the estimator's ``stream`` or ``batch``."""
+    results = _together(
+        program.estimators[method],
+        slots,
         [_copied(dataset.data) for dataset in datasets.values()],
         [_rng(program, condition, replication, method) for replication in datasets],
         **_copied_settings(program.methods[method].keywords),
     )
-    outcomes = []
-    for replication, result in zip(datasets, results, strict=True):
-        outcome = _aligned(datasets[replication], result)
-        if program.transform:
-            outcome = program.transform(outcome, replication, method)
-        outcomes.append(outcome)
-    return outcomes
-
-
-def estimate_stream(
-    program: StudyProgram, datasets: Mapping[int, Dataset], condition: int, method: int, slots: int
-) -> Iterator[tuple[int, Outcome]]:
-    """As `estimate_batch`, by the estimator's ``stream``: each replication as its fit ends."""
     replications = list(datasets)
-    for position, result in program.estimators[method].stream(  # type: ignore[attr-defined]
-        [_copied(dataset.data) for dataset in datasets.values()],
-        [_rng(program, condition, replication, method) for replication in datasets],
-        slots,
-        **_copied_settings(program.methods[method].keywords),
-    ):
+    for position, result in results:
         replication = replications[position]
         outcome = _aligned(datasets[replication], result)
         if program.transform:
             outcome = program.transform(outcome, replication, method)
         yield replication, outcome
+
+
+def _together(
+    estimator: Any, slots: int, data: Sequence[Any], rngs: Sequence[Any], /, **options: Any
+) -> Iterator[tuple[int, Any]]:
+    if hasattr(estimator, "stream"):
+        return estimator.stream(data, rngs, slots, **options)
+    return zip(range(len(data)), estimator.batch(data, rngs, **options), strict=True)
 
 
 def _rng(

@@ -22,7 +22,6 @@ from simstudy.execution.replication import (
     checksum_of,
     estimate,
     estimate_batch,
-    estimate_stream,
     generate,
 )
 from simstudy.execution.text import storable
@@ -213,7 +212,7 @@ class _Run:
             return
         data, began = self._begin_together(datasets)
         try:
-            outcomes = estimate_batch(self.program, data, self.condition, method)
+            outcomes = dict(estimate_batch(self.program, data, self.condition, method, len(data)))
         except (Exception, SystemExit) as error:
             self._fit_singly(datasets, method, error)
             return
@@ -222,7 +221,7 @@ class _Run:
             return
         seconds, compile_seconds = self._times_since(began)
         times = seconds / len(datasets), compile_seconds / len(datasets)
-        for replication, outcome in zip(datasets, outcomes, strict=True):
+        for replication, outcome in outcomes.items():
             self._record_shared(replication, method, datasets[replication], outcome, times)
         self._send(SEND_SECONDS)
 
@@ -233,7 +232,7 @@ class _Run:
         data, began = self._begin_together(unfinished)
         trouble = None
         try:
-            for replication, outcome in estimate_stream(
+            for replication, outcome in estimate_batch(
                 self.program, data, self.condition, method, slots
             ):
                 if self.log.says_not_converged:

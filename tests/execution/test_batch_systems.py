@@ -59,7 +59,11 @@ def test_slurm_is_asked_about_hidden_partitions_on_the_jobs_own_cluster(site):
     assert {"--all", "--clusters=far"} <= set(asked.read_text().split())
     Slurm().cancel([])
     Slurm().cancel(jobs[:2])
-    assert cancelled.read_text() == f"--quiet --user={os.getuid()} --clusters=far 7 8\n"
+    assert cancelled.read_text() == f"--user={os.getuid()} --clusters=far 7 8\n"
+    site("scancel", error="scancel: error: Kill job error")
+    Slurm().cancel(jobs[2:])  # which has ended
+    with pytest.raises(BatchError, match="Kill job error"):
+        Slurm().cancel(jobs)
 
 
 def test_pbs_jobs_have_ended_only_if_qstat_says_so(site):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import stat
 import subprocess
 from contextlib import suppress
@@ -149,6 +150,15 @@ def test_a_job_without_work_is_released_and_a_strangers_job_is_not(study):
     assert driver.wait(120) == 0, driver.output()
     study.until(lambda: slurm("squeue", "--noheader", "--format=%i").split() == [other])
     slurm("scancel", other)
+
+
+def test_ctrl_c_cancels_the_jobs_and_is_no_success(study):
+    driver = start(study, extra='directives = ["--hold"]')
+    study.until(lambda: "Jobs are pending: JobHeld" in driver.output())
+    driver.send_signal(signal.SIGINT)
+    assert driver.wait(60) == 1
+    assert "the same command resumes" in driver.output()
+    assert not slurm("squeue", "--noheader")
 
 
 def test_jobs_beyond_their_partitions_limit_end_the_run(study):
