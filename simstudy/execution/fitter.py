@@ -13,6 +13,7 @@ import signal
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -93,7 +94,8 @@ def serve(channel: int, marker_file: int, stack_file: int, journal: int) -> None
             reply = pickle.dumps((RunError(f"On a worker:\n{traceback.format_exc()}"), None, {}))
         marker[1] = 0
         sys.stdout.flush()
-        connection.send_bytes(reply)
+        with suppress(ConnectionError):  # the worker has gone, as the next read shows
+            connection.send_bytes(reply)
 
 
 def _load(parcel: Any, device: str, driver: dict[str, str]) -> tuple[Any, dict[str, Any]]:

@@ -49,4 +49,6 @@ class TimeLeft:
             if expected < np.inf:
                 spent += min(elapsed, expected)
                 longest = max(longest, expected - elapsed)
-        return max((self.work() - spent) / workers, longest)
+        # At the end, the workers wait about a slow fit's time for the last of them.
+        straggling = self._costs.seconds[self.fits > 0].max(initial=0) * (1 - 1 / workers)
+        return max((self.work() - spent) / workers + straggling, longest)
