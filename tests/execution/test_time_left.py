@@ -13,8 +13,16 @@ from simstudy.execution.backlog import Backlog
 from simstudy.execution.ledger import Costs, Ledger
 from simstudy.execution.task import Cost, Piece, Task, run_task
 from simstudy.execution.time_left import TimeLeft
+from simstudy.store.rows import FIT
 
 MEANS = 1, 1, 4, 2, 3, 12  # seconds for a fit, by condition
+
+
+def run(task, rng):
+    """Each fit that a worker would do in the task's time, with its seconds."""
+    fits = [(piece.condition, r) for piece in task.pieces for r in piece.replications]
+    seconds = rng.gamma(4, [MEANS[condition] / 4 for condition, _ in fits])
+    return list(zip(fits, seconds, strict=True))[: 1 + (seconds.cumsum() <= task.seconds).sum()]
 
 
 @pytest.mark.parametrize(("workers", "replications", "seconds"), [(2, 120, 0.5), (40, 600, 30)])
@@ -28,16 +36,19 @@ def test_it_is_within_a_quarter_once_a_quarter_is_done(monkeypatch, workers, rep
         while backlog and len(running) < workers:
             task = backlog.next_task(min(seconds, left.work() / workers / 3))
             left.hand_out(task)
-            took = [rng.gamma(4 * p.fits, MEANS[p.condition] / 4) for p in task.pieces]
-            heapq.heappush(running, (now + sum(took), next(order), task, took))
+            fits = run(task, rng)
+            heapq.heappush(running, (now + sum(t for _, t in fits), next(order), task, fits))
         forecast = left.seconds(workers)
         if 0.2 < left.fits.sum() / (6 * replications) <= 0.75:
             said.append((now, forecast))
-        now, _, task, took = heapq.heappop(running)
+        now, _, task, fits = heapq.heappop(running)
         left.take_in(task)
-        for piece, spent in zip(task.pieces, took, strict=True):
-            costs.record([Cost(piece.condition, False, piece.fits, spent, spent)])
-            left.fits[piece.condition] -= piece.fits
+        costs.record([Cost(c, False, 1, spent, spent) for (c, _), spent in fits])
+        records = np.zeros(len(fits), FIT)
+        records["condition"], records["replication"] = np.transpose([fit for fit, _ in fits])
+        ledger.record(records)
+        np.subtract.at(left.fits, records["condition"], 1)
+        backlog.take_back(task)
     when, forecasts = np.transpose(said)
     assert forecasts / (now - when) == pytest.approx(1, abs=0.25)
 
