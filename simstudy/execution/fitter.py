@@ -13,11 +13,12 @@ import signal
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 from simstudy.contracts import InputError
-from simstudy.execution import RunError, children
+from simstudy.execution import RunError, children, early
 from simstudy.execution.compiling import start_timing
 from simstudy.execution.devices import describe_machine, visible_gpus
 lazy from simstudy.design.installed import package_versions
@@ -62,6 +63,7 @@ def serve(channel: int, marker_file: int, stack_file: int, journal: int) -> None
     children.outlast_termination()
     start_timing()
     connection, marker = Connection(channel), open_marker(marker_file)
+    early.connections.append(connection)
     program = observer = None
     modules: set[str] = set()
     while True:
@@ -92,7 +94,8 @@ def serve(channel: int, marker_file: int, stack_file: int, journal: int) -> None
             reply = pickle.dumps((RunError(f"On a worker:\n{traceback.format_exc()}"), None, {}))
         marker[1] = 0
         sys.stdout.flush()
-        connection.send_bytes(reply)
+        with suppress(ConnectionError):  # the worker has gone, as the next read shows
+            connection.send_bytes(reply)
 
 
 def _load(parcel: Any, device: str, driver: dict[str, str]) -> tuple[Any, dict[str, Any]]:

@@ -1,6 +1,6 @@
 """One replication: generate, run any steps, estimate, align. Workers and `replay` both use this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -12,6 +12,7 @@ from simstudy.design.checksum import data_checksum
 from simstudy.design.objects import copied_settings
 from simstudy.design.program import Call, Outcome, Step, StudyProgram
 from simstudy.design.streams import ReplicationStreams, estimator_stream
+from simstudy.execution.devices import jax_on_cpu
 from simstudy.execution.staging import Staged
 
 
@@ -33,7 +34,8 @@ def prepare(program: StudyProgram, device: str) -> None:
 def generate(program: StudyProgram, condition: int, replication: int) -> Dataset:
     call = program.conditions[condition]
     streams = ReplicationStreams(program.seed, call.stream, replication)
-    dataset = program.generator(streams, **copied_settings(call.keywords))
+    with jax_on_cpu():
+        dataset = program.generator(streams, **copied_settings(call.keywords))
     if not isinstance(dataset, Dataset):
         raise ContractError(
             f"the generator returned a {type(dataset).__name__}. "
@@ -65,25 +67,33 @@ def estimate(
 
 
 def estimate_batch(
-    program: StudyProgram, datasets: Mapping[int, Dataset], condition: int, method: int
-) -> list[Outcome]:
-    """Fit several replications, given by number, in one call of the estimator's ``batch``."""
+    program: StudyProgram, datasets: Mapping[int, Dataset], condition: int, method: int, slots: int
+) -> Iterator[tuple[int, Outcome]]:
+    """Fit several replications, given by number, by the estimator's ``stream`` or ``batch``."""
     seen = [_after_steps(program, each, condition, r, method) for r, each in datasets.items()]
-    results: Sequence[Any] = program.estimators[method].batch(  # type: ignore[attr-defined]
+    call = program.methods[method]
+    results = _together(
+        program.estimators[method],
+        slots,
         [_copied(dataset.data) for dataset in seen],
-        [
-            _rng(program, condition, replication, program.methods[method])
-            for replication in datasets
-        ],
-        **copied_settings(program.methods[method].keywords),
+        [_rng(program, condition, replication, call) for replication in datasets],
+        **copied_settings(call.keywords),
     )
-    outcomes = []
-    for replication, result in zip(datasets, results, strict=True):
+    replications = list(datasets)
+    for position, result in results:
+        replication = replications[position]
         outcome = _aligned(datasets[replication], result)
         if program.transform:
             outcome = program.transform(outcome, replication, method)
-        outcomes.append(outcome)
-    return outcomes
+        yield replication, outcome
+
+
+def _together(
+    estimator: Any, slots: int, data: Sequence[Any], rngs: Sequence[Any], /, **options: Any
+) -> Iterator[tuple[int, Any]]:
+    if hasattr(estimator, "stream"):
+        return estimator.stream(data, rngs, slots, **options)
+    return zip(range(len(data)), estimator.batch(data, rngs, **options), strict=True)
 
 
 def _after_steps(
