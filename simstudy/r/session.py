@@ -18,9 +18,9 @@ from simstudy.execution.children import FAMILY_VARIABLE
 from simstudy.r.from_r import from_r
 from simstudy.r.values import RValue, character
 
-OLDEST_R = (4, 5)  # that rpy2 works with
+OLDEST_R = (4, 2)
 _INSTALL_R = (
-    "Install R 4.5 or later from CRAN, your system's packages or conda-forge (r-base), and put it "
+    "Install R 4.2 or later from CRAN, your system's packages or conda-forge (r-base), and put it "
     "on the PATH or set R_HOME."
 )
 _INSTALL_BRIDGE = 'Install simstudy with its `r` extra, as in pip install ".[r]".'

@@ -1,6 +1,7 @@
 """Generators, steps and estimators in R."""
 
 import shutil
+import subprocess
 import sys
 import textwrap
 import zipfile
@@ -50,7 +51,7 @@ def test_without_r_the_message_says_what_to_install(project, monkeypatch):
     write_r(project, "estimate <- function(data) 1", "estimate")
     monkeypatch.setenv("R_HOME", str(project.folder))
     monkeypatch.setitem(sys.modules, "rpy2", None)
-    with pytest.raises(InputError, match=r"methods.estimate.*Install R 4.5.*`r` extra"):
+    with pytest.raises(InputError, match=r"methods.estimate.*Install R 4.2.*`r` extra"):
         project.run()
 
 
@@ -287,6 +288,8 @@ def test_sourced_files_inputs_and_packages_count_and_travel(project, monkeypatch
 
 @needs_r
 def test_mirt_is_scored_on_the_scale_and_side_of_map(project):
+    if subprocess.run(["Rscript", "-e", "library(mirt)"], capture_output=True).returncode:
+        pytest.skip("mirt is not installed")
     study = simstudy.Study.from_file(
         Path(__file__).parents[2] / "designs" / "mirt.toml", check=False
     )
