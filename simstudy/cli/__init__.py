@@ -47,6 +47,8 @@ def main() -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"  # or JAX would take a GPU unasked; --device overrules it
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under `nohup`
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         app(prog_name="simstudy")

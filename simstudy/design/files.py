@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import sys
+import zoneinfo
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -72,6 +73,7 @@ def can_be_input(path: str, homes: Iterable[str]) -> bool:
 def _software_and_caches() -> tuple[str, ...]:
     prefixes = {sys.prefix, sys.base_prefix, os.environ.get("CONDA_PREFIX", sys.prefix)} - {"/"}
     folders = [f"{prefix}/{name}" for prefix in prefixes for name in ("bin", "lib", "share", "etc")]
+    folders += zoneinfo.TZPATH
     variables = re.compile(r".*CACHE_?(DIR|HOME|PATH)|MPLCONFIGDIR|R_HOME|R_LIBS_USER")
     folders += [value for name, value in os.environ.items() if variables.fullmatch(name) and value]
     return tuple(folder.rstrip(os.sep) + os.sep for folder in folders)

@@ -22,7 +22,7 @@ _PYTHON_AND_SIMSTUDY = tuple(
 
 def is_local(filename: str | None) -> bool:
     """Whether this file is the researcher's own, and no part of Python or an installed package."""
-    if filename is None or filename.startswith((*_PYTHON_AND_SIMSTUDY, "<frozen")):
+    if filename is None or f"{filename}{os.sep}".startswith((*_PYTHON_AND_SIMSTUDY, "<frozen")):
         return False
     if filename in ("built-in", "frozen") or _PACKAGE_FOLDERS.intersection(filename.split("/")):
         return False

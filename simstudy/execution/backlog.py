@@ -160,9 +160,7 @@ class Backlog:
             halves = [[replace(first, methods=(method,))] for method in first.methods]
         else:
             fit = first.condition, int(first.replications[0]), first.methods[0]
-            error = (
-                "Crash: every worker that ran the fit was lost, as when a job runs out of memory"
-            )
+            error = "Crash: every worker that ran the fit was lost, as when memory runs out"
             return self._blame(task, Crash(*fit, error, "", 0.0, certain=False))
         self._retries.extend(replace(task, pieces=pieces) for pieces in halves)
         return None

@@ -26,6 +26,7 @@ class Cluster:
     Attributes
     ----------
     is_own : whether simstudy started it, and so ends it.
+    is_local : whether it is this machine, where nobody else takes workers away.
     demand : the most workers that the remaining work could occupy.
     """
 
@@ -33,6 +34,7 @@ class Cluster:
     workers: int = 1
     limits: Limits = Limits()  # noqa: RUF009 (it is frozen)
     is_own: bool = False
+    is_local: bool = False
     demand: float = math.inf
 
     def maintain(self) -> None:

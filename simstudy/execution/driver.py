@@ -53,7 +53,7 @@ class Driver(ExitStack):
         self.provenance = Provenance(folder, resources, self.display)
         self.check: RunCheck | None = None
         self.costs = Costs(len(folder.plan.layout.conditions))
-        self.fits = 0
+        self.fits = self._lost = 0
         self.take_stock()
 
     def take_stock(self) -> None:
@@ -133,6 +133,12 @@ class Driver(ExitStack):
                     remarked, done = now, total - int(self._left.fits.sum())
                     show(done, self._remark(pool, probing=done < backlog.probing_fits))
         self._folder.record_run(fits=self.fits)
+        if self._lost:
+            raise RunError(
+                f"{count(self._lost, 'fit')} stayed pending, since every worker that tried was "
+                "lost, as when jobs are cancelled, preempted or out of memory. The others are "
+                "stored. Put that right, and the same command resumes."
+            )
 
     def finish(self) -> None:
         """Check the last fits, if that is still owed."""
@@ -201,7 +207,10 @@ class Driver(ExitStack):
         elif isinstance(outcome, Exception):
             if (rows := backlog.after_lost_workers(task)) is not None:
                 pool.check_workers()
-                self._store(task, rows)
+                if pool.is_local:
+                    self._store(task, rows)
+                else:  # preemption would otherwise take the slow fits out of the summaries
+                    self._lost += len(rows.fits)
         elif (rows := backlog.after_crash(task, outcome)) is not None:
             seconds = outcome.seconds
             self.costs.record([Cost(outcome.condition, False, len(rows.fits), seconds, seconds)])
@@ -263,6 +272,8 @@ class Driver(ExitStack):
             why = pool.why_waiting()
             return f"{failed}waiting for workers" + (f" ({why})" if why else "")
         seconds = self._left.seconds(pool.threads)
-        if probing or not self.costs.is_warm:
+        if probing or not (self.costs.is_warm or self.fits > len(self._methods) * 2 * pool.slots):
             return f"{failed}timing the first fits"
+        if seconds < 1:
+            return f"{failed}waiting for the last fits"
         return f"{failed}about {duration(seconds)} left"

@@ -151,7 +151,10 @@ class JobKeeper:
 
     def _note_refusal(self, refusal: str) -> None:
         if not self._submitted:
-            raise InputError(f"The batch system refused the job. Check the profile.\n{refusal}")
+            raise InputError(
+                f"The batch system did not take the job:\n{refusal}\n"
+                "Unless its trouble will pass, correct the profile."
+            )
         self._refusal = refusal
         self._refusals = 0 if self.jobs else self._refusals + 1
         if self._refusals and (HOPELESS.search(refusal) or self._refusals >= MAX_REFUSALS):

@@ -18,7 +18,8 @@ WORKER_BYTES = 1_000_000_000
 
 class _Local(Cluster):
     def __init__(self, client: Client, workers: int, processes: WorkerProcesses) -> None:
-        super().__init__(client, workers, Limits(share=MEMORY_LIMIT // workers), is_own=True)
+        limits = Limits(share=MEMORY_LIMIT // workers)
+        super().__init__(client, workers, limits, is_own=True, is_local=True)
         self._processes = processes
 
     def maintain(self) -> None:

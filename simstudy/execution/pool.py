@@ -66,6 +66,10 @@ class Pool:
         return max(self.threads, self._cluster.workers)
 
     @property
+    def is_local(self) -> bool:
+        return self._cluster.is_local
+
+    @property
     def has_room(self) -> bool:
         """Few tasks wait at a time, so a study of any size costs the scheduler little.
 

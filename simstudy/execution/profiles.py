@@ -12,6 +12,7 @@ from simstudy.design.schema import Count, Memory, Positive, read_toml
 
 WORKER_MEMORY = 200_000_000  # bytes that a Dask worker itself needs, beside its fits
 _WALLTIME = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
+_TIME_DIRECTIVE = re.compile(r"\s*(--time[= ]|-t ?\d|-l .*walltime=)")
 
 
 def _word(text: str) -> str:
@@ -23,7 +24,7 @@ def _word(text: str) -> str:
 def _line(text: str) -> str:
     if "\n" in text:
         raise ValueError("put each directive in a string of its own")
-    return text
+    return re.sub(r"^\s*#(SBATCH|PBS)\s+", "", text)
 
 
 def _walltime(text: str) -> str:
@@ -39,6 +40,7 @@ def _ports(text: str) -> str:
     return text
 
 
+_Lines = BeforeValidator(lambda value: value.splitlines() if isinstance(value, str) else value)
 _AnyCase = BeforeValidator(lambda value: str(value).lower())
 Word = Annotated[str, AfterValidator(_word)]
 
@@ -59,8 +61,8 @@ class Profile(Checked):
     worker_interface: Word | None = None
     worker_ports: Annotated[str, AfterValidator(_ports)] | None = None
     resources: Word | None = None
-    directives: tuple[Annotated[str, AfterValidator(_line)], ...] = ()
-    prologue: tuple[str, ...] = ()
+    directives: Annotated[tuple[Annotated[str, AfterValidator(_line)], ...], _Lines] = ()
+    prologue: Annotated[tuple[str, ...], _Lines] = ()
     python: str | None = None
     shared_folder: Word = "~/.cache/simstudy/jobs"
     lifetime: Positive | None = None
@@ -84,7 +86,10 @@ def read_profile(path: Path) -> Profile:
         path = named
     if not path.is_file():
         raise InputError(f"There is no cluster profile {path}. `simstudy init` writes examples.")
-    profile = Profile.read(read_toml(path), path)
+    keys = read_toml(path)
+    if "partition" in keys:
+        raise InputError(f"{path}: write `queue` for `partition`.")
+    profile = Profile.read(keys, path)
     if conflict := _conflict(profile):
         raise InputError(f"{path}: {conflict}")
     return profile
@@ -93,6 +98,12 @@ def read_profile(path: Path) -> Profile:
 def _conflict(profile: Profile) -> str | None:
     if profile.resources is not None and profile.system != "pbs":
         return "`resources` is for PBS. For SLURM, use `directives`."
+    if profile.lifetime_seconds > profile.walltime_seconds:
+        return "`lifetime` is longer than `walltime`. Shorten it, or leave it out."
+    if timed := list(filter(_TIME_DIRECTIVE.match, profile.directives)):
+        return f"the directive {timed[0]} would overrule `walltime`. Set only that."
+    if profile.memory < 1e6:
+        return f'`memory` is {profile.memory:g} bytes. Give a unit, as in "3GB".'
     if profile.cores > 1 and (share := profile.memory / profile.cores) < WORKER_MEMORY:
         return (
             f"`memory` is for a whole job, which leaves each of its {profile.cores} workers "

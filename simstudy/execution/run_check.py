@@ -37,9 +37,7 @@ class RunCheck:
         self._folder, self._resources, self._array = folder, resources, array
         self._keep_going = keep_going
         self._is_needed = folder.plan.has_own_code and (array is None or array.is_first)
-        self._latest: dict[
-            int, list[ResultsByFit]
-        ] = {}  # two replications of the latest conditions
+        self._latest: dict[int, list[ResultsByFit]] = {}  # two replications of each late condition
         self._compile_seconds = np.zeros(len(folder.plan.layout.methods))
         self._enough = max(2, min(len(folder.plan.layout.conditions), MAX_CONDITIONS))
         self._noted = 0
@@ -133,6 +131,6 @@ class RunCheck:
         times = [result.seconds for fit, result in stored.items() if fit.owner == method]
         usual = float(np.median(times or [0]))
         cost = REQUIRED_FITS * usual + self._compile_seconds[method]
-        is_affordable = cost <= max(AFFORDABLE_SECONDS, AFFORDABLE_SHARE * fits * usual)
+        affordable = max(AFFORDABLE_SECONDS, AFFORDABLE_SHARE * fits * usual)
         is_own = self._folder.plan.dependencies[method].has_own_code
-        return VERY_SLOW_SECONDS if is_own and is_affordable else -math.inf
+        return min(VERY_SLOW_SECONDS, affordable) if is_own and cost <= affordable else -math.inf

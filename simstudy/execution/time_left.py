@@ -50,5 +50,6 @@ class TimeLeft:
                 spent += min(elapsed, expected)
                 longest = max(longest, expected - elapsed)
         # At the end, the workers wait about a slow fit's time for the last of them.
-        straggling = self._costs.seconds[self.fits > 0].max(initial=0) * (1 - 1 / workers)
+        slowest = self._costs.seconds[self.fits > 0].max(initial=0)
+        straggling = slowest * (1 - 1 / workers) if workers > 1 else 0
         return max((self.work() - spent) / workers + straggling, longest)

@@ -5,10 +5,12 @@ LOADING <- c("loadNamespace", "requireNamespace")
 
 # Loads the file in a session that has loaded no other.
 inspect_file <- function(path, folder) {
+  take_opened() # which has this file
   versions <- load_file("inspected", path, folder, character())
   read <- names(Filter(isFALSE, take_opened()))
   sourced <- read[grepl("\\.[Rr]$", read) & file.exists(read)]
-  files <- c(path, sort(sourced[normalizePath(sourced) != normalizePath(path)], method = "radix"))
+  sourced <- sourced[normalizePath(sourced) != normalizePath(path)]
+  files <- c(path, sourced[order(basename(sourced), sourced, method = "radix")]) # wherever they lie
   statements <- lapply(unlist(lapply(files, statements_in)), describe_statement)
   named <- unique(unlist(lapply(statements, function(each) each$packages)))
   list(

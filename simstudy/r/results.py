@@ -40,6 +40,7 @@ def estimation_from(result: RValue) -> Estimation:
     """``converged`` may stand beside the estimates. The other fields need them as ``estimates``."""
     if _is_table(result):
         return Estimation(_rows(result))
+    _refuse_unread(result, "the estimator's result")
     parts = _named(result, "the estimator's result")
     converged = _is_converged(_plain(parts.pop("converged", True)))
     if "estimates" not in parts:
@@ -56,6 +57,18 @@ def estimation_from(result: RValue) -> Estimation:
             known = [field.name for field in fields(Estimation)]
             raise ContractError(f"`{name}` cannot stand beside `estimates`. {suggest(name, known)}")
     return Estimation(estimates, converged, **others)
+
+
+def _refuse_unread(value: RValue, what: str) -> None:
+    """A model, a test or a caught error, from which the estimates have not been taken."""
+    classes = value.texts("class")
+    if "try-error" in classes:
+        raise ContractError(f"{what} is a caught error: {value.content[0].strip()}")
+    if value.kind in ("list", "serialized") and {*classes} - {"list", "data.frame"}:
+        raise ContractError(
+            f"{what} is an object of class {classes[0]}. Take the estimates out of it, as in "
+            "list(beta = list(value = coef(fit), sd = sqrt(diag(vcov(fit)))))."
+        )
 
 
 def _is_converged(given: Any) -> bool:
@@ -104,6 +117,9 @@ def _estimate(name: str, value: Any) -> Any:
         return value
     if value.kind == "NULL":
         raise ContractError(f"{name} is NULL. Give its estimate, or leave it out.")
+    _refuse_unread(value, name)
+    if value.kind != "list" and not len(value.content):
+        raise ContractError(f"{name} is empty. Give its estimate, or leave it out.")
     meanings = {_FIELDS.get(field) for field in value.texts("names")}
     if value.kind != "list" and (None in meanings or not meanings & {"value", "p_value"}):
         return labelled(value)

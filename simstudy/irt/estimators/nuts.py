@@ -1,6 +1,8 @@
 """The same model with every person and item as it stands, fitted by NumPyro's NUTS.
 
-It is the reference for the other samplers.
+It is the reference for the other samplers. With unfolding items, a person who disagrees with
+everything has a mode at each end of the trait, and NUTS cannot cross between them. So each of its
+steps is followed by a Metropolis step that mirrors persons.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from numpyro.infer import NUTS
 from numpyro.infer.hmc import HMCState
+from numpyro.infer.hmc_util import build_adaptation_schedule
 
 from simstudy.irt.background import Background
 from simstudy.irt.data import Responses
@@ -40,6 +43,7 @@ from simstudy.mcmc.stopping import BLOCK, CHAINS
 from simstudy.mcmc.trees import assign, concatenate, stack
 
 Coordinates = dict[str, Array]
+MIRROR_SD = 0.5  # of the point about which a person is mirrored
 
 
 class NutsTarget(NamedTuple):
@@ -52,6 +56,7 @@ class NutsTarget(NamedTuple):
     prior: StandardPrior
     indicators: Array  # (categories, traits, slots, persons)
     background: Background | None
+    unfolding: bool
 
     @classmethod
     def of(cls, model: Model, data: Responses) -> NutsTarget:
@@ -62,6 +67,7 @@ class NutsTarget(NamedTuple):
             StandardPrior.of(model),
             jax.device_put(indicators),
             background,
+            model.family.unfolding,
         )
 
     def coordinates(self, position: Position) -> Coordinates:
@@ -84,6 +90,11 @@ class NutsTarget(NamedTuple):
 
     def at(self, x: Coordinates) -> tuple[Position, Array]:
         """The position at some coordinates, and their log posterior density."""
+        position, shared, by_person = self.terms(x)
+        return position, shared + by_person.sum()
+
+    def terms(self, x: Coordinates) -> tuple[Position, Array, Array]:
+        """As `at`, with the terms that depend on a person's traits set apart, by person."""
         prior, pooling = self.prior.items, self.prior.items.pooling
         items, log_jacobian = prior.at(x["items"])
         pools = Pools.from_flat(x["pools"]) if pooling.in_use else pooling.mean
@@ -106,19 +117,19 @@ class NutsTarget(NamedTuple):
                 self.background, cholesky, x["persons"]
             )
         if len(means) == 1 or self.background is not None:
-            total += log_density - (x["persons"] ** 2).sum() / 2
+            by_person = -(x["persons"] ** 2).sum(0) / 2
         else:
             squares = ((invert_lower(cholesky) @ (theta - means[..., None])) ** 2).sum(1)
             log_factor = log_weights - jnp.log(diagonal(cholesky) / diagonal(whole)).sum(1)
-            total += log_density + jax.nn.logsumexp(log_factor[:, None] - squares / 2, 0).sum()
+            by_person = jax.nn.logsumexp(log_factor[:, None] - squares / 2, 0)
 
         stated = jnp.exp(log_sd)[:, None] * theta[:traits]
         measured = along(self.prior.directions, stated)[:, None]
         table = self.response.log_probabilities(items, measured, theta[-1])
         for logs, chosen in zip(table, self.indicators, strict=True):
-            total += (logs * chosen).sum()
+            by_person += (logs * chosen).sum((0, 1))
         state = self.prior.rescaled(ItemState(items, pools, 0 * log_sd), 0 * log_sd, -log_sd)
-        return Position(state, values, theta), total
+        return Position(state, values, theta), total + log_density, by_person
 
 
 class Seat(NamedTuple):
@@ -169,13 +180,12 @@ class NutsSampler:
         self.states, self.position = self._step(self.data, self.states)
         self.steps += 1
         if (drawing := self.steps > self.warmup).any():
-            by_data_set = len(drawing), -1
-            self.divergences += drawing * np.asarray(self.states.diverging).reshape(
-                by_data_set
-            ).sum(1)
-            self.gradients += drawing * np.asarray(self.states.num_steps).reshape(by_data_set).sum(
-                1
-            )
+            diverging, gradients = np.reshape(
+                jax.device_get((self.states.diverging, self.states.num_steps)),
+                (2, len(drawing), -1),
+            ).sum(2)
+            self.divergences += drawing * diverging
+            self.gradients += drawing * gradients
         elif self.steps[0] % BLOCK == 0:
             announce(f"warming up, {self.steps[0]:,} of {self.warmup:,} steps")
 
@@ -210,7 +220,36 @@ def _step(
     kernel = NUTS(potential_fn=partial(_potential, target), target_accept_prob=target_accept)
     kernel.init(state.rng_key, warmup, state.z, (), {})  # which sets the kernel up
     state = kernel.sample(state, (), {})
+    if target.unfolding:
+        # Jumps would enter the mass matrix, which must fit a person's spread within one mode.
+        windows = build_adaptation_schedule(warmup)
+        is_measuring = (state.i > windows[0].end) & (state.i <= windows[-1].start)
+        state = jax.lax.cond(
+            is_measuring, lambda same: same, partial(_mirror_persons, target), state
+        )
     return state, target.at(state.z)[0]
+
+
+def _mirror_persons(target: NutsTarget, state: HMCState) -> HMCState:
+    """Offer each person the image about a random point, on each trait in turn and then on all."""
+    traits = len(state.z["persons"])
+    turns = np.vstack([np.eye(traits), np.ones(traits)]).astype(bool)
+    keys = jax.random.split(state.rng_key, len(turns) + 1)
+
+    def mirror(z: Coordinates, turn: tuple[Array, Array]) -> tuple[Coordinates, None]:
+        chosen, (for_centres, for_acceptance) = turn[0], jax.random.split(turn[1])
+        position, _, current = target.terms(z)
+        theta = position.theta
+        centres = MIRROR_SD * jax.random.normal(for_centres, theta.shape, theta.dtype)
+        mirrored = position._replace(theta=jnp.where(chosen[:, None], 2 * centres - theta, theta))
+        offered = target.coordinates(mirrored)["persons"]
+        gain = target.terms(z | {"persons": offered})[2] - current
+        accepted = jnp.log(jax.random.uniform(for_acceptance, gain.shape)) < gain
+        return z | {"persons": jnp.where(accepted, offered, z["persons"])}, None
+
+    z, _ = jax.lax.scan(mirror, state.z, (turns, keys[1:]))
+    potential, gradient = jax.value_and_grad(partial(_potential, target))(z)
+    return state._replace(z=z, z_grad=gradient, potential_energy=potential, rng_key=keys[0])
 
 
 def fit_nuts(
