@@ -22,11 +22,11 @@ from scipy.special import logsumexp
 
 import simstudy
 from simstudy.irt.assessment.criteria import assess
-from simstudy.irt.assessment.likelihood import log_likelihood_by_draw
 from simstudy.irt.data import Responses
 from simstudy.irt.estimators.options import GibbsOptions
 from simstudy.irt.io.responses import read_responses
 from simstudy.irt.quadrature.choice import FOR_DRAWS, quadrature_for
+from simstudy.irt.quadrature.likelihood import log_likelihood_by_draw
 from simstudy.mcmc.compilation import prepare
 
 TATTOO = Path(__file__).parents[2] / "examples" / "tattoo" / "tattoo_simulated.csv"

@@ -1,5 +1,6 @@
 """What the names in a design stand for: built-in and researchers' code, and input files."""
 
+import datetime
 import math
 import os
 import pkgutil
@@ -140,6 +141,8 @@ class Resolver:
                 return {key: resolve(inner) for key, inner in item.items()}
             if isinstance(item, list | tuple):
                 return (tuple if isinstance(item, tuple) else list)(map(resolve, item))
+            if isinstance(item, datetime.date | datetime.time):  # which TOML makes of 2020-01-01
+                raise InputError("a date is not a usable value. Use numbers, or text in quotes.")
             if callable(item) or is_object(item):
                 if not callable(item):
                     check_copies(item)

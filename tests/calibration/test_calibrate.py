@@ -97,6 +97,7 @@ def test_a_fixed_truth_is_refused_even_if_its_fits_are_stored(design, monkeypatc
         calibrate(design, replications=20)
 
 
+@pytest.mark.slow
 def test_an_interrupted_calibration_resumes_and_can_be_extended(design):
     # While the file `gate` exists, a process does a few slow fits and then waits.
     gated = """
@@ -143,8 +144,8 @@ def test_batches_are_ranked_and_a_discrete_truth_may_repeat(tmp_path):
 
     program = replace(study.plan().program, transform=Ranking(9, 1, ["m"]))
     datasets = {number: replication.generate(program, 0, number) for number in range(1, 21)}
-    batched = replication.estimate_batch(program, datasets, 0, 0)
-    ranks = [rank.value for fit, _ in batched for rank in fit.estimates.values()]
+    batched = replication.estimate_batch(program, datasets, 0, 0, slots=20)
+    ranks = [rank.value for _, (fit, _) in batched for rank in fit.estimates.values()]
     assert ranks == list(result.ranks["rank"])
 
 

@@ -153,6 +153,7 @@ def test_on_a_terminal_an_edit_prompts_and_a_bar_shows_the_time_left(fresh):
     )
 
 
+@pytest.mark.slow
 def test_the_pilot_forecasts_the_cpu_time_of_the_fits(fresh):
     burn = (
         "    end = time.process_time() + 0.02\n    while time.process_time() < end:\n        pass\n"

@@ -52,7 +52,7 @@ def test_imported_ways_to_the_global_generators_are_still_seeded_on_a_worker():
     norm, frozen, normal, gauss = stats.norm, stats.t(5), np.random.normal, random.gauss
 
     def generate(streams):
-        return [norm.rvs(), frozen.rvs(), normal(), gauss(0, 1)]
+        return [gauss(0, 1), norm.rvs(), frozen.rvs(), normal()]  # before Dask's threads can draw
 
     @seeding_globals()
     def on_a_new_worker(replication):

@@ -3,6 +3,7 @@
 import io
 import shutil
 import zipfile
+import zoneinfo
 from importlib import metadata
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import pytest
 
 import simstudy
 from simstudy import InputError
+from simstudy.design.files import can_be_input
 from simstudy.sharing.privacy import Privacy
 
 CODE = """
@@ -187,3 +189,9 @@ def test_messages_lose_what_is_private_and_keep_the_rest(monkeypatch, text, scru
     privacy = Privacy([Path("/home/study")])
     assert privacy.scrubbed(text) == scrubbed
     assert (privacy.finding_in(text.encode()) is None) == (text == scrubbed)
+
+
+def test_neither_simstudy_nor_a_time_zone_is_an_input():
+    assert can_be_input("/home/me/items.csv", [])
+    for path in (Path(simstudy.__file__).parent, *(Path(each, "UTC") for each in zoneinfo.TZPATH)):
+        assert not can_be_input(str(path), [])

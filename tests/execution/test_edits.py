@@ -250,7 +250,7 @@ def write_table(project, is_edited, replications):
     write_files(project.folder, {"table.py": code, "script.py": code + SCRIPT}, is_edited)
 
 
-@pytest.mark.parametrize("interface", ["design", "script"])
+@pytest.mark.parametrize("interface", ["design", pytest.param("script", marks=pytest.mark.slow)])
 def test_every_edit_is_noticed_and_touches_its_own_method_alone(project, interface, monkeypatch):
     def run(replications, redo=False):
         if interface == "script":

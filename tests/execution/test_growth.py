@@ -105,7 +105,7 @@ def test_an_input_that_changes_during_a_run_stops_it(project):
 
 
 def test_a_new_version_of_a_built_in_is_named(project, monkeypatch):
-    monkeypatch.setitem(BUILT_IN, "estimator", "library:ESTIMATORS")
+    monkeypatch.setitem(BUILT_IN, "estimator", ("library:ESTIMATORS",))
     library = "def fit(data, rng): return {'mu': 1.0}\nESTIMATORS = {'gibbs': fit}\nfit.version = "
     project.write(methods={"default": {"estimator": "gibbs"}})
     (project.folder / "library.py").write_text(library + "1")

@@ -10,9 +10,13 @@ import urllib.request
 import pandas as pd
 import psutil
 import pytest
+from distributed import KilledWorker
 
 import simstudy
 from simstudy import InputError
+from simstudy.execution import RunError
+from simstudy.execution.pool import Pool
+from simstudy.execution.task import Done
 
 # While the file `gate` exists, a process does a few fits and then waits, so no test races a run.
 GATED = """
@@ -134,6 +138,22 @@ def test_a_fit_that_takes_its_worker_with_it_is_found_in_the_end(project):
     fits = simstudy.load(project.out).fits
     assert fits["status"].tolist() == ["failed", "ok", "ok", "ok"]
     assert "every worker that ran the fit was lost" in fits["error"][0]
+
+
+def test_a_fit_whose_workers_are_taken_away_stays_pending(project, monkeypatch):
+    outcome, lost = Pool._outcome, KilledWorker("fit", None, 0)
+
+    def preempted(pool, reply):
+        found = outcome(pool, reply)
+        return lost if isinstance(found, Done) and 0 in found.rows.fits["condition"] else found
+
+    project.write(replications=1, methods=["mean"])
+    with monkeypatch.context() as patches:
+        patches.setattr(Pool, "_outcome", preempted)
+        with pytest.raises(RunError, match="1 fit stayed pending"):
+            project.run()
+    assert simstudy.load(project.out).fits["status"].tolist() == ["ok"]
+    assert project.run().fits["status"].tolist() == ["ok", "ok"]
 
 
 def test_shards_run_at_the_same_time_in_one_folder(project):

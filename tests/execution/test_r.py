@@ -139,6 +139,10 @@ def test_results_are_stored_as_their_python_forms_are(r, in_r, estimates):
     ("in_r", "message"),
     [
         ("0.5", "needs a name"),
+        ("list(mu = numeric(0))", "mu is empty"),
+        ("t.test(1:5)", "class htest. Take the estimates out"),
+        ("list(b = lm(dist ~ speed, cars))", "class lm. Take the estimates out"),
+        ("try(stop('singular'), silent = TRUE)", "caught error.*singular"),
         ("c(mu = 1, mu = 2)", "`mu` twice"),
         ("list(mu = list(value = 1, stderr = 2))", "unknown `stderr`"),
         ("list(mu = list(value = 1, sd = NULL))", "`sd` of mu is NULL"),
@@ -275,6 +279,7 @@ def test_sourced_files_inputs_and_packages_count_and_travel(project, monkeypatch
     helper.write_text("# The same.\ncentre<-function(x)\n  mean(x)*tiny::one()\nf <- function() 2")
     made = simstudy.archive(project.out, project.folder / "study.zip")
     assert (made.code, made.inputs) == (["fit.R", "helper.R", "own.py"], ["shift1.txt"])
+    assert not made.left_out
     assert "| tiny | 1.0 |" in zipfile.Path(made.path, "README.md").read_text()
 
     install("1.1")

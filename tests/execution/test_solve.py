@@ -49,6 +49,7 @@ def test_a_solution_says_what_it_is_of_and_whose_tests_are_invalid(tmp_path):
     assert found == pytest.approx((2.8 / 0.2) ** 2, rel=0.2)  # four SEs
 
 
+@pytest.mark.slow
 def test_a_search_is_the_same_after_an_interruption_and_on_more_workers(tmp_path, monkeypatch):
     whole = simstudy.run(study(), tmp_path / "whole", workers=1, quiet=True)
     table = pd.read_csv(whole.path / "solutions.csv")

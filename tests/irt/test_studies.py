@@ -18,6 +18,7 @@ def graded(tmp_path_factory):
     return [simstudy.run(study, out=folder / str(n), workers=n) for n in (1, 2)]
 
 
+@pytest.mark.slow
 @confirmed
 def test_a_response_function_from_outside_is_recovered_by_gibbs(graded, tmp_path, trial):
     results = graded[0]
@@ -35,6 +36,7 @@ def test_a_response_function_from_outside_is_recovered_by_gibbs(graded, tmp_path
     assert estimates["sd"].mean() < 0.25  # far narrower than the priors
 
 
+@pytest.mark.slow
 def test_one_worker_and_two_give_identical_bits(graded):
     pd.testing.assert_frame_equal(graded[0].estimates, graded[1].estimates, check_exact=True)
 

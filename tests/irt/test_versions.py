@@ -14,6 +14,7 @@ def test_each_algorithm_is_the_one_that_its_version_stands_for(tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("module", "old", "new", "among", "spared"),
     [

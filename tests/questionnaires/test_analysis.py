@@ -46,6 +46,7 @@ def test_every_person_keeps_their_row(fit, survey):
     assert fit.pointwise.index.equals(survey.index[1:])
 
 
+@pytest.mark.slow
 @confirmed
 def test_another_seed_gives_the_same_answer(survey, traits, trial):
     one, other = (
@@ -136,6 +137,7 @@ def test_the_tattoo_example_is_what_its_script_makes():
     assert np.array_equal(made, pd.read_csv(EXAMPLE / "tattoo_simulated.csv"))
 
 
+@pytest.mark.slow
 def test_the_manuals_python_example_runs(survey, tmp_path, monkeypatch):
     manual = (EXAMPLE.parents[1] / "docs" / "questionnaires.md").read_text(encoding="utf-8")
     monkeypatch.chdir(tmp_path)
@@ -157,6 +159,7 @@ def test_a_fit_saved_in_format_1_still_opens():
     assert scores[["eap", "eap_se"]].iloc[0].tolist() == pytest.approx([0, 1])
 
 
+@pytest.mark.slow
 def test_a_comparison_announces_each_model_from_its_own_thread(comparison, survey, traits):
     heard = []
     with listening(heard.append), pytest.warns(UserWarning, match="max_draws="):

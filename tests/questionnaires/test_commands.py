@@ -53,7 +53,6 @@ def test_fit_and_score(command, data, traits, fit, folder, tmp_path):
         ("fit --missing=-9 --seed=-1", "whole number"),
         ("compare --missing=-9", "the same model"),
         ("compare --missing=-9 --model ggum", "two or more models"),
-        ("compare --missing=-9 --trait A=2-7 --trait B=8-13 --estimator map", "posterior draws"),
     ],
 )
 def test_mistakes_stop_before_anything_is_written(command, data, tmp_path, words, message):

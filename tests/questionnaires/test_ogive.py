@@ -42,6 +42,7 @@ def compared(answers, out):
     return simstudy.compare(answers, TRAITS, models=MODELS, weights=[0.25, 0.75], out=out)
 
 
+@pytest.mark.slow
 def test_bayes_factors_come_with_their_errors_and_priors(compared, out):
     table = pd.read_csv(out / "comparison.csv", index_col="model")
     evidence = table["log_marginal_likelihood"]
@@ -53,6 +54,7 @@ def test_bayes_factors_come_with_their_errors_and_priors(compared, out):
     assert len(compared.figure().axes) == 3
 
 
+@pytest.mark.slow
 def test_models_with_one_posterior_share_a_fit(compared):
     plain, composite = compared.fits[CORRELATED], compared.fits[COMPOSITE]
     pd.testing.assert_frame_equal(plain.criteria, composite.criteria)
@@ -62,6 +64,7 @@ def test_models_with_one_posterior_share_a_fit(compared):
     assert composite.scores["eap_general"].to_numpy() == pytest.approx(weighted, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_a_saved_fit_gives_general_and_specific_scores(compared, answers, out, model):
     fitted, again = compared.fits[model].scores, simstudy.score(answers, out / model)
@@ -74,6 +77,7 @@ def test_a_saved_fit_gives_general_and_specific_scores(compared, answers, out, m
         assert 0.97 < (again[f"eap_se_{ability}"] / fitted[f"eap_se_{ability}"]).mean() < 1.03
 
 
+@pytest.mark.slow
 def test_a_fit_without_its_draws_says_that_its_errors_are_too_small(compared, answers, tmp_path):
     (tmp_path / "fit.json").write_text(json.dumps(compared.fits[ADDITIVE].record))
     with pytest.warns(UserWarning, match="too small"):
@@ -113,7 +117,7 @@ def test_the_table_of_draws_gives_back_the_items_and_covariances(model, options)
     columns = columns_of(built)
     table = pd.DataFrame(columns.gather(drawn).T, columns=columns.names)
     record = record_of(drawn.map(lambda array: array.mean(0)))
-    record |= {"model": model, "options": options, "details": {"draws": 4}}
+    record |= {"model": model, "options": options, "correlated": True, "details": {"draws": 4}}
     draws = _saved_draws(Fit(record, built.family, lambda _: table))
     assert draws.items[0] == pytest.approx(items)
     assert draws.covariance[0] == pytest.approx(drawn.covariance)
@@ -145,6 +149,7 @@ def test_other_answers_are_refused_with_their_place(command, answers, tmp_path, 
     assert "column `q4`, row 9" in " ".join(text.split())
 
 
+@pytest.mark.slow
 def test_a_reversed_item_is_named_and_then_reversed_by_fit_and_score(
     command, compared, answers, tmp_path
 ):

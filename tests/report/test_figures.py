@@ -65,7 +65,13 @@ def test_the_zipper_draws_every_interval_and_counts_the_misses_on_each_side(make
 
 @pytest.mark.parametrize(
     ("factors", "methods", "replications"),
-    [({}, "a", 1), (FIVE, "abcdef", 3), ({"n": list(range(100)), "k": list("abcdefgh")}, "ab", 2)],
+    [
+        ({}, "a", 1),
+        (FIVE, "abcdef", 3),
+        pytest.param(
+            {"n": list(range(100)), "k": list("abcdefgh")}, "ab", 2, marks=pytest.mark.slow
+        ),
+    ],
     ids=["one fit", "five factors and six methods", "800 conditions"],
 )
 def test_every_figure_fits_its_page_and_keeps_its_panels_readable(

@@ -15,7 +15,6 @@ from scipy.special import log_softmax, logsumexp
 lazy from arviz_stats.base import array_stats
 
 from simstudy.irt.assessment.bridge import Bridged, effective
-from simstudy.irt.assessment.likelihood import PERSONS, log_likelihood, log_likelihood_by_draw
 from simstudy.irt.assessment.predictive import TAIL, PredictiveSums
 from simstudy.irt.background import Background
 from simstudy.irt.data import MISSING
@@ -25,6 +24,7 @@ from simstudy.irt.quadrature.arrays import pieces
 from simstudy.irt.quadrature.choice import FOR_DRAWS, quadrature_for
 from simstudy.irt.quadrature.cohorts import cohorts
 from simstudy.irt.quadrature.interface import Quadrature
+from simstudy.irt.quadrature.likelihood import PERSONS, log_likelihood, log_likelihood_by_draw
 from simstudy.mcmc.diagnostics import effective_size
 lazy from simstudy.irt.assessment.evidence import Evidence
 

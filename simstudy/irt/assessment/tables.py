@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from simstudy.irt.assessment.criteria import Criteria, assess
 from simstudy.irt.assessment.item_fit import KINDS, MISFIT, item_fit, observed_means
-from simstudy.irt.assessment.likelihood import log_likelihood
 from simstudy.irt.assessment.location_limits import location_limits
 from simstudy.irt.assessment.scoring import (
     Scores,
@@ -27,6 +26,7 @@ from simstudy.irt.model import Model
 from simstudy.irt.naming import columns_of, pair_label
 from simstudy.irt.parameters import Parameters
 from simstudy.irt.quadrature.cohorts import as_one_normal
+from simstudy.irt.quadrature.likelihood import log_likelihood
 from simstudy.mcmc.diagnostics import effective_size
 
 SLIGHT_SHIFT = 0.15  # in SDs of the trait

@@ -45,6 +45,8 @@ class Mode(NamedTuple):
         """From modes stacked along a first axis, pick one for each trait."""
         if isinstance(index, int):
             return select(self, index)
+        if len(index) == 1:  # as in a within-item test, whose modes hold for all traits together
+            return select(self, int(index[0]))
         traits = np.arange(self.log_posterior.shape[1])
         items, population = jax.tree.map(
             lambda rows: rows[index, :, traits].swapaxes(0, 1), (self.items, self.population)

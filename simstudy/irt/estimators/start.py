@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from simstudy.irt.background import EFFECT, GROUP_MEAN, GROUP_SD, Background
 from simstudy.irt.data import Responses
 from simstudy.irt.estimators.em import Mode, modes_by_trait
-from simstudy.irt.estimators.within_start import within_item_mode
+from simstudy.irt.estimators.within_start import within_item_modes
 from simstudy.irt.model import Model
 from simstudy.mcmc.trees import stack
 
@@ -27,7 +27,7 @@ def find_modes(
     if model.structure.is_between:
         found = modes_by_trait(model, datasets, anchors)
     else:
-        found = [stack([within_item_mode(model, data)]) for data in datasets]
+        found = [within_item_modes(model, data) for data in datasets]
     for index, data in enumerate(datasets):
         if (background := data.background) is not None:
             ranked = map(found[index].select, range(len(found[index].items)))

@@ -2,9 +2,13 @@
 
 Items with like design vectors are first fitted as a scale of their own. Those scales' scores give
 the traits, and the traits give every item its place.
+
+An unfolding trait may face either way against another. Only their shared items tell which, and no
+sampler can turn one round by itself. So the likelihood chooses, and close rivals get chains too.
 """
 
 from dataclasses import replace
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -13,20 +17,64 @@ from numpy.typing import NDArray
 from simstudy.irt.data import Responses
 from simstudy.irt.estimators.em import Mode, items_given_scores, modes_by_trait
 from simstudy.irt.model import Model
+from simstudy.irt.orientation import linked_traits
+from simstudy.irt.parameters import Parameters
+from simstudy.irt.quadrature.likelihood import log_likelihood
 from simstudy.irt.structure import Structure, numbered
+from simstudy.mcmc.stopping import CHAINS
+from simstudy.mcmc.trees import stack
 
 FEWEST_ITEMS = 3  # of a scale
 MOST_SCALES = 12
+MOST_PERSONS = 2000  # whose likelihood chooses how the traits face
 SCORE_NOISE = 0.25  # a variance, in finding which way the scales face
 
 
-def within_item_mode(model: Model, data: Responses) -> Mode:
-    """Its items are laid out by direction, and its persons by trait."""
+def within_item_modes(model: Model, data: Responses) -> Mode:
+    """The best first. Their items are laid out by direction, and their persons by trait."""
     scales, along = _scales(model.structure)
     of_scales = replace(model.trait_by_trait, structure=scales).trait_by_trait
     found = modes_by_trait(of_scales, [Responses(data.values, scales)])[0].select(0)
     signs = _facing(along, found.mean) if model.reflectable.any() else np.ones(len(along))
+    if not (model.reflectable.any() and model.population.correlated):
+        return stack([_mode(model, data, found, along, signs)])
 
+    leaders = linked_traits(model.structure).argmax(1)  # all traits of a set may turn together
+
+    @cache
+    def turned(turns: tuple[int, ...]) -> Mode:
+        mode = _mode(model, data, found, along, signs * np.take(turns, along.argmax(1)))
+        return mode._replace(log_posterior=np.array([_log_likelihood(model, data, mode)]))
+
+    best, tried = (1,) * model.traits, set()
+    while True:
+        others = np.array(best) * _reversals(model)
+        tried |= {best, *map(tuple, (others * others[:, leaders]).tolist())}
+        modes = sorted(tried, key=lambda turns: (-turned(turns).log_posterior[0], turns))
+        if best == (best := modes[0]):
+            break
+    return stack(list(map(turned, modes[:CHAINS])))
+
+
+def _reversals(model: Model) -> NDArray:
+    """Rows of signs that reverse one trait, or two that share an item."""
+    measures, one = np.array(model.structure.vectors) != 0, np.eye(model.traits, dtype=bool)
+    pairs = np.argwhere(np.triu(measures.T @ measures))
+    return np.where(one[pairs].any(1) & model.reflectable, -1, 1)
+
+
+def _log_likelihood(model: Model, data: Responses, mode: Mode) -> float:
+    """With the persons integrated out, as one population."""
+    plain = model.trait_by_trait
+    items = model.layout.from_slots(plain.roles.constrain(mode.items))
+    covariance = np.cov(mode.mean) + np.diag(mode.sd[:, 0] ** 2)
+    parameters = Parameters(plain.family, model.structure.without_background(), items, covariance)
+    answers = data.values[:: -(-len(data.values) // MOST_PERSONS)]
+    return log_likelihood(parameters, answers, np.random.default_rng(0))[0]
+
+
+def _mode(model: Model, data: Responses, found: Mode, along: NDArray, signs: NDArray) -> Mode:
+    """From the scales' own fit, with each scale reversed where ``signs`` is −1."""
     # Scores are taken to be the traits along each scale, plus independent errors.
     variance = (found.sd**2).mean(1).clip(0.02, 0.8)
     weights = along.T * (1 - variance) / variance
@@ -62,7 +110,7 @@ def _scales(structure: Structure) -> tuple[Structure, NDArray]:
 
 
 def _facing(along: NDArray, scores: NDArray) -> NDArray:
-    """±1 for each unfolding scale, so that the scores correlate as their shared traits imply."""
+    """±1 for each unfolding scale, so that the scores correlate as uncorrelated traits imply."""
     expected = along @ along.T + SCORE_NOISE * np.eye(len(along))
     misfit = np.linalg.inv(expected) * np.atleast_2d(np.corrcoef(scores))
     choices = np.array([(1, *rest) for rest in product((1, -1), repeat=len(along) - 1)])

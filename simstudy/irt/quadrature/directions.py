@@ -170,6 +170,9 @@ class AlongDirections:
             # As if a few more points had the rough covariance, in case one has all the weight.
             share = 1 / (1 + 1 / (squares * (traits + 1)))
             covariance += share * (TEMPERING / tempering * rough.factor @ rough.factor.mT)
+            if tempering == WIDE_TEMPERING:  # a minor mode lies across the prior, and may be missed
+                offset = (mean - means)[..., None]
+                covariance += self.parameters.covariance / 2 + offset @ offset.mT
             proposals.append(_Normal(mean, np.linalg.cholesky(covariance)))
         return proposals
 

@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 from scipy.special import softmax
 
-from simstudy.irt.assessment.likelihood import log_likelihood
 from simstudy.irt.assessment.scoring import posterior_means, posterior_modes
 from simstudy.irt.quadrature.choice import FOR_DRAWS, quadrature_for
+from simstudy.irt.quadrature.likelihood import log_likelihood
 
 BACKGROUND = {
     "groups": {"a": {}, "b": {"mean": [0.8, -0.5], "sd": [1.3, 0.8], "correlation": -0.3}},

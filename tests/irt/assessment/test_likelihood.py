@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from simstudy.irt.assessment.likelihood import log_likelihood, log_likelihood_by_draw
 from simstudy.irt.quadrature.choice import FOR_DRAWS, quadrature_for
+from simstudy.irt.quadrature.likelihood import log_likelihood, log_likelihood_by_draw
 
 
 def plain(kit, parameters, answers, size=61):

@@ -10,6 +10,9 @@ from monte_carlo import confirmed
 from scipy import stats
 
 from simstudy.irt import plugins
+from simstudy.irt.estimators import dispersal, nuts
+from simstudy.irt.estimators.options import GibbsOptions
+from simstudy.irt.estimators.start import find_modes
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +59,41 @@ def test_nuts_recovers_items_that_measure_two_traits(simulate, trial):
     dataset = simulate(persons=300, design_vectors=vectors, correlation=-0.4)
     fit = plugins.nuts(dataset.data, trial.rng(), warmup=100, max_draws=100 * trial.length)
     assert_recovered(*dataset.align(fit))
+
+
+@pytest.mark.parametrize("correlation", [-0.6, 0.6])
+def test_traits_that_share_few_items_start_facing_each_other_rightly(simulate, correlation):
+    vectors = [[1, 0]] * 6 + [[0, 1]] * 6 + [[1, 0.6]] * 2
+    data = simulate(persons=300, design_vectors=vectors, correlation=correlation).data
+    (modes,) = find_modes(GibbsOptions.read({}).build(data.structure), [data])
+    assert [np.corrcoef(mean)[0, 1] * correlation > 0 for mean in modes.mean] == [True, False]
+
+
+@pytest.mark.slow
+def test_a_chain_that_faces_the_wrong_way_joins_the_others(simulate, monkeypatch):
+    monkeypatch.setattr(dispersal, "RIVAL_MARGIN", np.inf)
+    vectors = [[1, 0]] * 6 + [[0, 1]] * 6 + [[1, 0.6]] * 2
+    dataset = simulate(persons=300, design_vectors=vectors, correlation=-0.6)
+    fit = plugins.gibbs(dataset.data, np.random.default_rng(0), max_draws=6000)
+    assert fit.converged
+    assert fit.diagnostics["adaptations"] > 1
+    assert_recovered(*dataset.align(fit))
+
+
+@pytest.mark.slow
+def test_nuts_finds_a_person_who_starts_at_the_wrong_end(simulate, monkeypatch):
+    data = simulate(persons=300, traits=1, correlation=None).data
+    scores = plugins.gibbs(data, np.random.default_rng(0)).detail.scores[:, 0]
+    extreme, disperse = np.argsort(-np.abs(scores))[:3], nuts.disperse
+
+    def misplaced(*arguments):
+        starts = disperse(*arguments)
+        starts.theta[..., extreme] *= -1
+        return starts
+
+    monkeypatch.setattr(nuts, "disperse", misplaced)
+    fit = plugins.nuts(data, np.random.default_rng(0), warmup=200, max_draws=200).detail
+    assert (np.abs(fit.scores[extreme, 0] - scores[extreme]) < 1).all()
 
 
 def test_the_manuals_methods_are_valid():

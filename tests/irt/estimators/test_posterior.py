@@ -38,7 +38,9 @@ def z_from_reference(estimation, identification="marker"):
     return z_between(summarise(estimation.draws), stored_summary(identification))
 
 
-@pytest.mark.parametrize("identification", ["marker", "unit-variance"])
+@pytest.mark.parametrize(
+    "identification", [pytest.param("marker", marks=pytest.mark.slow), "unit-variance"]
+)
 @confirmed
 def test_gibbs_matches_the_reference_posterior(small, identification, trial):
     options = {"priors": "paper", "identification": identification}

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from simstudy.irt.background import Background
 from simstudy.irt.data import Responses
 from simstudy.irt.estimators.answers import Answers, padded_size
 from simstudy.irt.estimators.dispersal import disperse
@@ -22,7 +21,7 @@ from simstudy.irt.estimators.grid import (
     reach_of,
     tolerance,
 )
-from simstudy.irt.estimators.lattice.modes import leave_minor_modes
+from simstudy.irt.estimators.lattice.modes import leave_minor_facings, leave_minor_modes
 from simstudy.irt.estimators.lattice.review import review
 from simstudy.irt.estimators.lattice.sampler import LONG_WARMUP, LatticeSampler
 from simstudy.irt.estimators.options import GibbsOptions
@@ -144,7 +143,7 @@ def _sample_alike(
     def watch(slot: int) -> _Watch:
         data, best = seated[slot].data, seated[slot].modes.select(0)
         run = Run(model, options, len(data.values), best.locations(model))
-        return _Watch(sampler, slot, run, seated[slot].rng, data.background)
+        return _Watch(sampler, slot, run, seated[slot].rng, data)
 
     watches = list(map(watch, range(len(seated))))
     runs: list[Run | None] = [each.run for each in watches]
@@ -195,10 +194,10 @@ class _Watch:
         data_set: int,
         run: Run,
         rng: np.random.Generator,
-        background: Background | None,
+        data: Responses,
     ) -> None:
         self.sampler, self.data_set, self.run, self.rng = sampler, data_set, run, rng
-        self.background = background
+        self.data = data
         self.visited: deque[Position] = deque(maxlen=REMEMBERED)
         self.steep_draws = 0
 
@@ -218,10 +217,13 @@ class _Watch:
         self.visited.append(select(sampler.position, chains))
 
         trouble, moved = review(run), None
-        is_plain = model.structure.is_between and not model.structure.has_background
-        if trouble and trouble.disputed.any() and model.family.unfolding and is_plain:
-            answers = select(sampler.answers, self.data_set)
-            moved = leave_minor_modes(model, grid, answers, list(self.visited), trouble.disputed)
+        if trouble and trouble.disputed.any() and model.family.unfolding:
+            visited = list(self.visited)
+            if not model.structure.is_between:
+                moved = leave_minor_facings(self.data, run.draws, visited, self.rng)
+            elif not model.structure.has_background:
+                answers = select(sampler.answers, self.data_set)
+                moved = leave_minor_modes(model, grid, answers, visited, trouble.disputed)
         if trouble and (moved or trouble.needs_warm_up):
             announce("adapting again")
             keys = draw_keys(self.rng, CHAINS)
@@ -232,7 +234,7 @@ class _Watch:
 
     def needed_reach(self, fit: Fitted) -> float:
         standard = fit.parameters.rescaled(1 / fit.parameters.sd[: fit.model.traits])
-        return reach_of(self.run.persons, self.background, standard.population)
+        return reach_of(self.run.persons, self.data.background, standard.population)
 
     def result(self) -> Fitted:
         """On a grid that is too coarse for it, a fit has not converged."""

@@ -5,23 +5,29 @@ warm-ups, whose draws are dropped, so it need not keep the posterior invariant.
 """
 
 from collections.abc import Sequence
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_softmax, logsumexp
 
+from simstudy.irt.data import Responses
 from simstudy.irt.estimators.answers import Answers
 from simstudy.irt.estimators.curvature import ItemCurvature
 from simstudy.irt.estimators.grid import Grid, answer_counts
 from simstudy.irt.estimators.likelihood import derivatives, response_function, tabulate
 from simstudy.irt.estimators.position import Position, StandardPrior
 from simstudy.irt.model import Model
+from simstudy.irt.parameters import Parameters
 from simstudy.irt.populations.base import CHOLESKY
+from simstudy.irt.quadrature.likelihood import log_likelihood
 from simstudy.mcmc.compilation import Program
-from simstudy.mcmc.trees import select, stack
+from simstudy.mcmc.stopping import CHAINS
+from simstudy.mcmc.trees import assign, select, stack
 
 MARGIN = 8.0  # log units, for what the estimate of a mode's mass leaves out
 STANDARD_ERRORS = 3
+LATE_DRAWS = 12
 
 
 def leave_minor_modes(
@@ -42,14 +48,11 @@ def leave_minor_modes(
     disputed : (traits,), where the chains disagree. Others are left alone.
     """
     masses = np.array([_log_masses(model, grid, answers, positions) for positions in visited])
-    mean, variance = masses.mean(0), masses.var(0, ddof=1) / len(masses)  # (chains, traits)
     positions, moved = select(visited[-1], slice(None)), False
     for trait in np.flatnonzero(disputed):
-        best = mean[:, trait].argmax()
-        error = np.sqrt(variance[:, trait] + variance[best, trait])
-        worse = mean[:, trait] < mean[best, trait] - MARGIN - STANDARD_ERRORS * error
+        best, worse = _best_and_worse(masses[..., trait])
         # Each takes another of the best chain's earlier positions, so that they start apart.
-        for chain, earlier in zip(np.flatnonzero(worse), visited[-2::-1], strict=False):
+        for chain, earlier in zip(worse, visited[-2::-1], strict=False):
             moved = True
             for target, source in zip(_by_trait(positions), _by_trait(earlier), strict=True):
                 target[chain, ..., trait] = source[best, ..., trait]
@@ -58,6 +61,36 @@ def leave_minor_modes(
                 np.fill_diagonal(correlation, 1)
                 positions.population[CHOLESKY][chain] = np.linalg.cholesky(correlation)
     return positions if moved else None
+
+
+def leave_minor_facings(
+    data: Responses, draws: Parameters, visited: Sequence[Position], rng: np.random.Generator
+) -> Position | None:
+    """As `leave_minor_modes` for a within-item test, whose chains move whole.
+
+    Its modes differ in how the traits face each other. They are about equally wide, so the
+    likelihood at some late ``draws`` compares their masses.
+    """
+
+    def at(chain: int, draw: int) -> float:
+        parameters = draws.map(itemgetter((chain, draw)))
+        return log_likelihood(parameters, data.values, rng, data.background)[0]
+
+    length = draws.items.shape[1]
+    late = np.linspace(length / 2, length - 1, LATE_DRAWS).astype(int)
+    best, worse = _best_and_worse(np.array([[at(c, draw) for c in range(CHAINS)] for draw in late]))
+    positions = visited[-1]
+    for chain, earlier in zip(worse, visited[-2::-1], strict=False):
+        positions = assign(positions, chain, select(earlier, best))
+    return positions if len(worse) else None
+
+
+def _best_and_worse(log_masses: NDArray) -> tuple[int, NDArray]:
+    """From estimates (times, chains): the best chain, and those that are clearly far below it."""
+    mean, variance = log_masses.mean(0), log_masses.var(0, ddof=1) / len(log_masses)
+    best = int(mean.argmax())
+    error = np.sqrt(variance + variance[best])
+    return best, np.flatnonzero(mean < mean[best] - MARGIN - STANDARD_ERRORS * error)
 
 
 def _by_trait(positions: Position) -> list[NDArray]:
