@@ -274,6 +274,6 @@ class Driver(ExitStack):
         seconds = self._left.seconds(pool.threads)
         if probing or not (self.costs.is_warm or self.fits > len(self._methods) * 2 * pool.slots):
             return f"{failed}timing the first fits"
-        if seconds < 1:
+        if seconds < 1 and self._left.fits.sum() <= pool.threads:
             return f"{failed}waiting for the last fits"
-        return f"{failed}about {duration(seconds)} left"
+        return f"{failed}about {duration(max(seconds, 1))} left"
