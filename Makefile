@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install paper test test-slow test-r lint
+.PHONY: install paper test test-slow test-exhaustive test-r lint
 
 install: .venv/installed
 
@@ -17,7 +17,10 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile -m "not slow and not r"
 
 test-slow: install
-	$(BIN)/pytest --numprocesses 2 -m slow
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "slow and not exhaustive"
+
+test-exhaustive: install
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m exhaustive
 
 test-r: install
 	$(BIN)/python -m pip install --quiet --editable ".[r]"

@@ -34,12 +34,14 @@ def run_page(project, page, folder):
     return simstudy.load(project.folder / "results" / folder).summary()
 
 
+@pytest.mark.slow
 def test_the_ridge_example_shows_unbiased_least_squares(project):
     summary = run_page(project, "own-studies.md", "ridge")
     coverage = summary.query("method == 'ols' and n == 200 and measure == 'coverage'").iloc[0]
     assert coverage["value"] == pytest.approx(0.95, abs=4 * (0.95 * 0.05 / 400) ** 0.5)
 
 
+@pytest.mark.slow
 def test_the_t_test_example_finds_that_only_welch_keeps_its_size(project):
     summary = run_page(project, "simdesign.md", "t-tests")
     cells = summary.query("difference == 0 and sd_ratio == 3 and measure == 'type_1_error'")
@@ -49,6 +51,7 @@ def test_the_t_test_example_finds_that_only_welch_keeps_its_size(project):
     assert size["student"] > 0.05 + margin
 
 
+@pytest.mark.slow
 def test_the_tutorial_finds_that_the_median_wins_only_under_heavy_tails(project):
     code, analysis = examples("tutorial.md", "python")
     (project.folder / "centre.py").write_text(code)

@@ -66,6 +66,7 @@ EXTENSIONS = {
         {},
     ),
 }
+ALWAYS = "cmggum", "graded", "ogive-hierarchical-1"  # the others compile too long for CI
 GRID, CHAINS, PERSONS = Grid.of(32, 4.0), 400, 16
 
 
@@ -77,7 +78,12 @@ def name(request, monkeypatch):
     return request.param
 
 
-@pytest.fixture(params=[*catalogue.MODELS, *OUTSIDE, *EXTENSIONS])
+@pytest.fixture(
+    params=[
+        pytest.param(each, marks=() if each in ALWAYS else pytest.mark.exhaustive)
+        for each in (*catalogue.MODELS, *OUTSIDE, *EXTENSIONS)
+    ]
+)
 def case(request, monkeypatch):
     plugins.gibbs.prepare("cpu")
     if request.param in OUTSIDE:

@@ -14,6 +14,7 @@ def data(survey, tmp_path):
     return tmp_path / "answers.csv"
 
 
+@pytest.mark.slow
 def test_fit_and_score(command, data, traits, fit, folder, tmp_path):
     out = shutil.copytree(folder, tmp_path / "out")  # an earlier result for the same answers
     (out / "ggum" / "mine.txt").write_text("kept")

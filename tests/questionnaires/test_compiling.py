@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 # Prints how many programs JAX compiled, and how many were loaded from disk.
 FIT = """
 import sys, jax, simstudy
@@ -12,6 +14,7 @@ print(events.count("/jax/core/compile/load"))
 """
 
 
+@pytest.mark.slow
 def test_a_new_process_compiles_nothing_for_other_answers_of_the_same_shape(fit, survey, tmp_path):
     other = survey.iloc[::-1, [0, *range(12, 0, -1)]]
     other.columns = ["id", *(f"other {i}" for i in range(12))]

@@ -50,9 +50,15 @@ def _scatter(model: Model, mode: Mode, rng: np.random.Generator) -> Position:
     items = mode.items + np.clip(DISPERSION * noise, -FURTHEST, FURTHEST)
     theta = mode.mean + mode.sd * rng.normal(size=mode.mean.shape)
     population = scatter_population(model, theta, rng)
+    names = [parameter.name for parameter in model.population.free_parameters]
+    priors = dict(zip(names, model.population_priors, strict=True))
     for name, values in mode.population.items():
         change = GROUP_DISPERSION * rng.normal(size=values.shape)
-        population[name] = values * np.exp(change) if name == GROUP_SD else values + change
+        values = values * np.exp(change) if name == GROUP_SD else values + change
+        if name in priors:  # a value that its prior rules out keeps the draw from that prior
+            low, high = priors[name].bounds
+            values = np.where((low < values) & (values < high), values, population[name])
+        population[name] = values
     if model.family.has_general_slope:
         items, theta = _split_off_general(model, items, theta, rng)
 

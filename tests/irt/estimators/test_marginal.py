@@ -196,6 +196,7 @@ def test_stated_priors_peak_on_their_unbounded_scales(data):
     assert optimize.approx_fprime(at, log_posterior, 1e-7) == pytest.approx(0, abs=0.01)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @confirmed
 def test_standard_errors_match_the_spread_over_replications(trial):

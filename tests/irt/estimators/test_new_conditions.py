@@ -41,6 +41,7 @@ def new_names(before, after):
     return set().union(*(names for key, names in after.items() if key not in before))
 
 
+@pytest.mark.slow
 def test_other_numbers_and_names_need_no_new_program(simulate, programs):
     data = simulate(**SHAPE).data
     renamed = replace(data.structure, items=tuple("abcdefghijkl"), traits=("x", "y"))

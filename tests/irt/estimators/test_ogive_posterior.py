@@ -186,6 +186,7 @@ def test_either_subtest_may_stand_for_the_general_ability(trial):
     trial.assert_standard_normal((first.mean() - 0.5) / array_stats.mcse(1.0 * first))
 
 
+@pytest.mark.slow
 def test_divergences_alone_make_a_nuts_fit_unconverged(monkeypatch):
     """The fit above, with more of its transitions marked as divergent than could be stray."""
     from simstudy.irt.estimators import nuts

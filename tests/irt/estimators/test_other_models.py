@@ -52,6 +52,7 @@ def test_consecutive_one_parameter_fits_recover_variances_and_attenuate_correlat
     assert value["rho[1,2]"] == pytest.approx(expected, abs=4 / np.sqrt(1000))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 @confirmed
 def test_nuts_recovers_items_that_measure_two_traits(simulate, trial):
@@ -69,6 +70,7 @@ def test_traits_that_share_few_items_start_facing_each_other_rightly(simulate, c
     assert [np.corrcoef(mean)[0, 1] * correlation > 0 for mean in modes.mean] == [True, False]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_a_chain_that_faces_the_wrong_way_joins_the_others(simulate, monkeypatch):
     monkeypatch.setattr(dispersal, "RIVAL_MARGIN", np.inf)
@@ -80,6 +82,7 @@ def test_a_chain_that_faces_the_wrong_way_joins_the_others(simulate, monkeypatch
     assert_recovered(*dataset.align(fit))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_nuts_finds_a_person_who_starts_at_the_wrong_end(simulate, monkeypatch):
     data = simulate(persons=300, traits=1, correlation=None).data

@@ -49,6 +49,7 @@ def test_gibbs_matches_the_reference_posterior(small, identification, trial):
     trial.assert_standard_normal(z_from_reference(estimation, identification))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.slow
 def test_that_comparison_fails_in_every_trial_without_a_jacobian_term(small, monkeypatch):
     right = StandardPrior.of
@@ -65,6 +66,7 @@ def test_that_comparison_fails_in_every_trial_without_a_jacobian_term(small, mon
             trial.assert_standard_normal(z_from_reference(estimation))
 
 
+@pytest.mark.slow
 def test_the_nuts_program_has_the_density_of_one_written_from_the_paper(simulate):
     """NUTS takes minutes to converge on a small CMGGUM, so its sampling is tested on an ogive."""
     dataset = simulate(**SHAPE, correlation=0.5)
@@ -96,6 +98,7 @@ def test_hard_cases_converge_with_the_right_signs(simulate, settings, trial):
                 assert estimate.value * truth[name] > 0, name
 
 
+@pytest.mark.slow
 @confirmed
 def test_a_fit_that_reaches_the_cap_is_unconverged(small, trial):
     assert not fitted(small, trial.seed, **PAPER, max_draws=50)[0].converged

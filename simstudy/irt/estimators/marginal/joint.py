@@ -5,16 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import block_diag
 from scipy.optimize import minimize
 from scipy.special import softmax
 
 from simstudy.irt.estimators.marginal.correlations import Correlations, TraitPersons
 from simstudy.irt.estimators.marginal.optimisation import Expansion
 from simstudy.irt.estimators.marginal.posterior import LOG_TINY, MarginalPosterior
+from simstudy.irt.linear_algebra import covariance_factor
 from simstudy.irt.quadrature.arrays import pieces
 
 MAX_JOINT_TRAITS = 3
 TOLERANCE = 1e-3  # of the gradient, in standard errors
+STEP = 0.005  # of the differences that give the curvature, in standard errors
 VALUES_AT_A_TIME = 2_000_000
 IMPOSSIBLE = 1e10  # the loss where correlations form no valid matrix
 
@@ -24,9 +27,9 @@ def maximise_jointly(
     modes: Sequence[Expansion],
     correlations: Sequence[Correlations],
 ) -> tuple[list[Expansion], list[Correlations]]:
-    """The same, moved to the joint likelihood's maximum. They keep their standard errors.
+    """The same, moved to the joint likelihood's maximum, with its standard errors.
 
-    The search is in units of those, where the likelihood is nearly a sphere.
+    The search is in units of the earlier errors, where the likelihood is nearly a sphere.
     """
     traits, background = len(modes), posteriors[0].background
     pairs = np.triu_indices(traits, 1)
@@ -73,6 +76,30 @@ def maximise_jointly(
     )
     points, matrices = moved(found.x)
     is_peak = bool(np.abs(found.jac).max() < 10 * TOLERANCE)
+    curvature = np.array(
+        [loss(found.x + STEP * unit)[1] - found.jac for unit in np.eye(len(start))]
+    )
+    curvature = (curvature + curvature.T) / 2 / STEP
+    if is_peak := is_peak and bool(np.linalg.eigvalsh(curvature)[0] > 0):
+        # Each row is a coordinate's error, as a sum of independent standard normals.
+        errors = block_diag(*factors, np.diag(z_sd.ravel())) @ covariance_factor(curvature)
+        *of_traits, of_z = np.split(errors, cuts)
+        modes = [
+            replace(mode, information=np.linalg.inv(own @ own.T))
+            for mode, own in zip(modes, of_traits, strict=True)
+        ]
+        of_log_sd = np.array(
+            [
+                (np.flatnonzero(p.space.free) == p.space.log_sd_index) @ own
+                for p, own in zip(posteriors, of_traits, strict=True)
+            ]
+        )
+        correlations = [
+            _with_errors(each._replace(matrix=matrix), own, of_log_sd)
+            for each, matrix, own in zip(
+                correlations, matrices, np.split(of_z, len(z)), strict=True
+            )
+        ]
     return (
         [
             replace(mode, x=x, log_likelihood=p.at(x, exact=False).log_likelihood)
@@ -83,6 +110,17 @@ def maximise_jointly(
             for each, matrix in zip(correlations, matrices, strict=True)
         ],
     )
+
+
+def _with_errors(correlations: Correlations, of_z: NDArray, of_log_sd: NDArray) -> Correlations:
+    """From the errors of each pair's Fisher z and each trait's log SD, a row for each."""
+    a, b = np.triu_indices(len(of_log_sd), 1)
+    rho = correlations.matrix[a, b, None]
+    of_covariance = (1 - rho**2) * of_z + rho * (of_log_sd[a] + of_log_sd[b])
+    z_sd, covariance_sd = correlations.z_sd.copy(), correlations.covariance_sd.copy()
+    z_sd[a, b] = z_sd[b, a] = np.linalg.norm(of_z, axis=1)
+    covariance_sd[a, b] = covariance_sd[b, a] = np.linalg.norm(of_covariance, axis=1)
+    return correlations._replace(z_sd=z_sd, covariance_sd=covariance_sd)
 
 
 def _dependence(
