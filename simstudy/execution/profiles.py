@@ -98,8 +98,6 @@ def read_profile(path: Path) -> Profile:
 def _conflict(profile: Profile) -> str | None:
     if profile.resources is not None and profile.system != "pbs":
         return "`resources` is for PBS. For SLURM, use `directives`."
-    if profile.lifetime_seconds > profile.walltime_seconds:
-        return "`lifetime` is longer than `walltime`. Shorten it, or leave it out."
     if timed := list(filter(_TIME_DIRECTIVE.match, profile.directives)):
         return f"the directive {timed[0]} would overrule `walltime`. Set only that."
     if profile.memory < 1e6:

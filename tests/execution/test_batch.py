@@ -66,7 +66,6 @@ def test_the_system_may_be_written_in_capitals(tmp_path):
         ("cores = 64", "each of its 64 workers 47 MB"),
         ("port = 70000", "`port`"),
         ('partition = "a"', "write `queue`"),
-        ("lifetime = 99999", "longer than `walltime`"),
         ('directives = "#SBATCH --time=1"', "directive --time=1 would overrule"),
         ('worker_ports = "9000"', "first and last of a range"),
         ('cores = 4\nworker_ports = "9000:9002"', "a port for each"),
