@@ -243,7 +243,7 @@ def _estimation(fit: Fitted, outcomes: Mapping[str, Estimate], detail: Detail) -
 
 cmggum = ResponseGenerator(DEFAULT_MODEL, version="2")
 ogive = ResponseGenerator(version="2")
-gibbs = ModelEstimator(GibbsOptions, version="7")
+gibbs = ModelEstimator(GibbsOptions, version="8")
 nuts = ModelEstimator(NutsOptions, version="7")
 marginal_map = ModelEstimator(MapOptions, version="6")
 score = KnownItemsEstimator(ScoreOptions, version="1")

@@ -49,7 +49,7 @@ EXTENSIONS = {
     "forms-and-covariates": (
         "cmggum",
         {
-            "groups": GROUPS | {"b": GROUPS["b"] | {"items": [1, 2, 4, 5, 6]}},
+            "groups": GROUPS | {"b": GROUPS["b"] | {"items": [1, 2, 4, 5, 6, 7]}},
             "covariates": {"age": 0.4},
             "dif": {"items": [2], "location": 0.5},
         },
@@ -389,7 +389,7 @@ def test_the_estimators_agree(case, trial):
     priors = narrow_priors(build_model(dataset.data.structure, name, **options), truth)
     options, length = options | {"model": name, "priors": priors}, {"min_ess": 400 * trial.length}
     gibbs = plugins.gibbs(dataset.data, trial.rng(), **options, **length)
-    length |= {"warmup": 200, "max_draws": 1500 * trial.length}
+    length |= {"warmup": 200, "max_draws": 3000 * trial.length}
     nuts = plugins.nuts(dataset.data, trial.rng(), **options, **length)
     assert gibbs.converged and nuts.converged
     trial.assert_standard_normal(z_between(summarise(gibbs.draws), summarise(nuts.draws)))

@@ -224,3 +224,12 @@ def test_a_researchers_own_background_is_checked_before_the_fit(given, words):
     answers = np.random.default_rng(0).integers(3, size=(60, 4))
     with pytest.raises(InputError, match=words):
         plugins.marginal_map(Responses.from_array(answers, categories=3, **given), None)
+
+
+@pytest.mark.slow
+def test_a_group_that_answers_few_of_a_traits_items_converges(simulate, rng):
+    """Its SD and correlation mix slowly if proposals take it to be measured as well as others."""
+    groups = {"a": {}, "b": {"mean": 0.4, "items": list(range(1, 14))}}
+    test = {"traits": 2, "items_per_trait": 12, "correlation": 0.5, "model": "graded"}
+    data = simulate(persons=1000, groups=groups, **test).data
+    assert plugins.gibbs(data, rng, model="graded", max_draws=1500).converged

@@ -38,27 +38,33 @@ class NormalLikelihoods(NamedTuple):
     """
 
     linear: Array  # (traits, persons)
-    information: Array  # (traits, traits)
+    information: Array  # (groups, traits, traits), since groups may answer different items
 
     def inverse_factor(self, cholesky: Array) -> Array:
         """The inverse Cholesky factor of the posterior precision of z, where θ = cholesky @ z."""
-        precision = np.eye(len(self.information)) + cholesky.mT @ self.information @ cholesky
+        precision = np.eye(len(self.linear)) + cholesky.mT @ self.information @ cholesky
         return invert_lower(jnp.linalg.cholesky(precision, symmetrize_input=False))
 
 
 def learn_likelihoods(
-    curves: Curves, theta: Array, old: NormalLikelihoods, weight: Array
+    curves: Curves,
+    background: Background | None,
+    theta: Array,
+    old: NormalLikelihoods,
+    weight: Array,
 ) -> NormalLikelihoods:
     """Blend in the parabolas that touch the curves at the current traits."""
     places = along(curves.directions, theta)
     (_, slope), (_, curvature) = jax.jvp(
         curves.value_and_slope, (places,), (jnp.ones_like(places),)
     )
-    information = jnp.maximum(-curvature.mean(1), LEAST_INFORMATION)
+    members = jnp.ones((1, theta.shape[1])) if background is None else background.groups
+    mean_curvature = members @ curvature.T / members.sum(1, keepdims=True)
+    information = jnp.maximum(-mean_curvature, LEAST_INFORMATION)
     to_traits = np.eye(len(theta)) if curves.directions is None else curves.directions.T
     new = NormalLikelihoods(
-        along(to_traits, slope + information[:, None] * places),
-        to_traits * information @ to_traits.T,
+        along(to_traits, slope + information.T @ members * places),
+        to_traits * information[:, None] @ to_traits.T,
     )
     return jax.tree.map(lambda before, now: (1 - weight) * before + weight * now, old, new)
 

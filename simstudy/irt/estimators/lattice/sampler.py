@@ -82,9 +82,8 @@ class LatticeSampler:
         self.usual_locations = np.zeros((chains, traits, slots), np.float32)
         self.precision = np.tile(np.eye(size), (chains, 1, 1))
         self.needed_effort, self.effort = np.ones((2, chains))
-        self.likelihoods = joint.NormalLikelihoods(
-            0 * starts.theta, np.zeros((chains, model.traits, model.traits), np.float32)
-        )
+        by_group = chains, model.structure.group_count, model.traits, model.traits
+        self.likelihoods = joint.NormalLikelihoods(0 * starts.theta, np.zeros(by_group, np.float32))
         self.item_metric: Any = None
         self.population_metric = np.zeros((chains, size, size), np.float32)
         self.restart(slice(None), starts, keys, WARMUP)
@@ -181,7 +180,9 @@ class LatticeSampler:
         now = joint.Persons(self.position.population, self.position.theta)
         if (learning := adapting & (self.sweeps % 2 == 0)).any():
             weight = learning * 6 / (self.sweeps + 6)
-            self.likelihoods = self._learn(curves, now.theta, self.likelihoods, weight)
+            self.likelihoods = self._learn(
+                curves, self.background, now.theta, self.likelihoods, weight
+            )
         if (weight := self._retuning_weight()).any():
             self._retune_population(weight)
         turns, leapfrog_steps = Schedule.of(self.effort, self.sweeps)

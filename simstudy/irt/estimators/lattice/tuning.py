@@ -44,13 +44,13 @@ def population_precision(
     background: Background | None,
 ) -> NDArray:
     """Of a population's coordinates, were the traits measured with this ``information``."""
-    population, no_sd = prior.population, np.zeros(len(information))
+    population, traits = prior.population, information.shape[-1]
 
     def moments(x: NDArray) -> tuple[NDArray, ...]:
         """A component's mean has a column for the constant, and one for each covariate."""
-        values = prior.at(x, no_sd)[0]
+        values = prior.at(x, np.zeros(traits))[0]
         log_weights, means, cholesky = population.components(values)
-        effects = values.get(EFFECT, np.zeros((0, len(information)))).T + 0 * means[..., None]
+        effects = values.get(EFFECT, np.zeros((0, traits))).T + 0 * means[..., None]
         return log_weights, np.dstack([means, effects]), cholesky @ cholesky.mT
 
     x = prior.coordinates({name: value.astype(float) for name, value in values.items()})
@@ -65,7 +65,7 @@ def population_precision(
         predictors = np.vstack([np.ones(persons), background.covariates])
         squares = background.groups[:, None] * predictors @ predictors.T / persons
         weights = squares[:, 0, 0]
-    inverse = np.linalg.solve(np.eye(len(information)) + information @ here[2], information)
+    inverse = np.linalg.solve(np.eye(traits) + information @ here[2], information)
     relative = inverse @ of_covariances
     fisher = (
         np.einsum("k,pk,qk->pq", weights, of_weights, of_weights)
@@ -81,7 +81,7 @@ def needed_effort(
     """It grows as the answers say less about the least distinct trait, given the others."""
     population = prior.population
     cholesky = population.components(values).cholesky
-    signal = (cholesky.diagonal(0, 1, 2) ** 2 * information.diagonal()).min()
+    signal = (cholesky.diagonal(0, 1, 2) ** 2 * information.diagonal(0, 1, 2)).min()
     least = SOLE_MOVE_EFFORT if is_sole_move else LEAST_EFFORT
     if not isinstance(population, NormalPopulation) and len(cholesky) > 1:
         least = 1  # the move holds a mixture's memberships still
