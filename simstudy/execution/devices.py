@@ -18,6 +18,7 @@ from simstudy.contracts import InputError
 
 DEVICES = ("cpu", "gpu")
 GPU_BATCH = 32
+MOST_ON_A_GPU, GPU_MIB_EACH = 8, 4096  # workers, and the memory allowed for each
 _WITH_GPU = "cuda,cpu"  # data are made on the CPU; an estimator's `prepare` refuses to fit there
 _HAS_GPU = os.environ.get("JAX_PLATFORMS") == _WITH_GPU
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
@@ -100,6 +101,16 @@ def visible_gpus() -> list[str]:
             "CUDA_VISIBLE_DEVICES). Use --device cpu, or a --cluster profile that requests GPUs."
         )
     return found
+
+
+def workers_a_gpu_takes() -> int:
+    """By default. A site may have set its GPUs to admit only one process."""
+    if set(_gpu_facts("compute_mode")) != {"Default"}:
+        return 1
+    if any(gpu.startswith("MIG-") for gpu in visible_gpus()):  # a slice, of unknown size
+        return 1
+    sizes = re.findall(r"(\d+) MiB", " ".join(_gpu_facts("memory.total")))
+    return min(MOST_ON_A_GPU, max(1, min(map(int, sizes), default=0) // GPU_MIB_EACH))
 
 
 def describe_machine(device: str) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from distributed import Client
 from distributed.system import MEMORY_LIMIT
 
 from simstudy.execution.cluster import Cluster, own_scheduler, worker_keywords
-from simstudy.execution.devices import visible_gpus
+from simstudy.execution.devices import visible_gpus, workers_a_gpu_takes
 from simstudy.execution.processes import WorkerProcesses
 from simstudy.execution.supervisor import Limits
 from simstudy.execution.worker import LOOPBACK
 
-WORKER_BYTES = 1_000_000_000
+WORKER_BYTES = {"cpu": 1_000_000_000, "gpu": 4_000_000_000}  # of the host's memory
 
 
 class _Local(Cluster):
@@ -27,9 +27,16 @@ class _Local(Cluster):
 
 
 def default_workers(device: str) -> int:
-    """One for each GPU, or for each core as far as memory goes."""
-    cores = min(CPU_COUNT, max(1, MEMORY_LIMIT // WORKER_BYTES))
-    return len(visible_gpus()) if device == "gpu" else cores
+    """One for each core, as far as memory goes.
+
+    Several share a GPU, which would otherwise wait while its one worker finds starts, checks
+    convergence and summarises on the host.
+    """
+    cores = min(CPU_COUNT, max(1, MEMORY_LIMIT // WORKER_BYTES[device]))
+    if device == "cpu":
+        return cores
+    gpus = len(visible_gpus())
+    return gpus * min(workers_a_gpu_takes(), max(1, cores // gpus))
 
 
 @contextmanager

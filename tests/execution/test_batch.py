@@ -16,7 +16,8 @@ PROFILES = Path(__file__).parents[2] / "cluster"
 
 def edited(name, folder, extra):
     path = folder / "profile.toml"
-    path.write_text(f"{(PROFILES / f'{name}.toml').read_text()}\n{extra}")
+    text = (PROFILES / f"{name}.toml").read_text().replace("\ncores", "\n# cores")
+    path.write_text(f"{text}\n{extra}")
     return path
 
 

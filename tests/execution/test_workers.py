@@ -9,7 +9,7 @@ import pytest
 
 import simstudy
 from simstudy import Dataset, Estimation, InputError, Study
-from simstudy.execution import devices
+from simstudy.execution import devices, local
 from simstudy.execution.backlog import Backlog
 from simstudy.execution.ledger import Costs, Ledger
 from simstudy.execution.options import Resources, RunOptions
@@ -192,6 +192,32 @@ def test_fitters_spread_over_the_gpus_and_generators_stay_on_the_cpu(project, mo
     """
     project.write(code, time_limit=60)
     assert set(project.run(device="gpu").estimates["estimate"]) == {0, 2}
+
+
+@pytest.mark.parametrize(
+    ("mode", "memory", "allotted", "cores", "workers"),
+    [
+        ("Default", "81559 MiB", "0,1", 64, 16),
+        ("Default", "81559 MiB", "0,1", 7, 6),
+        ("Default", "81559 MiB", "0,1", 1, 2),
+        ("Default", "12288 MiB", "0", 64, 3),
+        ("Default", "[N/A]", "0", 64, 1),
+        ("Default", "81559 MiB", "MIG-a", 64, 1),
+        ("Exclusive_Process", "81559 MiB", "0,1", 64, 2),
+    ],
+)
+def test_the_hosts_cores_share_gpus_that_allow_it(
+    tmp_path, monkeypatch, mode, memory, allotted, cores, workers
+):
+    stand_in = tmp_path / "nvidia-smi"
+    answers = f"*compute_mode) echo {mode};; *memory.total) echo '{memory}';; *) echo GPU-a;;"
+    stand_in.write_text(f"#!/bin/sh\ncase $1 in {answers} esac\n")
+    stand_in.chmod(0o700)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", allotted)
+    monkeypatch.setattr(local, "CPU_COUNT", cores)
+    monkeypatch.setattr(local, "MEMORY_LIMIT", 10**12)
+    assert local.default_workers("gpu") == workers
 
 
 def test_a_researchers_files_reach_workers_that_cannot_read_them(project):
