@@ -27,6 +27,9 @@ def show_totals(stored: Stored) -> None:
     planned, pending = totals.pop("planned"), totals["pending"]
     counts = ", ".join(f"{number:,} {name}" for name, number in totals.items())
     show(f"{planned - pending:,} of {count(planned, 'fit')} done: {counts}.")
+    if pending and (shards := stored.unfinished_shards()):
+        total = stored.manifest["array"]["of"]
+        show(f"Shards with pending fits, of {total}: {_as_ranges(shards)}.")
     if stored.hidden:
         show(f"{count(stored.hidden, 'stored fit')} outside this design: hidden, and kept.")
     if has_open_rounds(stored.manifest):
@@ -56,3 +59,10 @@ def show_problems(stored: Stored, *, with_traceback: bool = False) -> None:
             show("".join(f"    {line}\n" for line in first["traceback"].splitlines()))
         show(f"    simstudy replay {shlex.quote(str(stored.path))} {first['fit_id']}")
     show("To run them again, add --retry-failed to `simstudy run`.")
+
+
+def _as_ranges(numbers: list[int]) -> str:
+    """As `sbatch --array` takes them: 3,7-9."""
+    runs = groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
+    ranges = ([number for _, number in run] for _, run in runs)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in ranges)

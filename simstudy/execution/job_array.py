@@ -74,6 +74,7 @@ class JobArray:
                 "id": self.id,
                 "setting": self._setting(),
                 "shards": [*shards, self._number],
+                "of": self._shards,
                 "joined": time.time(),
             }
 

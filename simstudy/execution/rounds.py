@@ -11,7 +11,7 @@ from simstudy.design.schema import Precision, Solve
 from simstudy.execution.driver import Driver
 from simstudy.store import open_study
 from simstudy.store.folder import Folder
-from simstudy.store.manifest import planned_replications, read_manifest
+from simstudy.store.manifest import planned_replications, read_manifest, shard_of
 lazy from simstudy.analysis.columns import SummaryOptions
 lazy from simstudy.analysis.precision import replications_needed
 lazy from simstudy.analysis.solutions import solutions
@@ -29,7 +29,7 @@ def first_share(folder: Folder, shard: tuple[int, int] | None) -> dict[int, np.n
     conditions = range(len(plan.layout.conditions))
     if plan.design.replications:
         everything = np.arange(1, plan.first_round + 1, dtype=np.int32)
-        return {c: everything[(number - 1 - c) % shards :: shards] for c in conditions}
+        return {c: everything[shard_of(c, everything, shards) == number] for c in conditions}
     return _owed(_rounds(folder, folder.previous["rounds"] if folder.shows_plan else {}, shard))
 
 

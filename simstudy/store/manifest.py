@@ -73,6 +73,11 @@ def planned_replications(manifest: Mapping[str, Any], layout: Layout) -> np.ndar
     return planned
 
 
+def shard_of(condition: int | np.ndarray, replications: np.ndarray, shards: int) -> np.ndarray:
+    """Which shard, from 1, owes each replication of a study that has a fixed number of them."""
+    return (condition + replications - 1) % shards + 1
+
+
 def has_open_rounds(manifest: Mapping[str, Any]) -> bool:
     """Whether a precision target or a search may yet ask for more than is planned."""
     if not manifest["design"].keys() & {"precision", "solve"}:

@@ -15,7 +15,13 @@ from simstudy.design.identity import key_of
 from simstudy.design.layout import Keyed
 from simstudy.store.aliases import with_aliases
 from simstudy.store.index import scan
-from simstudy.store.manifest import layout_path, planned_replications, read_layout, read_manifest
+from simstudy.store.manifest import (
+    layout_path,
+    planned_replications,
+    read_layout,
+    read_manifest,
+    shard_of,
+)
 from simstudy.store.outputs import Outputs
 from simstudy.store.records import Record
 from simstudy.store.writer import NOTES
@@ -71,6 +77,17 @@ class Stored:
         counts = np.bincount(self.entries["status"], minlength=len(STATUSES)).tolist()
         statuses = dict(zip(STATUSES, counts, strict=True))
         return {"planned": planned, **statuses, "pending": planned - len(self.entries)}
+
+    def unfinished_shards(self) -> list[int]:
+        """Those of the last job array that have pending fits, if it divided replications."""
+        shards, fits = (self.manifest.get("array") or {}).get("of"), self.entries
+        if not shards or self.manifest["design"].keys() & {"precision", "solve"}:
+            return []
+        conditions, replications = np.ogrid[: len(self.planned), 1 : self.planned.max() + 1]
+        owed = np.bincount(shard_of(conditions, replications, shards).ravel(), minlength=shards + 1)
+        owners = shard_of(fits["condition"], fits["replication"], shards)
+        done = np.bincount(owners, minlength=shards + 1)
+        return np.flatnonzero(done < owed * len(self.methods)).tolist()
 
     def progress(self) -> pd.DataFrame:
         shape = (len(self.planned), len(self.methods), len(STATUSES))

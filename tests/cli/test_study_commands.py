@@ -114,6 +114,12 @@ def test_bad_input_gets_one_message_and_status_2_before_any_work(fresh, argument
     assert not (fresh / "results").exists()
 
 
+def test_status_names_the_shards_that_left_fits_pending(fresh):
+    for shard in ("2/5", "3/5"):
+        call(fresh, "run", DESIGN, "--replications", "7", "--shard", shard, "--out", "out")
+    assert "Shards with pending fits, of 5: 1,4-5." in call(fresh, "status", "out").stdout
+
+
 def test_failed_fits_give_status_1_and_a_replay_command_that_opens_the_debugger(fresh):
     edit(fresh / DESIGN, '"skewed"', '"[bold]\\u001b[2J"')
     done = call(fresh, "run", DESIGN, "--replications", "2", "--workers", "1", "--no-report")
