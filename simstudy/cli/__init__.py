@@ -9,11 +9,13 @@ import gc
 import os
 import signal
 import sys
+from typing import Annotated
+lazy from importlib import metadata
 
 import typer
 
 from simstudy.cli import calibration, folders, init, questionnaires, sharing, studies
-from simstudy.cli.printing import complain
+from simstudy.cli.printing import complain, show
 from simstudy.contracts import InputError
 from simstudy.execution import RunError
 
@@ -36,6 +38,21 @@ app.command()(calibration.calibrate)
 app.command()(questionnaires.fit)
 app.command()(questionnaires.compare)
 app.command()(questionnaires.score)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        show(f"simstudy {metadata.version('simstudy')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

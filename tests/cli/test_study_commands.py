@@ -114,6 +114,10 @@ def test_bad_input_gets_one_message_and_status_2_before_any_work(fresh, argument
     assert not (fresh / "results").exists()
 
 
+def test_the_version_is_the_packages(fresh):
+    assert call(fresh, "--version").stdout == f"simstudy {simstudy.__version__}\n"
+
+
 def test_status_names_the_shards_that_left_fits_pending(fresh):
     for shard in ("2/5", "3/5"):
         call(fresh, "run", DESIGN, "--replications", "7", "--shard", shard, "--out", "out")

@@ -75,39 +75,51 @@ def maximise_jointly(
         loss, start, jac=True, method="L-BFGS-B", options={"gtol": TOLERANCE, "ftol": 0}
     )
     points, matrices = moved(found.x)
-    is_peak = bool(np.abs(found.jac).max() < 10 * TOLERANCE)
     curvature = np.array(
         [loss(found.x + STEP * unit)[1] - found.jac for unit in np.eye(len(start))]
     )
     curvature = (curvature + curvature.T) / 2 / STEP
-    if is_peak := is_peak and bool(np.linalg.eigvalsh(curvature)[0] > 0):
-        # Each row is a coordinate's error, as a sum of independent standard normals.
-        errors = block_diag(*factors, np.diag(z_sd.ravel())) @ covariance_factor(curvature)
-        *of_traits, of_z = np.split(errors, cuts)
-        modes = [
-            replace(mode, information=np.linalg.inv(own @ own.T))
-            for mode, own in zip(modes, of_traits, strict=True)
+    is_level = np.abs(found.jac).max() < 10 * TOLERANCE
+    is_peak = bool(is_level and np.linalg.eigvalsh(curvature)[0] > 0)
+    modes = [
+        replace(mode, x=x, log_likelihood=p.at(x, exact=False).log_likelihood)
+        for mode, p, x in zip(modes, posteriors, points, strict=True)
+    ]
+    correlations = [
+        each._replace(matrix=matrix, converged=is_peak)
+        for each, matrix in zip(correlations, matrices, strict=True)
+    ]
+    if not is_peak:
+        return modes, correlations
+    errors = block_diag(*factors, np.diag(z_sd.ravel())) @ covariance_factor(curvature)
+    return _with_joint_errors(posteriors, modes, correlations, np.split(errors, cuts))
+
+
+def _with_joint_errors(
+    posteriors: Sequence[MarginalPosterior],
+    modes: Sequence[Expansion],
+    correlations: Sequence[Correlations],
+    errors: Sequence[NDArray],
+) -> tuple[list[Expansion], list[Correlations]]:
+    """``errors`` has a block for each trait, and then one for all Fisher z's.
+
+    Each row is a coordinate's error, as a sum of independent standard normals.
+    """
+    *of_traits, of_z = errors
+    of_log_sd = np.array(
+        [
+            (np.flatnonzero(p.space.free) == p.space.log_sd_index) @ own
+            for p, own in zip(posteriors, of_traits, strict=True)
         ]
-        of_log_sd = np.array(
-            [
-                (np.flatnonzero(p.space.free) == p.space.log_sd_index) @ own
-                for p, own in zip(posteriors, of_traits, strict=True)
-            ]
-        )
-        correlations = [
-            _with_errors(each._replace(matrix=matrix), own, of_log_sd)
-            for each, matrix, own in zip(
-                correlations, matrices, np.split(of_z, len(z)), strict=True
-            )
-        ]
+    )
     return (
         [
-            replace(mode, x=x, log_likelihood=p.at(x, exact=False).log_likelihood)
-            for mode, p, x in zip(modes, posteriors, points, strict=True)
+            replace(mode, information=np.linalg.inv(own @ own.T))
+            for mode, own in zip(modes, of_traits, strict=True)
         ],
         [
-            each._replace(matrix=matrix, converged=is_peak)
-            for each, matrix in zip(correlations, matrices, strict=True)
+            _with_errors(each, own, of_log_sd)
+            for each, own in zip(correlations, np.split(of_z, len(correlations)), strict=True)
         ],
     )
 
