@@ -49,7 +49,7 @@ EXTENSIONS = {
     "forms-and-covariates": (
         "cmggum",
         {
-            "groups": GROUPS | {"b": GROUPS["b"] | {"items": [1, 2, 4, 5, 6, 7]}},
+            "groups": GROUPS | {"b": GROUPS["b"] | {"items": [1, 2, 4, 5, 6]}},
             "covariates": {"age": 0.4},
             "dif": {"items": [2], "location": 0.5},
         },
@@ -385,6 +385,9 @@ def test_the_estimators_agree(case, trial):
     name, settings, options = case
     if not catalogue.MODELS[name].family.fixed_slope:
         settings = settings | {"slopes": 1.0 if "identification" in options else 1.5}
+    if form := settings.get("groups", GROUPS)["b"].get("items"):
+        # With only two of the second trait's items, this group's correlation has two modes.
+        settings = settings | {"groups": GROUPS | {"b": GROUPS["b"] | {"items": [*form, 7]}}}
     dataset, truth = generate(name, persons=128, items_per_trait=[4, 4], **settings)
     priors = narrow_priors(build_model(dataset.data.structure, name, **options), truth)
     options, length = options | {"model": name, "priors": priors}, {"min_ess": 400 * trial.length}
