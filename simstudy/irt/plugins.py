@@ -245,7 +245,7 @@ cmggum = ResponseGenerator(DEFAULT_MODEL, version="2")
 ogive = ResponseGenerator(version="2")
 gibbs = ModelEstimator(GibbsOptions, version="8")
 nuts = ModelEstimator(NutsOptions, version="7")
-marginal_map = ModelEstimator(MapOptions, version="6")
+marginal_map = ModelEstimator(MapOptions, version="7")
 score = KnownItemsEstimator(ScoreOptions, version="1")
 adaptive = KnownItemsEstimator(AdaptiveOptions, version="1")
 

@@ -227,9 +227,24 @@ def test_a_researchers_own_background_is_checked_before_the_fit(given, words):
 
 
 @pytest.mark.slow
-def test_a_group_that_answers_few_of_a_traits_items_converges(simulate, rng):
+def test_a_group_that_answers_few_of_a_traits_items_converges(simulate):
     """Its SD and correlation mix slowly if proposals take it to be measured as well as others."""
     groups = {"a": {}, "b": {"mean": 0.4, "items": list(range(1, 14))}}
     test = {"traits": 2, "items_per_trait": 12, "correlation": 0.5, "model": "graded"}
     data = simulate(persons=1000, groups=groups, **test).data
-    assert plugins.gibbs(data, rng, model="graded", max_draws=1500).converged
+    assert plugins.gibbs(data, np.random.default_rng(0), model="graded", max_draws=1500).converged
+
+
+@pytest.mark.slow
+def test_map_keeps_to_a_groups_prior_that_rules_out_its_start(simulate):
+    data = simulate(persons=300, items_per_trait=6, model="graded", groups=GROUPS).data
+    bounded = {"low": 0.1, "high": 0.7}  # while the group lies at −0.5
+
+    def fit(**prior):
+        priors = {"group_mean": bounded | prior}
+        return plugins.marginal_map(data, np.random.default_rng(0), model="graded", priors=priors)
+
+    inside = fit(distribution="beta", a=3, b=3)
+    assert inside.converged
+    assert 0.1 < inside.estimates["group_mean[focal,1]"].value < 0.4
+    assert not fit(distribution="uniform").converged  # its best point is an end, and no peak

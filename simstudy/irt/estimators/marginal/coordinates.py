@@ -92,7 +92,9 @@ class TraitCoordinates:
             self.prior.coordinates(items), log_sd, self.prior.pooling.typical(items), self.of_groups
         )
         for name, index in self.group_index.items():
-            values = mode.population[name][:, self.trait]
+            values, bounds = mode.population[name][:, self.trait], self.group_priors[name].bounds
+            is_possible = (bounds.low < values) & (values < bounds.high)
+            values = np.where(is_possible, values, bounds.constrain(np.zeros(len(values))))
             x[index] = np.log(values) if name == GROUP_SD else values
         return x
 

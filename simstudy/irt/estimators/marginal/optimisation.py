@@ -45,7 +45,7 @@ class Expansion:
     @property
     def converged(self) -> bool:
         """At a peak. Along a ridge the gradient vanishes too, but so does the curvature."""
-        stationary = self.decrement < ROUNDING * abs(self.log_posterior)
+        stationary = self.decrement < ROUNDING * abs(self.log_posterior) < np.inf
         return bool(stationary and self.least_information > MIN_INFORMATION)
 
     @property
