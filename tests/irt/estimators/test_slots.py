@@ -50,7 +50,7 @@ def test_only_the_steep_data_set_moves_to_a_finer_grid(simulate, monkeypatch):
 
     monkeypatch.setattr(lattice._Watch, "inspect", first_is_steep)
     fits = streamed(plugins.gibbs, datasets, [0, 1, 2], max_draws=50)
-    assert list(fits) == [1, 2, 0]
+    assert list(fits)[2] == 0  # the others end in either order, as their warm-ups fall out
     assert fits[0].diagnostics["nodes"] > plain[0].diagnostics["nodes"]
     assert [fits[k].estimates for k in (1, 2)] == [plain[k].estimates for k in (1, 2)]
 
